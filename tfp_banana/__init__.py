@@ -1,0 +1,8 @@
+"""Bayesian Keras models that obey what you know."""
+
+from tfp_banana import callbacks, exceptions, knowledge, likelihoods, priors
+from tfp_banana.model import BayesianModel
+from tfp_banana.priors.loading import load_prior
+
+__version__ = "0.1.0"
+__all__ = ["BayesianModel", "callbacks", "exceptions", "knowledge", "likelihoods", "load_prior", "priors"]

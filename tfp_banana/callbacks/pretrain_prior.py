@@ -1,0 +1,65 @@
+"""The callback that learns a prior from knowledge."""
+
+from typing import Any
+
+from tfp_banana import checks
+from tfp_banana.callbacks.base import Request
+from tfp_banana.fitting import Plan, PriorRequest
+from tfp_banana.inference import pretraining
+from tfp_banana.knowledge.base import KnowledgeLike, as_list
+
+
+class PretrainPrior(Request):
+    """Learns the prior before the posterior phase, or alone when `fit` has no labels.
+
+    It finds the Gaussian nearest to the model's prior, in KL, whose draws meet each tolerance on average,
+    and finds the weight of each penalty itself. A `KnowledgeWarning` says if a tolerance was missed or the
+    functions have become near-constant. The same request on the same model is not run twice.
+
+    With `beta` and `sigma` it is instead the method of "Bayesian Neural Networks with Domain Knowledge
+    Priors": minimise E[Σ_rows φ²] + beta·KL over N(μ, sigma²·I + VVᵀ).
+
+    Args:
+        knowledge: A `Knowledge`, a function `phi(f, x)`, or a list of them.
+        x_unlabeled: The rows on which the knowledge holds. By default the `x` of `fit`.
+        rank: How many directions can be tightened, besides the scale of each weight.
+        steps: The number of optimisation steps.
+        draws: Draws of the weights in each step.
+        batch_size: Rows in each step: by default 128 to 512, more for narrower rows. Statistics of a
+            population use their fixed reference set.
+        learning_rate: Adam's first rate. By default 0.03, in units of the base's standard deviations; with
+            `sigma`, 0.01 in those of the weights.
+        beta: The paper's β_pretrain, a fixed weight on the KL. Tolerances then play no part.
+        sigma: The paper's fixed σ, in place of a learned diagonal.
+
+    Example:
+        >>> model.fit(x, y, callbacks=[PretrainPrior(Ignore(corners), x_unlabeled)])
+    """
+
+    def __init__(
+        self,
+        knowledge: KnowledgeLike,
+        x_unlabeled: Any = None,
+        *,
+        rank: int = 30,
+        steps: int = 1000,
+        draws: int = 8,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        beta: float | None = None,
+        sigma: float | None = None,
+    ) -> None:
+        super().__init__()
+        settings = pretraining.Settings(
+            rank=checks.count("rank", rank, 0),
+            steps=checks.count("steps", steps),
+            draws=checks.count("draws", draws),
+            batch_size=checks.optional(checks.count, "batch_size", batch_size),
+            learning_rate=checks.optional(checks.positive, "learning_rate", learning_rate),
+            beta=checks.optional(checks.positive, "beta", beta),
+            sigma=checks.optional(checks.positive, "sigma", sigma),
+        )
+        self._asked = PriorRequest(as_list(knowledge), x_unlabeled, settings)
+
+    def _request(self, plan: Plan) -> None:
+        plan.priors.append(self._asked)

@@ -1,0 +1,88 @@
+"""The callbacks that sample the posterior."""
+
+import dataclasses
+from typing import Any
+
+from tfp_banana import checks
+from tfp_banana.callbacks.base import Request
+from tfp_banana.fitting import Plan
+from tfp_banana.inference import chains
+
+_DEFAULT = chains.Settings()
+
+
+class SGLD(Request):
+    """Stochastic gradient Langevin dynamics: z ← z - ε·M·∇U + sqrt(2·ε·T·M)·noise.
+
+    The target is exp(-U/T), with U = -log likelihood - beta·log prior + any further terms. From "Bayesian
+    Learning via Stochastic Gradient Langevin Dynamics", with successive noises averaged, which removes the
+    step-size bias of the variance on a Gaussian.
+
+    Args:
+        step_size: ε. None tunes it during burn-in, against both curvature and minibatch noise, and then
+            holds it. A number applies in the coordinates that `precondition` chooses.
+        chains: Independent chains, which start from draws of the prior.
+        burn_in: Steps before the first draw. They come before the epochs, and are not repeated.
+        draws: Draws to keep per chain. It also sets the length of a `fit` without `epochs`: `draws` times
+            `thin`, or times 64.
+        thin: Keeps every `thin`-th step, however many draws that makes. None spreads at most `draws` evenly
+            over the whole run.
+        temperature: T. 1 gives the posterior, less a colder one, and 0 gradient descent.
+        beta: The weight of the log-prior: the β of "Bayesian Neural Networks with Domain Knowledge Priors".
+        cycle_length: Steps in a cosine cycle of the step size. Draws come from the second half of each.
+        precondition: "prior" moves in coordinates where the prior is standard normal. "adaptive" also fits
+            a diagonal M during burn-in, if the step size is tuned. None moves the raw weights.
+
+    Example:
+        >>> model.fit(x, y, callbacks=[SGLD(chains=8)])
+    """
+
+    def __init__(
+        self,
+        step_size: float | None = None,
+        *,
+        chains: int = _DEFAULT.chains,
+        burn_in: int = _DEFAULT.burn_in,
+        draws: int = _DEFAULT.draws,
+        thin: int | None = None,
+        temperature: float = 1.0,
+        beta: float = 1.0,
+        cycle_length: int | None = None,
+        precondition: str | None = "adaptive",
+    ) -> None:
+        super().__init__()
+        self._settings = dataclasses.replace(
+            _DEFAULT,
+            step_size=checks.optional(checks.positive, "step_size", step_size),
+            momentum=0.0,
+            chains=checks.count("chains", chains),
+            burn_in=checks.count("burn_in", burn_in, 0),
+            draws=checks.count("draws", draws),
+            thin=checks.optional(checks.count, "thin", thin),
+            temperature=checks.positive("temperature", temperature, or_zero=True),
+            beta=checks.positive("beta", beta, or_zero=True),
+            cycle_length=None if cycle_length is None else checks.count("cycle_length", cycle_length, 2),
+            precondition=checks.one_of("precondition", precondition, ("adaptive", "prior", None)),
+        )
+
+    def _request(self, plan: Plan) -> None:
+        plan.methods.append(self._settings)
+
+
+class SGHMC(SGLD):
+    """Stochastic gradient Hamiltonian Monte Carlo: Langevin dynamics with momentum. The default sampler.
+
+    From "Stochastic Gradient Hamiltonian Monte Carlo", in the BAOAB splitting. It has the target of `SGLD`,
+    and crosses the posterior's wide directions up to (1 + momentum) / (1 - momentum) times as fast.
+
+    Args:
+        step_size: As for `SGLD`.
+        momentum: The share of the velocity that survives a step.
+        **kwargs: All other arguments of `SGLD`.
+    """
+
+    def __init__(self, step_size: float | None = None, *, momentum: float = _DEFAULT.momentum, **kwargs: Any) -> None:
+        super().__init__(step_size, **kwargs)
+        if checks.positive("momentum", momentum, or_zero=True) >= 1:
+            raise ValueError(f"`momentum` must be below 1, or nothing damps the chain. Received: {momentum}")
+        self._settings = dataclasses.replace(self._settings, momentum=float(momentum))

@@ -1,0 +1,65 @@
+"""Checks of arguments and sizes, each with an error that says what to do."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+MAX_BYTES = 4 * 2**30
+"""The largest single array (rows read from a data set, draws, predictions) that is ever built."""
+
+
+def finite(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise ValueError(f"`{name}` must be a finite number. Received: {name}={value!r}")
+    return float(value)
+
+
+def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
+    number = finite(name, value)
+    if number < 0 or (number == 0 and not or_zero):
+        kind = "zero or positive" if or_zero else "positive"
+        raise ValueError(f"`{name}` must be {kind}. Received: {name}={value!r}")
+    return number
+
+
+def fraction(name: str, value: Any) -> float:
+    number = finite(name, value)
+    if not 0 < number < 1:
+        raise ValueError(f"`{name}` must lie strictly between 0 and 1. Received: {name}={value!r}")
+    return number
+
+
+def count(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise ValueError(f"`{name}` must be a whole number, {minimum} or more. Received: {name}={value!r}")
+    return int(value)
+
+
+def one_of(name: str, value: Any, options: Sequence[Any]) -> Any:
+    if not isinstance(value, str | None) or value not in options:
+        raise ValueError(f"`{name}` must be one of {list(options)}. Received: {name}={value!r}")
+    return value
+
+
+def optional(check: Callable[[str, Any], T], name: str, value: Any) -> T | None:
+    return None if value is None else check(name, value)
+
+
+def within_memory(what: str, size: float, remedy: str) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(
+            f"{what} would take {size / 2**30:.1f} GiB, and the limit is {MAX_BYTES / 2**30:g} GiB. {remedy}"
+        )
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that helps with a name that is not among the known ones."""
+    names = list(known)
+    by_folded = {option.strip().casefold(): option for option in names}
+    close = difflib.get_close_matches(name.strip().casefold(), by_folded, n=1)
+    hint = f"Did you mean {by_folded[close[0]]!r}? " if close else ""
+    return f"{hint}Available: {names[:30]}{' ...' if len(names) > 30 else ''}."

@@ -1,0 +1,85 @@
+"""Runs a function of one draw over many, on the fastest path that is right for its operations."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+_LOOPS = {"While", "StatelessWhile", "If", "StatelessIf"}
+_HOST_ONLY = ("PyFunc", "EagerPyFunc", "Lookup", "String", "AsString")
+
+
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    """The user's `compile(run_eagerly=, jit_compile=)`; `jit=None` leaves the choice open."""
+
+    eager: bool = False
+    jit: bool | None = None
+
+
+def _operations(function: Any) -> set[str]:
+    graph = function.graph.as_graph_def()
+    nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
+    return {node.op for node in nodes}
+
+
+class OverDraws:
+    """Maps `function(draw, *shared)` over the first axis of `draws`, inside a compiled function.
+
+    The function is traced once, on the examples given, so its mistakes surface here.
+    """
+
+    def __init__(self, function: Callable[..., Any], draw: Any, *shared: Any, mode: Mode) -> None:
+        self._mode = mode
+        self._function = function
+        self._vectorize = self._jit = False
+        if mode.eager:
+            return
+        self._function = tf.function(function, autograph=False)
+        traced = self._function.get_concrete_function(draw, *shared)
+        self._types = tf.nest.map_structure(lambda output: output.dtype, traced.structured_outputs)
+        operations = _operations(traced)
+        convolves = any("Conv" in name for name in operations)
+        self._vectorize = not convolves and not operations & _LOOPS
+        # On a CPU, convolutions inside an XLA loop are several times slower than outside.
+        slower = convolves and not tf.config.list_logical_devices("GPU")
+        possible = not any(name.startswith(_HOST_ONLY) for name in operations)
+        self._jit = (possible and not slower) if mode.jit is None else mode.jit
+
+    def __call__(self, draws: tf.Tensor, *shared: Any) -> Any:
+        def one(draw: tf.Tensor) -> Any:
+            return self._function(draw, *shared)
+
+        if self._mode.eager or draws.shape[0] == 1:
+            return tf.nest.map_structure(lambda *parts: tf.stack(parts), *map(one, tf.unstack(draws)))
+        if self._vectorize:
+            return tf.vectorized_map(one, draws, fallback_to_while_loop=False)
+        return tf.map_fn(one, draws, fn_output_signature=self._types)
+
+    def compile(self, caller: Callable[..., Any]) -> Callable[..., Any]:
+        """Compiles a function that calls this one, stepping down to slower paths until one runs."""
+        if self._mode.eager:
+            return lambda *args: caller(*tf.nest.map_structure(tf.convert_to_tensor, args))
+        proven: list[Callable[..., Any]] = []
+
+        def run(*args: Any) -> Any:
+            while not proven:
+                # A new wrapper each time: TensorFlow keeps the traces of a function that it has seen.
+                attempt = tf.function(lambda *a: caller(*a), jit_compile=self._jit, autograph=False)
+                try:
+                    result = attempt(*args)
+                except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+                    if not self._jit or self._mode.jit:
+                        raise
+                    self._jit = False
+                except (ValueError, TypeError, NotImplementedError, AssertionError):
+                    if not self._vectorize:
+                        raise
+                    self._vectorize = False
+                else:
+                    proven.append(attempt)
+                    return result
+            return proven[0](*args)
+
+        return run

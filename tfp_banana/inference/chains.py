@@ -1,0 +1,278 @@
+"""Runs Langevin chains: burn-in with tuning, then sampling with thinning, watching for divergence."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana import checks, randomness
+from tfp_banana.exceptions import DivergenceError, SamplingWarning
+from tfp_banana.inference import langevin, posterior, tuning
+from tfp_banana.inference.density import Density
+from tfp_banana.inference.phase import Progress
+
+_STEPS_PER_DRAW = 64
+_RETRIES = 6
+_WARM_MOMENTUM = 0.9
+_DYNAMIC = ("position", "velocity", "step_size", "momentum", "preconditioner", "strengths")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The arguments of `SGLD` (with momentum 0) and `SGHMC`."""
+
+    step_size: float | None = None
+    momentum: float = 0.95
+    chains: int = 4
+    burn_in: int = 2000
+    draws: int = 50
+    thin: int | None = None
+    temperature: float = 1.0
+    beta: float = 1.0
+    cycle_length: int | None = None
+    precondition: str | None = "adaptive"
+
+    @property
+    def whiten(self) -> bool:
+        return self.precondition is not None
+
+    @property
+    def length(self) -> int:
+        return self.draws * (self.thin or _STEPS_PER_DRAW) * (2 if self.cycle_length else 1)
+
+    def check_size(self, draw_bytes: int, steps: int) -> None:
+        """Refuses a run of `steps` steps whose draws cannot be kept."""
+        draws = self.chains * (steps // self.thin if self.thin else min(self.draws, steps))
+        checks.within_memory(
+            f"Keeping {draws:,} draws of {draw_bytes:,} bytes",
+            draws * draw_bytes,
+            "Lower `draws` or `chains`, raise `thin`, or freeze some layers.",
+        )
+
+    def start(self, density: Density, seed: int, key: str, progress: Progress | None) -> "Chains":
+        return Chains(density, self, seed, key, progress)
+
+
+class Chains:
+    """The sampling phase. `warm_up` is the burn-in that comes before it."""
+
+    title = "Sampling"
+
+    def __init__(self, density: Density, settings: Settings, seed: int, key: str, progress: Progress | None) -> None:
+        self.density, self.settings, self._seed = density, settings, seed
+        self._loop = langevin.loop(density, settings.temperature, seed)
+        self._probe = tuning.Probe(density, seed)
+        self._notes = int(np.clip(2**18 // (settings.chains * density.size), 1, 64))
+        self.length = settings.length
+        self.progress = progress if progress is not None and progress.key == key else self._init(key)
+        self.warm_up = BurnIn(self)
+
+    def _init(self, key: str) -> Progress:
+        density, settings = self.density, self.settings
+        shape = (settings.chains, density.size)
+        white, velocity, direction = randomness.generator(self._seed, "chains").standard_normal((3, *shape))
+        ones = np.ones(settings.chains)
+        arrays = {
+            "position": density.from_white(tf.constant(white * density.start_spread, density.dtype)),
+            "velocity": velocity * np.sqrt(settings.temperature),
+            "step_size": ones * (settings.step_size or 0),
+            "momentum": ones * settings.momentum,
+            "preconditioner": np.ones(density.size),
+            "strengths": density.strengths,
+            "direction": direction / np.linalg.norm(direction, axis=1, keepdims=True),
+            "curvature": ones * 1e4,
+            "peak_curvature": ones * 0,
+            "noise": ones * 0,
+            "energy": ones * np.inf,
+            "measures": np.zeros(len(density.terms) + 1),
+            "healthy": ones,
+            "draws": np.zeros((0, *shape)),
+        }
+        values = {"step": 0, "thin": settings.thin or 1, "tuned": False}
+        return Progress(key, values, {name: np.asarray(value, density.dtype) for name, value in arrays.items()})
+
+    @property
+    def done(self) -> int:
+        return max(0, self.progress.values["step"] - self.settings.burn_in)
+
+    def _eligible(self, steps: Any) -> Any:
+        """How many of the first `steps` sampling steps may give a draw: with cycles, their second halves."""
+        cycle = self.settings.cycle_length
+        if cycle is None:
+            return steps
+        return steps // cycle * (cycle - cycle // 2) + np.maximum(0, steps % cycle - cycle // 2)
+
+    def advance(self, steps: int) -> dict[str, float]:
+        progress, settings = self.progress, self.settings
+        if not progress.values["tuned"]:
+            self.tune(1.0, None)
+        stop, terms = self.done + steps, np.zeros(2 + len(self.density.terms))
+        while self.done < stop:
+            # Thinning doubles whenever the store would overflow, so that the draws always span the whole run
+            # and do not depend on how it is cut into epochs and fits.
+            thin, kept = progress.values["thin"], progress.arrays["draws"]
+            numbers = np.arange(self.done, min(stop, self.done + langevin.MAX_STEPS) + 1)
+            while settings.thin is None and self._eligible(numbers[-1]) // thin > settings.draws:
+                if self._eligible(numbers[0]) // thin < settings.draws:
+                    numbers = numbers[self._eligible(numbers) // thin <= settings.draws]
+                else:
+                    thin, kept = 2 * thin, kept[1::2]
+            due = (np.flatnonzero(np.diff(self._eligible(numbers) // thin)) + 1)[: self._notes]
+            count = int(due[-1]) if len(due) == self._notes else len(numbers) - 1
+            arrays, noted, sums = self.move(count, due, langevin.cycle_rates(numbers[:count], settings.cycle_length))
+            healthy = arrays["healthy"] > 0
+            weight = count / (self.done + count)
+            arrays["measures"] = (1 - weight) * arrays["measures"] + weight * sums["measures"][healthy].mean(0)
+            arrays.update(draws=np.concatenate([kept, noted[: len(due)]]), latest=noted[-1])
+            progress.arrays = arrays
+            progress.values.update(step=progress.values["step"] + count, thin=thin)
+            terms += count * sums["terms"][healthy].mean(0)
+        return self.density.logs(terms / steps)
+
+    def move(self, count: int, due: np.ndarray, rates: np.ndarray) -> tuple[dict[str, Any], np.ndarray, Any]:
+        """The arrays after `count` more steps, the draws at the steps `due`, and means over the steps.
+
+        When a self-tuned chain blows up, the block is taken again with a smaller step. A chain that still
+        does, or whose step is the user's, is given up.
+        """
+        density, settings = self.density, self.settings
+        arrays, first = dict(self.progress.arrays), self.progress.values["step"]
+        rows = np.zeros((langevin.MAX_STEPS, 1 if density.full_batch else density.batch_size), np.int32)
+        if not density.full_batch:
+            rows[:count] = randomness.batches(self._seed, density.rows, density.batch_size, first, count)
+        rates = np.resize(rates, langevin.MAX_STEPS).astype(density.dtype)
+        ends = np.append(due, [count] * (self._notes - len(due))).astype(np.int32)
+        for attempt in range(_RETRIES + 1):
+            result = self._loop({name: arrays[name] for name in _DYNAMIC}, rows, rates, np.int32(first), ends)
+            position, velocity, noted, sums = tf.nest.map_structure(np.asarray, result)
+            with np.errstate(all="ignore"):
+                sums = {name: total / count for name, total in sums.items()}
+                energy = sums["terms"].sum(1)
+                blown = self._blown(arrays, position, velocity, energy) & (arrays["healthy"] > 0)
+            if not blown.any() or settings.step_size is not None or attempt == _RETRIES:
+                break
+            arrays["step_size"] = np.where(blown, arrays["step_size"] / 3, arrays["step_size"])
+            arrays["velocity"] = np.where(blown[:, None], 0, arrays["velocity"])
+        if blown.any():
+            self._give_up(arrays, blown, first + count)
+        alive = arrays["healthy"][:, None] > 0
+        arrays.update(position=np.where(alive, position, 0), velocity=np.where(alive, velocity, 0))
+        if first < settings.burn_in or not np.isfinite(arrays["energy"]).all():
+            arrays["energy"] = np.where(alive[:, 0], energy, 0)
+        return arrays, np.where(alive, noted, 0), sums
+
+    def _blown(self, arrays: dict[str, Any], position: Any, velocity: Any, energy: np.ndarray) -> np.ndarray:
+        """Chains that are not finite, or whose energy is far above where it had settled."""
+        thermal = self.density.size * max(1.0, self.settings.temperature)
+        limit = arrays["energy"] + 20 * (np.abs(arrays["energy"]) + thermal + 10)
+        kinetic = np.sum(np.square(velocity, dtype=np.float64), 1) / 2
+        return ~(np.isfinite(position).all(1) & np.isfinite(energy + kinetic) & (energy + kinetic <= limit))
+
+    def _give_up(self, arrays: dict[str, Any], blown: np.ndarray, step: int) -> None:
+        arrays["healthy"] = np.where(blown, 0, arrays["healthy"])
+        arrays["step_size"] = np.where(blown, 0, arrays["step_size"])
+        self.progress.arrays = {**self.progress.arrays, "healthy": arrays["healthy"]}
+        remedy = "Scale the inputs, and check that the network and the knowledge stay finite."
+        if self.settings.step_size is not None:
+            remedy = f"Lower step_size={self.settings.step_size:g}, or leave it out to have it tuned."
+        if not arrays["healthy"].any():
+            self.progress.key = "diverged"
+            raise DivergenceError(f"Every chain diverged by step {step}. {remedy}")
+        warnings.warn(
+            f"Chain {', '.join(map(str, np.flatnonzero(blown)))} diverged by step {step}, and none of its draws "
+            f"will be used; {int(arrays['healthy'].sum())} remain. {remedy}",
+            SamplingWarning,
+            stacklevel=2,
+        )
+
+    def tune(self, fraction: float, sums: dict[str, np.ndarray] | None) -> None:
+        """Adapts to the last window, `fraction` of the way through burn-in. At 1 everything is final."""
+        density, settings, step = self.density, self.settings, self.progress.values["step"]
+        arrays = dict(self.progress.arrays)
+        healthy = arrays["healthy"] > 0
+        if sums is not None:
+            before = arrays["strengths"]
+            arrays["strengths"] = density.adapt(before, sums["measures"][healthy].mean(0), fraction)
+            arrays["energy"] = arrays["energy"] + sums["terms"][:, 2:] @ (arrays["strengths"] / before - 1)
+            if settings.precondition == "adaptive" and settings.step_size is None and fraction < 0.8:
+                squares = sums["squares"][healthy].mean(0)
+                fresh = tuning.preconditioner(squares, density, settings.temperature)
+                memory = 0.0 if fraction < 0.3 else 0.7
+                arrays["preconditioner"] = 1 / (memory / arrays["preconditioner"] + (1 - memory) / fresh)
+        if settings.step_size is None or fraction == 1:
+            self._tune_step(arrays, fraction, step, first=sums is None or settings.step_size is not None)
+        self.progress.arrays = {name: np.asarray(value, density.dtype) for name, value in arrays.items()}
+        self.progress.values["tuned"] = fraction == 1
+
+    def _tune_step(self, arrays: dict[str, Any], fraction: float, step: int, first: bool) -> None:
+        density, settings = self.density, self.settings
+        healthy = arrays["healthy"] > 0
+        arrays["curvature"], arrays["direction"] = self._probe.curvature(arrays, step, 12 if first else 3)
+        if settings.step_size is not None:
+            limit = tuning.STABLE / arrays["curvature"][healthy].min()
+            if settings.step_size > limit:
+                warnings.warn(
+                    f"step_size={settings.step_size:g} is above the stable limit of about {limit:.2g}, so the chains "
+                    "diverge or run hot. Lower it, or leave it out to have it tuned.",
+                    SamplingWarning,
+                    stacklevel=2,
+                )
+            return
+        # Curvature varies along a chain, so remember recent peaks, and more so as the end nears.
+        peak = np.maximum(arrays["curvature"], (0.9 if fraction > 0.5 else 0.5) * arrays["peak_curvature"])
+        arrays["peak_curvature"] = peak = np.maximum(peak, np.median(peak[healthy]))
+        # The first half only has to reach the posterior: it has momentum, and may run warm.
+        arriving = fraction < 0.5
+        momentum = _WARM_MOMENTUM if arriving else settings.momentum
+        if not density.full_batch and fraction > 0.25:
+            noise = self._probe.noise(arrays, step)
+            arrays["noise"] = np.where(arrays["noise"] > 0, (arrays["noise"] + noise) / 2, noise)
+        heed = np.interp(fraction, [0.25, 0.7], [-3, 0])
+        batches = density.rows / density.batch_size
+        sizes = tuning.step_size(peak, arrays["noise"] * 10**heed, momentum, settings.temperature, batches)
+        arrays["step_size"] = np.where(healthy, sizes, 0)
+        arrays["momentum"] = np.full(settings.chains, momentum)
+
+    def finish(self) -> None:
+        if self.done:
+            draws = posterior.pooled(self.progress)
+            for term, measure in zip(self.density.terms, self.progress.arrays["measures"], strict=False):
+                term.review(float(measure), draws)
+
+
+class BurnIn:
+    """The steps before the first draw, in windows after each of which the chains are tuned."""
+
+    title = "Burning in"
+
+    def __init__(self, chains: Chains) -> None:
+        self._chains = chains
+        self.length = chains.settings.burn_in
+        window = int(np.clip(self.length // 40, 10, langevin.MAX_STEPS))
+        # Curvature changes fastest at the start, so the first windows are short.
+        ends = [2, 5, 10, 20, 35, *range(window, self.length, window), self.length]
+        self._ends = np.unique([end for end in ends if end <= self.length])
+
+    @property
+    def done(self) -> int:
+        return min(self._chains.progress.values["step"], self.length)
+
+    def advance(self, steps: int) -> dict[str, float]:
+        """Runs to the end of the window that the last of `steps` falls in."""
+        chains, start = self._chains, self.done
+        if start == 0:
+            chains.tune(0.0, None)
+        terms = np.zeros(2 + len(chains.density.terms))
+        while self.done < min(start + steps, self.length):
+            count = int(self._ends[self._ends > self.done][0]) - self.done
+            arrays, _, sums = chains.move(count, np.zeros(0), np.ones(count))
+            chains.progress.arrays = arrays
+            chains.progress.values["step"] += count
+            chains.tune(self.done / self.length, sums)
+            terms += count * sums["terms"][arrays["healthy"] > 0].mean(0)
+        return chains.density.logs(terms / (self.done - start))
+
+    def finish(self) -> None:
+        pass

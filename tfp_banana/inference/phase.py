@@ -1,0 +1,42 @@
+"""A phase of `fit`: resumable work that advances in blocks of steps."""
+
+import dataclasses
+from typing import Any, Protocol
+
+import numpy as np
+
+
+@dataclasses.dataclass
+class Progress:
+    """Everything that a phase needs to go on, in a form that a checkpoint can hold.
+
+    Attributes:
+        key: A hash of the problem. A phase continues only progress that has its own key.
+        values: Plain data, such as counters.
+        arrays: Arrays, which are replaced and never changed in place.
+    """
+
+    key: str
+    values: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+
+class Phase(Protocol):
+    """What the runner drives."""
+
+    @property
+    def title(self) -> str: ...
+
+    @property
+    def length(self) -> int:
+        """The steps that it takes when the user sets no number."""
+
+    @property
+    def done(self) -> int:
+        """The steps taken so far."""
+
+    def advance(self, steps: int) -> dict[str, float]:
+        """Takes `steps` more steps, and returns the means of what it logs."""
+
+    def finish(self) -> None:
+        """Reports on the result."""

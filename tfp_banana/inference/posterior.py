@@ -1,0 +1,36 @@
+"""The draws that a method has produced, and which of them count."""
+
+import numpy as np
+
+from tfp_banana.inference.phase import Progress
+
+
+def by_chain(progress: Progress | None) -> np.ndarray:
+    """The draws of the chains that never diverged, as `(draws, chains, size)`."""
+    if progress is None or "latest" not in progress.arrays:
+        raise ValueError(
+            "The model has no posterior draws yet. Call `fit(x, y)` first, or look at the prior with "
+            'predict_draws(x, source="prior").'
+        )
+    arrays = progress.arrays
+    healthy = arrays["healthy"].astype(bool)
+    if not healthy.any():
+        raise ValueError("Every chain diverged, so there is nothing to predict with. Fit with a smaller step.")
+    draws = arrays["draws"] if len(arrays["draws"]) else arrays["latest"][None]
+    return draws if healthy.all() else draws[:, healthy]
+
+
+def pooled(progress: Progress | None, count: int | None = None) -> np.ndarray:
+    """The same as `(draws, size)`, by time and then by chain; or `count` of them, spread over both."""
+    draws = by_chain(progress)
+    times, chains, size = draws.shape
+    if count is None or count == times * chains:
+        return draws.reshape(-1, size)
+    if count > times * chains:
+        raise ValueError(f"draws={count}, but the posterior has only {times * chains}. Fit for more.")
+    chosen = np.linspace(times * chains - 1, 0, count).round().astype(int)[::-1]
+    return draws[chosen % times, chosen // times]
+
+
+def latest(progress: Progress) -> np.ndarray:
+    return progress.arrays["latest"][progress.arrays["healthy"].astype(bool)]

@@ -1,0 +1,87 @@
+"""Finds a step size that is stable and that minibatch noise does not heat."""
+
+import numpy as np
+
+from tfp_banana import randomness
+from tfp_banana.inference.density import Density
+
+STABLE = 2.0
+"""The dynamics are stable while step size × curvature is below this."""
+
+_TARGET = 0.6
+_MAX_HEAT = 0.05
+_NOISE_BATCHES = 24
+
+
+class Probe:
+    """Measures the preconditioned curvature and gradient noise where the chains are."""
+
+    def __init__(self, density: Density, seed: int) -> None:
+        self._density, self._seed = density, seed
+        self._compiled = density.compile(lambda *arguments: density(*arguments).gradient)
+
+    def _batches(self, step: int, count: int) -> np.ndarray:
+        density, rng = self._density, randomness.generator(self._seed, "probe", step, count)
+        rows = [rng.choice(density.rows, density.batch_size, replace=False) for _ in range(count)]
+        return np.array(rows, np.int32)
+
+    def _gradient(self, state: dict[str, np.ndarray], position: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        gradient = self._compiled(position.astype(self._density.dtype), rows, state["strengths"])
+        return np.asarray(gradient, np.float64) * np.sqrt(state["preconditioner"])
+
+    def curvature(self, state: dict[str, np.ndarray], step: int, iterations: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each chain's largest curvature and its direction, by power iteration from the last direction.
+
+        Differences of gradients span about the distance that a chain jitters along that direction. A
+        Hessian would miss the kinks of ReLUs and hinges, which the chain does feel.
+        """
+        rows = self._batches(step, 1)[0]
+        position, direction, curvature = state["position"], state["direction"], state["curvature"]
+        here = self._gradient(state, position, rows)
+        for _ in range(iterations):
+            reach = 1 / np.sqrt(np.maximum(curvature, 1e-6))[:, None]
+            moved = position + reach * direction * np.sqrt(state["preconditioner"])
+            change = (self._gradient(state, moved, rows) - here) / reach
+            length = np.linalg.norm(change, axis=1)
+            usable = np.isfinite(length) & (length > 0)
+            curvature = np.where(usable, length, np.where(length == 0, curvature, 10 * curvature))
+            direction = np.where(usable[:, None], change / curvature[:, None], direction)
+        return curvature, direction
+
+    def noise(self, state: dict[str, np.ndarray], step: int) -> np.ndarray:
+        """Each chain's largest variance of the minibatch gradient in any direction; it errs high."""
+        batches = self._batches(step, _NOISE_BATCHES)
+        found = np.stack([self._gradient(state, state["position"], rows).astype(np.float32) for rows in batches], 1)
+        found = np.nan_to_num(found - found.mean(1, keepdims=True), posinf=0, neginf=0)
+        gram = np.nan_to_num(np.einsum("cin,cjn->cij", found, found, dtype=np.float64))
+        return np.linalg.eigvalsh(gram)[:, -1] / (_NOISE_BATCHES - 1)
+
+
+def preconditioner(squares: np.ndarray, density: Density, temperature: float) -> np.ndarray:
+    """M from mean squared gradients, which at equilibrium are T times the curvature, plus batch noise.
+
+    Each entry borrows from its variable's mean: a dead unit looks flat, and would explode on waking.
+    """
+    curvature = squares / max(temperature, 0.01)
+    starts = np.cumsum([0, *density.block_sizes[:-1]])
+    pooled = np.repeat(np.add.reduceat(curvature, starts) / density.block_sizes, density.block_sizes)
+    return 1 / np.maximum(0.75 * curvature + 0.25 * pooled, 1.0)
+
+
+def step_size(
+    curvature: np.ndarray, noise: np.ndarray, momentum: float, temperature: float, batches: float
+) -> np.ndarray:
+    """The largest step for each chain that is well inside stability and adds at most 5% to any variance.
+
+    Independent batches would add rate·noise / 2T, where the rate includes the gain of momentum. Within a
+    shuffled pass the errors cancel, so less remains the less a chain moves in the `batches` steps of a pass.
+    """
+    candidates = _TARGET / curvature[:, None] * 0.9 ** np.arange(200)
+    if temperature == 0:
+        return candidates[:, 0]
+    rate = candidates * (1 + momentum) / (1 - momentum)
+    movement = rate * curvature[:, None] * batches
+    remaining = np.minimum(1, movement * min(1 / 3, batches * (1 - momentum) / 12))
+    cool = rate * noise[:, None] / (2 * temperature) * remaining <= _MAX_HEAT
+    cool[:, -1] = True
+    return candidates[np.arange(len(candidates)), cool.argmax(1)]

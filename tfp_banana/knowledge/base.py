@@ -1,0 +1,210 @@
+"""The base of all knowledge."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana import checks, tables
+from tfp_banana.knowledge.function import Function, Output, Selection
+from tfp_banana.knowledge.rows import Rows
+
+
+class Knowledge:
+    """Something known about the function, as a loss on unlabeled rows. Subclass it and write `penalty`.
+
+    Args:
+        tolerance: The violation that is acceptable, in the units of `measure`, on average over draws.
+            None picks the class's default; for your own knowledge, a hundredth of the base prior's.
+        name: What reports call it.
+        output: Which output it is about: a column or class of the only output, the name or number of one
+            of several outputs, or `(name, column)`. By default all.
+
+    Attributes:
+        moves_mean: Whether pretraining may move the prior's mean, and not only narrow it. One-sided
+            knowledge needs that; a ratio can be cheated with it.
+        unit: The units of `measure`, for reports.
+
+    Example:
+        >>> class Positive(Knowledge):
+        ...     def penalty(self, f, batch):
+        ...         return tf.nn.relu(-f.mean(batch))
+    """
+
+    moves_mean = True
+    unit = "units of the penalty"
+
+    # Defaults for a subclass whose constructor does not call this one.
+    tolerance: float | None = None
+    name: str | None = None
+    output: Output = None
+
+    _population = False  # A statistic of many rows, which a minibatch is too small for.
+    _guarded = False  # Pretraining holds the spread of the functions near the base's.
+    _needs_units = False  # Speaks in the user's units, and so needs the target map.
+
+    def __init__(self, tolerance: float | None = None, name: str | None = None, output: Output = None) -> None:
+        self.tolerance = None if tolerance is None else checks.positive("tolerance", tolerance)
+        self.name = None if name is None else str(name)
+        self.output = tuple(output) if isinstance(output, list) else output
+
+    def penalty(self, f: Function, batch: Any) -> tf.Tensor:
+        """The loss to descend: differentiable and non-negative, for each row or for the batch.
+
+        Write it so that shrinking the output does not lower it, or a constant function will win.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define `penalty(self, f, batch)`.")
+
+    def measure(self, f: Function, batch: Any) -> tf.Tensor:
+        """The violation in plain units, which `tolerance` bounds. By default the penalty itself."""
+        return self.penalty(f, batch)
+
+    def __str__(self) -> str:
+        return self.name or self._describe()
+
+    def _describe(self) -> str:
+        return type(self).__name__
+
+    def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
+        """`baseline` is the measure under the base prior; `enforcing` tells Enforce from pretraining."""
+        return baseline / 100
+
+    def _select(self, selection: Selection) -> Selection:
+        return selection
+
+    def _strata(self, rows: Rows) -> np.ndarray | None:
+        """Checks the knowledge against all rows, and numbers the kinds of row that a sample needs alike.
+
+        A negative number leaves a row out.
+        """
+        return None
+
+    def _covers(self, rows: Rows) -> np.ndarray | None:
+        """The rows whose answer it sets. Pretraining holds the level of the others."""
+        return None
+
+    def _prepare(self, rows: Rows) -> dict[str, Any]:
+        """What evaluation needs, as arrays with one entry per row.
+
+        Floats take the network's precision, except under the key "exact". Arrays under "shared" are not by row.
+        """
+        floats = next((f.dtype for f in rows.encoder.schema.fields if "float" in f.dtype), "float32")
+        sides = {
+            name: values.astype(floats) if values.dtype.kind in "iuf" else values
+            for name, values in rows.table.columns.items()
+            if values.dtype.kind in "biufO"
+        }
+        return {"batch": {**sides, **rows.raw()}}
+
+    def _config(self) -> dict[str, Any] | None:
+        """The constructor's own arguments as plain data, or None if they include code or rows."""
+        return None
+
+    def _conflict(self, rows: Rows, labels: np.ndarray) -> str | None:
+        """How labelled rows contradict the knowledge, if they clearly do."""
+        return None
+
+
+class Staged(Knowledge):
+    """Knowledge that observes each row once, and makes both the penalty and the measure from that.
+
+    Perturbed rows are prepared and preprocessed before the compiled loop, so they work with any
+    `preprocess`. An audit can observe in chunks, and resample the observations for a standard error.
+    """
+
+    def penalty(self, f: Function, batch: Any) -> tf.Tensor:
+        return self._penalty(self._observations(f))
+
+    def measure(self, f: Function, batch: Any) -> tf.Tensor:
+        return self._measure(self._observations(f))
+
+    def _observations(self, f: Function) -> dict[str, tf.Tensor]:
+        if not isinstance(f, Function) or "batch" in f._data:
+            raise TypeError(
+                f"{self} is evaluated by PretrainPrior, Enforce and audit, which prepare its rows. To combine "
+                "it with other knowledge, pass a list; to measure it, call banana.audit."
+            )
+        if f._observed is None:
+            f._observed = {"weight": f._data["weight"], **self._observe(f, f._data)}
+        return f._observed
+
+    def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
+        raise NotImplementedError
+
+    def _penalty(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
+        return self._measure(seen)
+
+    def _measure(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
+        raise NotImplementedError
+
+
+class Phi(Knowledge):
+    """A bare `phi(f, x)`."""
+
+    def __init__(self, phi: Callable[..., Any]) -> None:
+        super().__init__()
+        self.phi = phi
+
+    def penalty(self, f: Function, batch: Any) -> tf.Tensor:
+        return self.phi(f, batch)
+
+    def _describe(self) -> str:
+        name = getattr(self.phi, "__name__", "phi")
+        return "phi" if name == "<lambda>" else name
+
+
+KnowledgeLike = Knowledge | Callable[..., Any] | Sequence[Knowledge | Callable[..., Any]]
+
+
+def as_list(knowledge: KnowledgeLike) -> list[Knowledge]:
+    """Copies of the pieces, with bare functions wrapped and every name distinct."""
+    given = list(knowledge) if isinstance(knowledge, list | tuple) else [knowledge]
+    if not given:
+        raise ValueError("`knowledge` is an empty list. Give at least one piece.")
+    pieces: list[Knowledge] = []
+    for item in given:
+        if isinstance(item, type) or not (isinstance(item, Knowledge) or callable(item)):
+            raise TypeError(
+                "`knowledge` must be a Knowledge instance, a function phi(f, x), or a list of them. "
+                f"Received: {item!r:.80}"
+            )
+        piece = copy.copy(item) if isinstance(item, Knowledge) else Phi(item)
+        if str(piece) in map(str, pieces):
+            piece.name = f"{piece} #{len(pieces) + 1}"
+        pieces.append(piece)
+    return pieces
+
+
+def average(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    """The weighted mean over rows of `(rows, values)`."""
+    return tf.math.divide_no_nan(tf.reduce_sum(weight[:, None] * values, 0), tf.reduce_sum(weight))
+
+
+def variance(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    return average(tf.square(values - average(values, weight)), weight)
+
+
+def share(part: tf.Tensor, whole: tf.Tensor) -> tf.Tensor:
+    """part / whole; 0 for a constant function, for which both vanish."""
+    return part / (whole + 1e-12)
+
+
+def changed_share(seen: dict[str, tf.Tensor]) -> tf.Tensor:
+    """The share of the score's variance that a change of the inputs accounts for."""
+    change = average(tf.square(seen["score"] - seen["changed"]), seen["weight"]) / 2
+    spread = (variance(seen["score"], seen["weight"]) + variance(seen["changed"], seen["weight"])) / 2
+    return share(tf.reduce_sum(change), tf.reduce_sum(spread))
+
+
+def is_plain(spec: Any) -> bool:
+    return spec is None or isinstance(spec, str)
+
+
+def table_of(batch: Any, like: Rows, what: str) -> dict[str, np.ndarray]:
+    """The columns of a batch that a user's function returned."""
+    table = like.encoder.schema.align(tables.read(batch, what), what)
+    if len(table) != len(like):
+        raise ValueError(f"{like.owner}: {what} has {len(table)} rows, from a batch of {len(like)}.")
+    return table.columns

@@ -1,0 +1,175 @@
+"""A piece of knowledge tied to a model and to rows, ready for a compiled loop."""
+
+import dataclasses
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana import randomness
+from tfp_banana.knowledge.base import Knowledge, Staged
+from tfp_banana.knowledge.function import Function, Selection
+from tfp_banana.knowledge.rows import Rows
+from tfp_banana.predictor import Predictor
+from tfp_banana.tables import Table
+
+POPULATION_ROWS = 4096
+"""The size of the fixed, stratified reference set for statistics of a population."""
+
+
+def all_rows(knowledge: Knowledge, predictor: Predictor, table: Table, seed: int) -> Rows:
+    owner = str(knowledge)
+    whole = predictor.encoder.schema.align(table, "x_unlabeled")
+    selection = knowledge._select(Selection.of(predictor.heads, knowledge.output, owner))
+    rng = randomness.generator(seed, "rows", type(knowledge).__name__)
+    return Rows(whole, np.arange(len(whole)), predictor.encoder, selection, owner, rng)
+
+
+def row_size(predictor: Predictor, table: Table) -> int:
+    return sum(part.size for part in tf.nest.flatten(predictor.encoder.features(table.take(slice(1)))))
+
+
+def _sample(strata: np.ndarray, limit: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """At most about `limit` rows, spread evenly over the strata, with weights that undo the evenness."""
+    members = sorted((np.flatnonzero(strata == s) for s in np.unique(strata[strata >= 0])), key=len)
+    index, weight, left = [], [], limit
+    for i, rows in enumerate(members):
+        taken = min(len(rows), max(1, left // (len(members) - i)))
+        left -= taken
+        index.append(np.sort(rng.choice(rows, taken, replace=False)))
+        weight.append(np.full(taken, len(rows) / taken))
+    weights = np.concatenate(weight)
+    return np.concatenate(index), weights / weights.mean()
+
+
+class Binding:
+    """Evaluates one piece of knowledge on at most `limit` of the rows of `table`."""
+
+    def __init__(self, knowledge: Knowledge, predictor: Predictor, table: Table, limit: int, seed: int) -> None:
+        self.knowledge = knowledge
+        self.predictor = predictor
+        self.source = all_rows(knowledge, predictor, table, seed)
+        self.selection = self.source.selection
+        strata = knowledge._strata(self.source)
+        index, weight = _sample(np.zeros(len(table)) if strata is None else strata, limit, self.source.rng)
+        self.rows = len(index)
+        prepared = {"weight": weight, **knowledge._prepare(dataclasses.replace(self.source, index=index))}
+
+        def to_tensor(values: np.ndarray) -> tf.Tensor:
+            return tf.constant(values, predictor.dtype if values.dtype.kind == "f" else None)
+
+        exact = tf.nest.map_structure(tf.constant, prepared.pop("exact", {}))
+        self._shared = tf.nest.map_structure(to_tensor, prepared.pop("shared", {}))
+        self.data = {**tf.nest.map_structure(to_tensor, prepared), "exact": exact}
+        self.used_units = knowledge._needs_units
+
+    def take(self, index: tf.Tensor) -> dict[str, Any]:
+        return tf.nest.map_structure(lambda values: tf.gather(values, index), self.data)
+
+    def function(self, outputs: Callable[[Any], list[tf.Tensor]], data: dict[str, Any]) -> Function:
+        return Function(self.predictor, outputs, self.selection, {**data, "shared": self._shared})
+
+    def values(self, f: Function) -> tuple[tf.Tensor, tf.Tensor]:
+        """The penalty and the measure under `f`: scalars, or one value per row."""
+        knowledge = self.knowledge
+        batch = None if isinstance(knowledge, Staged) else f._batch()
+        penalty = self._checked(knowledge.penalty(f, batch), f, "penalty")
+        same = type(knowledge).measure is Knowledge.measure
+        measure = penalty if same else self._checked(knowledge.measure(f, batch), f, "measure")
+        self.used_units |= f._used_units
+        return penalty, tf.stop_gradient(measure)
+
+    def _checked(self, value: Any, f: Function, what: str) -> tf.Tensor:
+        if value is None:
+            raise ValueError(f"The {what} of {self.knowledge} returned None. Return a tensor.")
+        value = tf.cast(value, self.predictor.dtype)
+        if value.shape.rank == 0:
+            return value
+        if value.shape[0] not in (None, 1, f._data["weight"].shape[0]):
+            raise ValueError(
+                f"The {what} of {self.knowledge} has shape {value.shape} on {f._data['weight'].shape[0]} rows. "
+                "Return one value per row, or one for the batch."
+            )
+        flat = tf.reshape(value, (tf.shape(value)[0], -1))
+        # A negative entry must not hide in the sum over a row.
+        return tf.where(tf.reduce_min(flat, 1) < 0, tf.reduce_min(flat, 1), tf.reduce_sum(flat, 1))
+
+    def evaluate(self, weights: tf.Tensor, data: dict[str, Any], power: float = 1.0) -> tf.Tensor:
+        """Under one draw: the mean of penalty**power, the mean measure, and the least penalty."""
+        penalty, measure = self.values(self.function(lambda x: self.predictor.outputs(weights, x), data))
+        raised = penalty if power == 1 else penalty**power
+        return tf.stack([tf.reduce_mean(raised), tf.reduce_mean(measure), tf.reduce_min(penalty)])
+
+    def survey(self, draws: np.ndarray, batch_rows: int) -> np.ndarray:
+        """`evaluate` for each draw on a batch of its own, refusing values that no penalty can have."""
+        rng = np.random.default_rng(0)
+        batches = (self.take(rng.permutation(self.rows)[:batch_rows]) for _ in draws)
+        found = np.array([self.evaluate(tf.constant(w), data) for w, data in zip(draws, batches, strict=True)])
+        if not np.isfinite(found).all():
+            raise ValueError(
+                f"{self.knowledge} is NaN or infinite under a draw from the prior. Look for a division by zero, "
+                "a logarithm, or missing values in the columns that it reads."
+            )
+        self.check_sign(found[:, 2].min())
+        return found
+
+    def check_sign(self, least: float) -> None:
+        if least < -1e-6:
+            raise ValueError(
+                f"{self.knowledge} is negative ({least:.3g}), and a penalty must be zero or positive. Square it, "
+                "or keep its positive part with tf.nn.relu."
+            )
+
+    def check_gradient(self, draw: np.ndarray, batch_rows: int) -> None:
+        """Refuses a penalty that is above zero under `draw` and gives no direction to lower it."""
+        weights = tf.constant(draw)
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            penalty = self.evaluate(weights, self.take(np.random.default_rng(0).permutation(self.rows)[:batch_rows]))[0]
+        gradient = tape.gradient(penalty, weights)
+        if gradient is None or (penalty > 0 and not np.any(gradient)):
+            raise ValueError(
+                f"{self.knowledge} has no gradient with respect to the weights. Compute it from f(x) with "
+                "TensorFlow or keras.ops, and not through NumPy, argmax, rounding or a comparison."
+            )
+        if not np.isfinite(gradient).all():
+            raise ValueError(f"The gradient of {self.knowledge} is NaN or infinite. Look for a square root of 0.")
+
+    def baseline(self, draws: np.ndarray, batch_rows: int) -> tuple[float, float]:
+        """Checks the knowledge under `draws`, and returns its mean penalty and measure there."""
+        found = self.survey(draws, batch_rows)
+        self.check_gradient(draws[found[:, 0].argmax()], batch_rows)
+        return float(found[:, 0].mean()), float(found[:, 1].mean())
+
+    def tolerance(self, baseline: float, enforcing: bool) -> float:
+        default = self.knowledge._default_tolerance(baseline, enforcing, self.selection)
+        return self.knowledge.tolerance or max(default, 1e-12)
+
+
+def identity(value: Any, depth: int = 3) -> Any:
+    """What tells one piece of knowledge from another, down to the code and constants of its functions."""
+    if isinstance(value, str | int | float | np.generic | None):
+        return value
+    if hasattr(value, "__array__") and not isinstance(value, type | types.ModuleType):
+        return np.asarray(value)
+    if isinstance(value, list | tuple):
+        return [identity(item, depth) for item in value]
+    if isinstance(value, dict):
+        return {str(key): identity(item, depth) for key, item in value.items()}
+    if isinstance(value, types.CodeType):
+        return [value.co_code, value.co_names, identity(value.co_consts, depth)]
+    if depth and isinstance(value, types.FunctionType):
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        named = [value.__globals__.get(name) for name in value.__code__.co_names]
+        constants = [item for item in named if isinstance(item, int | float | np.ndarray | types.FunctionType)]
+        return identity([value.__code__, value.__defaults__, cells, constants], depth - 1)
+    if depth and isinstance(value, functools.partial):
+        return identity([value.func, value.args, value.keywords], depth - 1)
+    if depth and isinstance(value, Knowledge):
+        public = {key: item for key, item in vars(value).items() if not key.startswith("_")}
+        own = not type(value).__module__.startswith(__package__)
+        return [type(value).__name__, identity([public, type(value).penalty if own else None], depth)]
+    return type(value).__name__

@@ -1,0 +1,175 @@
+"""Knowledge that some inputs are irrelevant."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana import checks, tables
+from tfp_banana.knowledge.base import Staged, average, changed_share, share
+from tfp_banana.knowledge.function import Function
+from tfp_banana.knowledge.rows import ByRow, Rows, as_columns
+
+
+class Ignore(Staged):
+    """The output does not depend on these inputs.
+
+    The measure is the share of the output's sensitivity that falls on them, which shrinking the output
+    cannot lower. The default tolerance is a hundredth of the base prior's share.
+
+    Args:
+        where: A boolean mask in the shape of one row (broadcast over channels), or column names or
+            indices. A mask that varies by row is an aligned array, a function of the batch, or the name of
+            a key that is no input. With several inputs, a dict of masks.
+        method: "gradient" uses input gradients. "swap" exchanges those inputs between rows, and measures
+            the share of the output's variance that this moves. None takes "swap" with `preprocess` or
+            integer inputs, and otherwise "gradient".
+        relative: False gives the paper's absolute φ, the squared norm of the masked gradient.
+        **kwargs: `tolerance`, `name` and `output`; see `Knowledge`.
+    """
+
+    moves_mean = False
+    unit = "share of sensitivity"
+
+    def __init__(self, where: ByRow, method: str | None = None, relative: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.method = checks.one_of("method", method, (None, "gradient", "swap"))
+        self.relative = bool(relative)
+        listed = isinstance(where, list | tuple) and all(type(item) in (str, int) for item in where)
+        # A list such as [0, 1, 0, 1] is a mask: as indices it would repeat itself.
+        if isinstance(where, str | int) or (listed and len(set(where)) == len(where)):
+            self.where: Any = as_columns("where", where)
+        elif callable(where) or isinstance(where, dict):
+            self.where = where
+        else:
+            self.where = tables.to_array(where)
+            if tables.is_text(self.where):
+                self.where = as_columns("where", self.where)
+        if not relative:
+            self.unit = "squared sensitivity"
+
+    def _describe(self) -> str:
+        return f"Ignore({', '.join(map(str, self.where))})" if isinstance(self.where, list) else "Ignore(mask)"
+
+    def _config(self) -> dict[str, Any] | None:
+        where = self.where
+        if isinstance(where, np.ndarray) and not getattr(self, "_aligned", True):
+            where = where.astype(bool).tolist()
+        return {"where": where, "method": self.method, "relative": self.relative} if type(where) is list else None
+
+    def _masks(self, rows: Rows, raw: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        masks = {name: np.zeros(values.shape, bool) for name, values in raw.items()}
+        where = self.where
+        if isinstance(where, list):
+            side = where[0] if len(where) == 1 and where[0] not in raw else None
+            if side not in rows.whole.columns or rows.whole.columns[side].ndim == 1:
+                for name, place in map(rows.locate, where):
+                    masks[name][(..., place) if place is not None else ...] = True
+                return masks
+            where = side
+        if rows.encoder.schema.layout == "matrix" or all(values.ndim == 1 for values in raw.values()):
+            if not isinstance(where, dict):
+                return dict(zip(raw, self._fit(where, rows, (len(rows), len(raw))).T, strict=True))
+        elif not isinstance(where, dict):
+            if len(raw) > 1:
+                raise ValueError(f"{self} needs a dict that says which of the inputs {list(raw)} is masked.")
+            where = dict.fromkeys(raw, where)
+        for name, mask in where.items():
+            if name not in raw:
+                raise ValueError(f"{self} masks {name!r}, which is no input. " + checks.suggest(str(name), raw))
+            masks[name] = self._fit(mask, rows, raw[name].shape)
+        return masks
+
+    def _fit(self, spec: ByRow, rows: Rows, shape: tuple[int, ...]) -> np.ndarray:
+        """A mask broadcast to `shape`, whose first axis is the rows."""
+        row = shape[1:]
+        forms = [row, *([row[:-1], (*row[:-1], 1)] if len(row) > 1 else [])]
+        self._aligned = callable(spec) or isinstance(spec, str) or np.shape(spec) not in forms
+        if not self._aligned:
+            mask = np.asarray(spec)[None]
+        elif callable(spec) or isinstance(spec, str) or np.shape(spec)[1:] in forms:
+            mask = rows.by_row(spec, "where")
+        else:
+            mask = np.asarray(spec)[None]
+        if mask.shape[1:] not in forms:
+            raise ValueError(
+                f"{self} has a mask of shape {mask.shape[1:]}, and an input row has shape {row}. Give the mask "
+                "that shape, with or without the channel axis, or one such mask per row."
+            )
+        if mask.dtype != bool and not np.isin(mask, (0, 1)).all():
+            raise ValueError(f"{self} needs a boolean mask, which is True where the input is to be ignored.")
+        return np.broadcast_to(mask.astype(bool).reshape(mask.shape + (1,) * (len(shape) - mask.ndim)), shape)
+
+    def _prepare(self, rows: Rows) -> dict[str, Any]:
+        raw = rows.raw()
+        masks = self._masks(rows, raw)
+        if not any(mask.any() for mask in masks.values()) or all(mask.all() for mask in masks.values()):
+            raise ValueError(f"{self} selects no input, or every input. It must be True just where to ignore.")
+        smooth = rows.encoder.preprocess is None and all(v.dtype.kind == "f" for v in raw.values())
+        if self.method == "gradient" and not smooth:
+            raise ValueError(
+                f'{self} has method="gradient", but no gradient reaches inputs that are integers or pass through '
+                '`preprocess`. Use method="swap".'
+            )
+        if self.method == "swap" or (self.method is None and (rows.encoder.discrete or not smooth)):
+            donors = rows.encoder.raw(rows.whole.take(rows.rng.integers(len(rows.whole), size=len(rows))))
+            swapped = {name: np.where(masks[name], donors[name], raw[name]) for name in raw}
+            features, changed = rows.features(), rows.features(swapped)
+            pairs = zip(tf.nest.flatten(features), tf.nest.flatten(changed), strict=True)
+            if all(np.array_equal(*pair) for pair in pairs):
+                raise ValueError(f"{self} cannot swap inputs that are the same in every row. Add rows that differ.")
+            return {"features": features, "changed": changed}
+        features = rows.features()
+        units = _units(features)
+        width = sum(int(np.prod(head.shape)) for head in rows.selection.heads.values())
+        return {
+            "features": features,
+            "mask": tf.nest.map_structure(np.asarray, rows.encoder.schema.assemble(masks)),
+            "shared": {"units": units if self.relative else tf.nest.map_structure(np.ones_like, units)},
+            # A random projection of the outputs estimates the Jacobian's norm with one backward pass.
+            "probe": rows.rng.choice([-1.0, 1.0], (len(rows), width)),
+        }
+
+    def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
+        if "changed" in data:
+            return {"score": f._scores(data["features"]), "changed": f._scores(data["changed"])}
+        inputs = tf.nest.flatten(data["features"])
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            score = f._scores(data["features"])
+            probe = tf.gather(data["probe"], np.arange(score.shape[1]) % data["probe"].shape[1], axis=1)
+            projected = score * probe
+        masked = total = tf.zeros_like(data["weight"])
+        parts = (tf.nest.flatten(part) for part in (data["mask"], data["shared"]["units"]))
+        for gradient, mask, unit in zip(tape.gradient(projected, inputs), *parts, strict=True):
+            if gradient is None:
+                raise ValueError(f'{self} finds no gradient from the output to an input. Use method="swap".')
+            squares = tf.reshape(tf.square(gradient * unit), (tf.shape(gradient)[0], -1))
+            total += tf.reduce_sum(squares, 1)
+            masked += tf.reduce_sum(squares * tf.reshape(tf.cast(mask, squares.dtype), tf.shape(squares)), 1)
+        return {"masked": masked[:, None], "total": total[:, None]}
+
+    def _measure(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
+        if not self.relative:  # By row, so that the paper's objective can square each.
+            squares = seen["masked"] if "masked" in seen else tf.square(seen["score"] - seen["changed"])
+            return tf.reduce_sum(squares, 1)
+        if "changed" in seen:
+            return changed_share(seen)
+        return share(average(seen["masked"], seen["weight"]), average(seen["total"], seen["weight"]))[0]
+
+
+def _units(features: Any) -> Any:
+    """The size of a typical change of each input, so that columns in different units compare fairly.
+
+    Pixels, and columns that plainly share a scale, get one unit: a pixel that seldom varies in these rows
+    must count as much as any other.
+    """
+
+    def unit(values: np.ndarray) -> np.ndarray:
+        spans = np.ptp(values, axis=0)
+        shared = values.ndim > 2 or np.median(spans) >= np.ptp(values) / 4
+        spread = np.asarray(values.std() if shared else values.std(0))
+        varying = spread[spread > 0]
+        return np.where(spread > 0, spread, np.median(varying) if varying.size else 1.0)
+
+    return tf.nest.map_structure(unit, features)

@@ -1,0 +1,116 @@
+"""The rows that a piece of knowledge is about, and what the user said of each."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfp_banana import checks, tables
+from tfp_banana.inputs import Encoder
+from tfp_banana.knowledge.conditions import Condition
+from tfp_banana.knowledge.function import Selection
+from tfp_banana.tables import Table
+
+ByRow = str | Callable[[Any], Any] | Any
+"""What varies by row: a column's name, a function of the batch, or an array aligned with the rows."""
+
+Column = str | int
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """The rows `index` of the table `whole`. `owner` names the knowledge in errors."""
+
+    whole: Table
+    index: np.ndarray
+    encoder: Encoder
+    selection: Selection
+    owner: str
+    rng: np.random.Generator
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def table(self) -> Table:
+        return self.whole.take(self.index)
+
+    def batch(self) -> Any:
+        return tables.as_given(self.whole.kind, self.table.columns)
+
+    def raw(self) -> dict[str, np.ndarray]:
+        return self.encoder.raw(self.table, "x_unlabeled")
+
+    def sample_raw(self) -> dict[str, np.ndarray]:
+        return dataclasses.replace(self, index=self.index[:: max(1, len(self) // 2000)]).raw()
+
+    def features(self, changed: dict[str, np.ndarray] | None = None) -> Any:
+        return self.encoder.features(self.table.replace(changed or {}), "x_unlabeled")
+
+    def column(self, name: str) -> np.ndarray:
+        return self.whole.column(name, self.owner)[self.index]
+
+    def by_row(self, spec: ByRow, what: str) -> np.ndarray:
+        if isinstance(spec, str):
+            return self.column(spec)
+        if callable(spec):
+            values = tables.to_array(spec(tables.as_given(self.whole.kind, self.whole.columns)))
+        elif self.whole.streamed:
+            raise ValueError(
+                f"{self.owner} has `{what}` as an array aligned with the rows, but a tf.data.Dataset may shuffle "
+                "them. Put it in the data set under a key and name that, or pass a function of the batch."
+            )
+        else:
+            values = tables.to_array(spec)
+        if values.shape[:1] != (len(self.whole),):
+            raise ValueError(
+                f"{self.owner} needs one entry of `{what}` for each of the {len(self.whole)} rows. "
+                f"Received shape {values.shape}."
+            )
+        return values[self.index]
+
+    def matching(self, when: ByRow | None) -> np.ndarray:
+        """Which rows `when` holds for."""
+        if when is None:
+            return np.ones(len(self), bool)
+        if isinstance(when, str):
+            condition = Condition(f"`{when}`" if when in self.whole.columns else when)
+            holds = condition(lambda name: self._vector(self.column(name), f"the column {name!r}"))
+            return np.broadcast_to(holds, len(self))
+        holds = self._vector(self.by_row(when, "when"), "`when`")
+        if tables.is_text(holds) or not np.isin(np.nan_to_num(holds), (0, 1)).all():
+            raise ValueError(f"{self.owner} needs `when` to be true or false in each row.")
+        return np.asarray(holds == 1)
+
+    def _vector(self, values: np.ndarray, what: str) -> np.ndarray:
+        if values.size != len(values):
+            raise ValueError(f"{self.owner} needs {what} to hold one value per row, not {values.shape[1:]}.")
+        return values.reshape(-1)
+
+    def locate(self, column: Column) -> tuple[str, int | None]:
+        """The input that a name or an index means, and the place in it if it is a vector."""
+        schema = self.encoder.schema
+        if isinstance(column, str):
+            self.whole.column(column, self.owner)
+            if column not in schema.names:
+                raise ValueError(
+                    f"{self.owner} names the column {column!r}, which the network never sees. "
+                    + checks.suggest(column, schema.names)
+                )
+            return column, None
+        vector = len(schema.fields) == 1 and len(schema.fields[0].shape) == 1
+        if not vector and any(field.shape not in ((), (1,)) for field in schema.fields):
+            raise ValueError(f"{self.owner} numbers its columns, which needs inputs of shape (rows, columns).")
+        width = self.whole.columns[schema.names[0]][0].size if vector else len(schema.fields)
+        if not -width <= column < width:
+            raise ValueError(f"{self.owner} names column {column}, and the inputs have only {width} columns.")
+        return (schema.names[0], column % width) if vector else (schema.names[column], None)
+
+
+def as_columns(name: str, columns: Any) -> list[Column]:
+    """One column or several, as a list of names and indices."""
+    listed = [columns] if isinstance(columns, str) or not np.iterable(columns) else list(columns)
+    if any(isinstance(c, bool) or not isinstance(c, str | int | np.integer) for c in listed):
+        raise ValueError(f"`{name}` must hold column names or indices. Received: {columns!r}")
+    return [str(c) if isinstance(c, str) else int(c) for c in listed]

@@ -1,0 +1,474 @@
+"""`BayesianModel`: the front door. It checks arguments and delegates."""
+
+import json
+import random
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfp_banana import checks, files, fitting, likelihoods, randomness, serving, tables
+from tfp_banana.compiler import Mode
+from tfp_banana.evaluation import Evaluator
+from tfp_banana.heads import TargetMap
+from tfp_banana.inference import posterior
+from tfp_banana.network import check_keras, refresh
+from tfp_banana.predictive import AVERAGES, Ensemble
+from tfp_banana.predictor import Predictor
+from tfp_banana.priors import FanIn, Prior
+from tfp_banana.state import State, describe_prior, restore_prior
+
+_PRIOR_DRAWS = 100
+
+
+@keras.saving.register_keras_serializable("tfp_banana")
+class BayesianModel(keras.Model):
+    """A Keras model whose trainable weights are random.
+
+    Frozen weights stay fixed, and `net` itself is never changed.
+
+    Args:
+        net: Any Keras 3 model: Sequential, Functional or subclassed.
+        prior: One of `tfp_banana.priors`, or the result of `load_prior`. By default `FanIn()`.
+        seed: Fixes every random choice. None takes one from Python's `random`.
+        inputs: Which columns or keys reach the network; by default all. Knowledge sees the rest too.
+        preprocess: A fixed Keras layer or model in front of the network. It runs once per row, outside the
+            compiled loop, and travels in files and in the export.
+        target: For regression, the map from the network's output to the units of `y`. "standardize" and
+            "log" infer it from `y` once; None is the identity; `(shift, scale)` gives it.
+
+    Example:
+        >>> model = BayesianModel(net, seed=0)
+        >>> model.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+        >>> model.fit(x, y, callbacks=[PretrainPrior(Ignore(corners), x_unlabeled), SGLD()])
+        >>> model.predict_proba(x_test)
+    """
+
+    def __init__(
+        self,
+        net: keras.Model,
+        prior: Prior | None = None,
+        seed: int | None = None,
+        *,
+        inputs: Sequence[str] | None = None,
+        preprocess: keras.layers.Layer | None = None,
+        target: str | tuple[Any, Any] | None = "standardize",
+        name: str | None = None,
+    ) -> None:
+        if keras.backend.backend() != "tensorflow":
+            raise RuntimeError("tfp_banana needs Keras' TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
+        check_keras("net", net)
+        if preprocess is not None:
+            check_keras("preprocess", preprocess)
+        if not isinstance(prior, Prior | None):
+            raise TypeError(
+                f"`prior` must be one of banana.priors, or come from banana.load_prior. Received: {prior!r:.80}"
+            )
+        names = None if inputs is None else [inputs] if isinstance(inputs, str) else [str(n) for n in inputs]
+        if names is not None and not 0 < len(set(names)) == len(names):
+            raise ValueError(f"`inputs` must name each column once. Received: inputs={names}")
+        if (given := TargetMap.given(target)) is not None and target is not None:
+            target = (given.shift, given.scale)
+        seed = random.randrange(2**31) if seed is None else checks.count("seed", seed, 0)
+        super().__init__(name=name)
+        self._state = State(net, FanIn() if prior is None else prior, seed, names, preprocess, target)
+        self._evaluator = Evaluator(self._state)
+        self._mode = Mode()
+        self.optimizer = None
+        self.built = True
+        if net.built and net.weights:
+            self._state.attach_network()
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "BayesianModel":
+        # Keras would take `inputs=` for the start of a Functional model.
+        return super().__new__(cls)
+
+    @property
+    def net(self) -> keras.Model:
+        return self._state.net
+
+    @property
+    def preprocess(self) -> keras.layers.Layer | None:
+        return self._state.preprocess
+
+    @property
+    def prior(self) -> Prior:
+        """The prior in force: the one given, or the one that `PretrainPrior` learned from it."""
+        return self._state.prior
+
+    @property
+    def seed(self) -> int:
+        return self._state.seed
+
+    @property
+    def metrics(self) -> list[keras.metrics.Metric]:
+        return self._evaluator.metrics
+
+    def compile(
+        self,
+        optimizer: Any = None,
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        jit_compile: bool | str = "auto",
+    ) -> None:
+        """Sets the likelihood and the metrics.
+
+        Args:
+            optimizer: Serves the inference methods that optimise. Samplers do not use it.
+            loss: A Keras cross-entropy, squared error or absolute error, or one of `tfp_banana.likelihoods`.
+                For several outputs, one for all, or a list or dict.
+            loss_weights: Refused: a likelihood has no free weight. See `likelihoods.FromLoss`.
+            metrics: Keras metrics of the model average.
+            weighted_metrics: The same, weighted by `sample_weight`.
+            run_eagerly: Runs without graphs, to debug.
+            steps_per_execution: Has no effect: `fit` always runs many steps in a call.
+            jit_compile: Whether to use XLA. "auto" does where it is possible and faster.
+        """
+        if loss is None:
+            raise ValueError("`compile` needs a `loss`, which sets the likelihood. Pass it by name: loss=...")
+        if loss_weights is not None:
+            raise ValueError("A likelihood takes no `loss_weights`. Use likelihoods.FromLoss(loss, weight).")
+        for name, value in (("metrics", metrics), ("weighted_metrics", weighted_metrics)):
+            if not isinstance(value, list | tuple | Mapping | None):
+                raise ValueError(f"`{name}` must be a list or a dict. Received: {name}={value!r}")
+        self._state.optimizer = None if optimizer is None else keras.optimizers.get(optimizer)
+        self._state.set_loss(likelihoods.map_losses(likelihoods.from_keras, loss))
+        mode = Mode(bool(run_eagerly), None if jit_compile == "auto" else bool(jit_compile))
+        if mode != self._mode:
+            self._state.compiled.clear()
+        self._mode = mode
+        self._evaluator = Evaluator(self._state, metrics, weighted_metrics, mode.eager)
+        self.compiled = True
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int | None = None,
+        verbose: int | str = "auto",
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        class_weight: dict[int, float] | None = None,
+        sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int | Sequence[int] = 1,
+        *,
+        num_examples: int | None = None,
+    ) -> keras.callbacks.History:
+        """Learns the prior, if a callback asks for it, and then the posterior.
+
+        Arguments are those of Keras, with these differences.
+
+        Args:
+            x: Arrays, a dict, a DataFrame or a batched `tf.data.Dataset`.
+            y: Labels. Without them, `PretrainPrior` learns only the prior.
+            batch_size: By default all rows up to 512, and 256 beyond. The posterior does not depend on it.
+            epochs: Passes over the data after pretraining and burn-in. By default the method runs as long
+                as it needs, and reports ten times. A second `fit` on the same data continues.
+            callbacks: `tfp_banana.callbacks` and any of Keras', in any order.
+            shuffle: Has no effect: an unbiased gradient needs shuffled rows.
+            sample_weight: How many rows each row counts as.
+            validation_batch_size: Has no effect: the size is chosen to bound memory.
+            num_examples: The number of rows of a data set that repeats forever.
+
+        Returns:
+            Keras' history. `loss` is the sum of `likelihood`, `prior` and any further terms, per row. Its
+            attribute `pretraining` has the curves of the first phase.
+        """
+        schedule = fitting.Schedule(batch_size, epochs, initial_epoch, steps_per_epoch, validation_freq)
+        rows = None if num_examples is None else checks.count("num_examples", num_examples)
+        table, y, sample_weight = fitting.read_labelled(x, y, sample_weight, "x", rows)
+        predictor = self._state.build(table)
+        listed = tf.nest.flatten(getattr(callbacks, "callbacks", callbacks) or [])
+        verbosity = 1 if verbose == "auto" else int(verbose)
+        run = fitting.Fit(self, self._state, self._evaluator, self._mode, listed, schedule, verbosity)
+        if y is None:
+            return run.prior_only(table)
+        self._require_likelihood(predictor)
+        examples, validation = predictor.examples(table, y, sample_weight), None
+        if validation_data is not None:
+            parts = validation_data if isinstance(validation_data, tuple | list) else (validation_data,)
+            unpacked = keras.utils.unpack_x_y_sample_weight(tuple(parts))
+            read = fitting.read_labelled(*unpacked, "validation_data", steps=validation_steps)
+            validation = predictor.examples(*read, name="validation_data")
+        elif validation_split:
+            examples, validation = fitting.split_off(examples, validation_split)
+        if class_weight:
+            examples = fitting.weigh_classes(examples, predictor, class_weight)
+        return run.posterior(examples, validation)
+
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        sample_weight: Any = None,
+        steps: int | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """The loss and metrics of the model average. The loss is the mean negative log predictive density."""
+        draws = self._draws()
+        examples = self._predictor.examples(*fitting.read_labelled(x, y, sample_weight, "x", steps=steps))
+        listeners = keras.callbacks.CallbackList(callbacks, model=self)
+        listeners.on_test_begin()
+        logs = self._evaluator.evaluate(examples, draws, batch_size)
+        listeners.on_test_end(logs)
+        if verbose:
+            print(" - ".join(f"{name}: {np.round(value, 4)}" for name, value in logs.items()))
+        return logs if return_dict else list(logs.values()) if len(logs) > 1 else logs["loss"]
+
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        steps: int | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        *,
+        average: str = "probability",
+    ) -> Any:
+        """The model average, in the network's own form: logits stay logits, and regression is in y's units.
+
+        Args:
+            average: What a classifier's draws are averaged as: "probability", "logit" or "vote".
+        """
+        checks.one_of("average", average, AVERAGES)
+        table = tables.read_stream(x, "x", steps=steps)[0] if tables.is_stream(x) else x
+        listeners = keras.callbacks.CallbackList(callbacks, model=self)
+        listeners.on_predict_begin()
+        prediction = self._apply(lambda ensemble: ensemble.prediction(average), table, batch_size)
+        listeners.on_predict_end()
+        return prediction
+
+    def predict_proba(
+        self, x: Any, batch_size: int | None = None, verbose: int | str = 0, *, average: str = "probability"
+    ) -> Any:
+        """Class probabilities, in the shape of the network's output. Outputs that are no classes give None."""
+        checks.one_of("average", average, AVERAGES)
+        return self._apply(lambda e: e.probability(average), x, batch_size, only="classifies")
+
+    def predict_interval(
+        self, x: Any, level: float = 0.9, batch_size: int | None = None, verbose: int | str = 0
+    ) -> tuple[Any, Any]:
+        """`(lower, upper)`: the central interval that holds a new label with probability `level`."""
+        level = checks.fraction("level", level)
+        bounds = self._apply(lambda e: tf.stack(e.interval(level), -1), x, batch_size, only="regresses")
+        lower, upper = (tf.nest.map_structure(lambda b, i=i: b if b is None else b[..., i], bounds) for i in (0, 1))
+        return lower, upper
+
+    def predict_draws(
+        self,
+        x: Any,
+        source: str = "posterior",
+        batch_size: int | None = None,
+        verbose: int | str = 0,
+        *,
+        draws: int | None = None,
+    ) -> Any:
+        """One output per draw, `(draws, rows, ...)`, in the form of `predict` and without noise.
+
+        Args:
+            source: "posterior" or "prior".
+            draws: How many: by default all of the posterior's, or 100 from the prior.
+        """
+        table = tables.read(x)
+        if source == "prior":
+            self._state.build(table)
+        chosen = self._draws(source, draws)
+        self._check_size(chosen, table)
+        return self._predictor.pack(self._evaluator.predictive.apply(Ensemble.draws, chosen, table, batch_size, 1))
+
+    def predict_distribution(self, x: Any, batch_size: int | None = None) -> tfp.distributions.Distribution:
+        """The posterior predictive of each output: Categorical, Bernoulli, or a mixture over the draws."""
+        table, draws = tables.read(x), self._draws()
+        self._check_size(draws, table)
+        values = self._evaluator.predictive.apply(lambda e: e.values, draws, table, batch_size, 1)
+        parts = zip(self._predictor.heads, map(tf.constant, values), self._predictor.split(draws)[1], strict=True)
+        return self._predictor.pack([Ensemble(*part).distribution() for part in parts])
+
+    def __call__(self, inputs: Any, training: bool | None = None) -> Any:
+        """`predict` on one batch of tensors, differentiable in them."""
+        return self.call(inputs)
+
+    def call(self, inputs: Any) -> Any:
+        draws, encoder = tf.constant(self._draws()), self._predictor.encoder
+        plain = not any(tf.is_tensor(part) for part in tf.nest.flatten(inputs))
+        features = encoder.features(tables.read(inputs)) if plain else encoder(encoder.schema.by_name(inputs))
+        return self._predictor.pack([e.prediction() for e in self._evaluator.predictive(draws, features)])
+
+    def train_step(self, data: Any) -> Any:
+        raise NotImplementedError("A posterior depends on all the data at once, and not on one batch. Use `fit`.")
+
+    def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        return self.train_step(None)
+
+    def test_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
+        return self.evaluate(x, y, verbose=0, sample_weight=sample_weight, return_dict=return_dict)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        return self.predict(x)
+
+    def summary(self, *args: Any, **kwargs: Any) -> None:
+        """The summary of the network, whose trainable parameters are the random ones."""
+        self.net.summary(*args, **kwargs)
+
+    def count_params(self) -> int:
+        return int(self.net.count_params())
+
+    @property
+    def _predictor(self) -> Predictor:
+        if self._state.predictor is None:
+            raise ValueError("The model has seen no data yet. Call `fit` first.")
+        return self._state.predictor
+
+    @staticmethod
+    def _require_likelihood(predictor: Predictor) -> None:
+        if any(head.likelihood is None for head in predictor.heads):
+            raise ValueError("The model has no likelihood. Call `compile(loss=...)` before `fit`.")
+
+    def _draws(self, source: str = "posterior", count: int | None = None) -> np.ndarray:
+        count = None if count is None else checks.count("draws", count)
+        if checks.one_of("source", source, ("posterior", "prior")) == "prior":
+            weights = self.prior._draw(randomness.generator(self.seed, "prior"), count or _PRIOR_DRAWS)
+            return np.pad(weights, [(0, 0), (0, self._predictor.noise_size)])
+        return posterior.pooled(self._state.inference, count)
+
+    def _check_size(self, draws: np.ndarray, table: tables.Table) -> None:
+        size = len(draws) * len(table) * self._predictor.output_size * draws.itemsize
+        checks.within_memory(f"{len(draws):,} draws on {len(table):,} rows", size, "Ask for fewer rows at a time.")
+
+    def _apply(self, function: Callable[[Ensemble], Any], x: Any, batch_size: Any, only: str | None = None) -> Any:
+        draws, heads = self._draws(), self._predictor.heads
+        skipped = [head for head in heads if only and not getattr(head, only)]
+        if len(skipped) == len(heads):
+            skipped = []  # So that `function` raises its own error.
+        found = self._evaluator.predictive.apply(
+            lambda e: () if e.head in skipped else function(e), draws, tables.read(x), batch_size
+        )
+        return self._predictor.pack([None if isinstance(value, tuple) else value for value in found])
+
+    def save(self, filepath: files.PathLike, overwrite: bool = True) -> None:
+        """Writes a `.keras` file with the prior, the draws and the chains' state, atomically."""
+        files.check_destination(filepath, ".keras", overwrite)
+        with files.replacing(filepath) as scratch:
+            super().save(scratch)
+
+    def save_weights(self, filepath: files.PathLike, overwrite: bool = True) -> None:
+        files.check_destination(filepath, ".weights.h5", overwrite)
+        with files.replacing(filepath) as scratch:
+            super().save_weights(scratch)
+
+    def load_weights(self, filepath: files.PathLike, skip_mismatch: bool = False) -> None:
+        # The values of the random weights play no part in the model, and `net` must keep its own.
+        kept = [(variable, variable.numpy()) for variable in self.net.trainable_weights]
+        try:
+            super().load_weights(filepath, skip_mismatch=skip_mismatch)
+        finally:
+            for variable, value in kept:
+                variable.assign(value)
+
+    def export(
+        self,
+        filepath: files.PathLike,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        *,
+        level: float = 0.9,
+        draws: int | None = None,
+    ) -> None:
+        """Writes a SavedModel that needs only TensorFlow, atomically.
+
+        Its endpoint `serve`, which is also the default signature, returns `prediction` (as `predict`) and
+        `std`, with `probability` for a classifier, or `lower` and `upper` for regression.
+
+        Args:
+            level: The probability between `lower` and `upper`.
+            draws: Keeps only this many draws, evenly spaced, to answer faster.
+        """
+        checks.one_of("format", format, ("tf_saved_model",))
+        chosen = self._draws(count=draws)
+        serving.export(self._predictor, chosen, filepath, checks.fraction("level", level))
+
+    def get_weights(self) -> list[np.ndarray]:
+        """All that the model has learned, in a form that only `set_weights` reads."""
+        arrays = self._state.to_arrays(with_prior=True)
+        extra = self.preprocess.get_weights() if self.preprocess is not None else []
+        return [files.to_bytes(list(arrays)), *arrays.values(), *extra]
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        if not len(weights) or np.asarray(weights[0]).dtype != np.uint8:
+            raise ValueError("`set_weights` takes the result of `get_weights` on a BayesianModel.")
+        names = files.from_bytes(weights[0])
+        self._state.load(dict(zip(names, weights[1:], strict=False)))
+        if self.preprocess is not None and self._state.owns_net:
+            self.preprocess.set_weights(weights[1 + len(names) :])
+            refresh(self.preprocess)
+
+    def save_own_variables(self, store: Any) -> None:
+        for key, value in self._state.to_arrays(with_prior=False).items():
+            store[key] = value
+
+    def load_own_variables(self, store: Any) -> None:
+        self._state.load({key: np.asarray(store[key]) for key in list(store.keys())})
+
+    def get_config(self) -> dict[str, Any]:
+        state = self._state
+        return {
+            "format_version": files.FORMAT_VERSION,
+            "name": self.name,
+            "net": keras.saving.serialize_keras_object(state.net),
+            "preprocess": keras.saving.serialize_keras_object(state.preprocess),
+            "prior": json.dumps(describe_prior(state.given)),
+            "seed": state.seed,
+            "inputs": state.names,
+            "target": json.dumps(state.target),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "BayesianModel":
+        files.check_version(config.get("format_version"))
+        layers = {key: config[key] and {**config[key], "compile_config": None} for key in ("net", "preprocess")}
+        net, preprocess = (keras.saving.deserialize_keras_object(c, custom_objects) for c in layers.values())
+        # The prior meets the network later, once that has its frozen weights.
+        model = cls(net, None, config["seed"], inputs=config["inputs"], preprocess=preprocess, name=config["name"])
+        state = model._state
+        state.given = state.base = state.prior = restore_prior(json.loads(config["prior"]))
+        state.target, state.network, state.owns_net = json.loads(config["target"]), None, True
+        return model
+
+    def get_build_config(self) -> None:
+        return None
+
+    def get_compile_config(self) -> dict[str, Any] | None:
+        if not self.compiled:
+            return None
+        return {
+            "loss": json.dumps(likelihoods.map_losses(likelihoods.describe, self._state.loss)),
+            "several": isinstance(self._state.loss, dict),
+            "optimizer": keras.saving.serialize_keras_object(self._state.optimizer),
+            **keras.saving.serialize_keras_object(self._evaluator.specs),
+            "run_eagerly": self._mode.eager,
+            "jit_compile": "auto" if self._mode.jit is None else self._mode.jit,
+        }
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        config = dict(config)
+        loss, by_name = json.loads(config.pop("loss")), config.pop("several")
+        several = by_name or isinstance(loss, list)
+        loss = likelihoods.map_losses(likelihoods.restore, loss) if several else likelihoods.restore(loss)
+        self.compile(loss=loss, **keras.saving.deserialize_keras_object(config))

@@ -1,0 +1,170 @@
+"""A Keras model as a pure function of one flat weight vector and its inputs."""
+
+import dataclasses
+import inspect
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+_NO_EFFECT = ("InputLayer", "Flatten", "Reshape", "Identity", "GaussianNoise", "Dropout")
+_GEOMETRY = ("strides", "padding", "dilation_rate", "pool_size")
+
+
+def check_keras(name: str, value: Any) -> None:
+    """Refuses anything but a Keras 3 layer or model."""
+    if isinstance(value, keras.layers.Layer):
+        return
+    if any(kind.__module__.startswith("tf_keras") for kind in type(value).__mro__):
+        raise TypeError(
+            f"`{name}` was built with tf_keras (Keras 2), and tfp_banana needs Keras 3. Build it after "
+            "`import keras`, and leave TF_USE_LEGACY_KERAS unset."
+        )
+    raise TypeError(f"`{name}` must be a Keras 3 model or layer. Received: {type(value).__name__}")
+
+
+def layers_of(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
+    """The layer and all that it contains, in a fixed order."""
+    return list(layer._flatten_layers())
+
+
+def refresh(layer: keras.layers.Layer) -> None:
+    """Makes Normalization layers use their variables, of which they keep constant copies."""
+    for part in layers_of(layer):
+        if isinstance(part, keras.layers.Normalization):
+            part.finalize_state()
+
+
+def call_layer(layer: keras.layers.Layer, inputs: Any, training: bool = False) -> Any:
+    if "training" in inspect.signature(layer.call).parameters or training:
+        return layer(inputs, training=training)
+    return layer(inputs)
+
+
+@dataclasses.dataclass(frozen=True)
+class Block:
+    """One variable of the network, and the layer that owns it."""
+
+    variable: keras.Variable
+    layer: keras.layers.Layer
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.variable.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Network:
+    """Calls `net` with given weights, in inference mode, without ever changing it.
+
+    Which variables are random is recorded once. The others are copied, so that draws keep predicting
+    with the state that they were sampled under, whatever happens to `net` later.
+    """
+
+    def __init__(self, net: keras.layers.Layer, random: list[int] | None = None) -> None:
+        self.net = net
+        # Inner layers come later, and so win. The order stays that of `net.weights`.
+        owners = {id(v): Block(v, layer) for layer in layers_of(net) for v in layer.weights}
+        self.all_blocks = list(owners.values())
+        if random is None:
+            trainable = {id(variable) for variable in net.trainable_weights}
+            random = [i for i, block in enumerate(self.all_blocks) if id(block.variable) in trainable]
+        self.random = random
+        self.blocks = [self.all_blocks[i] for i in random]
+        self.fixed_blocks = [block for i, block in enumerate(self.all_blocks) if i not in set(random)]
+        self.sizes = [block.size for block in self.blocks]
+        self.size = sum(self.sizes)
+        self.dtype = "float64" if any(b.variable.dtype == "float64" for b in self.blocks) else "float32"
+        self.fixed = [tf.Variable(block.variable.value, trainable=False) for block in self.fixed_blocks]
+
+    def __call__(self, weights: tf.Tensor, features: Any) -> Any:
+        with keras.StatelessScope(self._mapping(weights)):
+            outputs = call_layer(self.net, features)
+        return tf.nest.map_structure(lambda output: tf.cast(output, self.dtype), outputs)
+
+    def _mapping(self, weights: tf.Tensor) -> list[tuple[keras.Variable, tf.Tensor]]:
+        parts = tf.split(weights, self.sizes) if self.sizes else []
+        random = [
+            (block.variable, tf.cast(tf.reshape(part, block.shape), block.variable.dtype))
+            for block, part in zip(self.blocks, parts, strict=True)
+        ]
+        fixed = zip(self.fixed_blocks, self.fixed, strict=True)
+        return random + [(block.variable, value.read_value()) for block, value in fixed]
+
+    def current_weights(self) -> np.ndarray:
+        parts = [np.ravel(block.variable.numpy()) for block in self.blocks]
+        return np.concatenate([np.zeros(0), *parts]).astype(self.dtype)
+
+    def fixed_state(self) -> list[np.ndarray]:
+        return [np.asarray(value) for value in self.fixed]
+
+    def set_fixed_state(self, values: list[np.ndarray]) -> None:
+        for variable, value in zip(self.fixed, values, strict=True):
+            variable.assign(value)
+
+    def copy_fixed_state(self) -> None:
+        self.set_fixed_state([block.variable.numpy() for block in self.fixed_blocks])
+
+    def write_fixed_state(self) -> None:
+        """Copies the fixed state into `net`. Only for a network that was rebuilt here, not a user's."""
+        for block, value in zip(self.fixed_blocks, self.fixed, strict=True):
+            block.variable.assign(value)
+        refresh(self.net)
+
+    def untrained_statistics(self) -> list[tuple[int, int]]:
+        """Places in `fixed` of the mean and variance of each BatchNormalization that never saw data."""
+        places = {id(block.variable): i for i, block in enumerate(self.fixed_blocks)}
+        pairs = [
+            (places[id(layer.moving_mean)], places[id(layer.moving_variance)])
+            for layer in layers_of(self.net)
+            if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable and layer.built
+        ]
+        return [(m, v) for m, v in pairs if not np.any(self.fixed[m]) and np.all(self.fixed[v] == 1)]
+
+    def calibrate(self, draws: np.ndarray, features: Any) -> None:
+        """Gives untrained BatchNormalization layers the moments of their inputs, pooled over `draws`.
+
+        The density needs statistics that do not depend on the batch, and the initial 0 and 1 would
+        leave the layers doing nothing.
+        """
+        pairs = self.untrained_statistics()
+        statistics = {i: self.fixed_blocks[i] for pair in pairs for i in pair}
+        weights = {id(variable) for variable in self.net.weights}
+        seeds = [v for layer in layers_of(self.net) for v in layer.variables if id(v) not in weights]
+        zeroed = [*seeds, *(block.variable for block in statistics.values())]
+        seen: dict[int, list[np.ndarray]] = {i: [] for i in statistics}
+        for draw in draws:
+            mapping = self._mapping(tf.constant(draw)) + [(v, tf.zeros(v.shape, v.dtype)) for v in zeroed]
+            with keras.StatelessScope(mapping) as scope:
+                call_layer(self.net, features, training=True)
+            for i, block in statistics.items():
+                update = np.asarray(scope.get_current_value(block.variable))
+                seen[i].append(update / max(1 - block.layer.momentum, 1e-12))
+        for m, v in pairs:
+            variance = np.mean(seen[v], axis=0) + np.var(seen[m], axis=0)
+            self.fixed[m].assign(np.mean(seen[m], axis=0))
+            self.fixed[v].assign(np.where(variance > 0, variance, 1))
+
+    def architecture(self) -> dict[str, Any]:
+        """What must agree for a weight vector to mean the same function in another network."""
+        steps: list[str] = []
+        for layer in layers_of(self.net):
+            name = type(layer).__name__
+            if len(layers_of(layer)) > 1 or layer is self.net or name.endswith(_NO_EFFECT):
+                continue
+            if name in ("ReLU", "Softmax"):
+                steps.append(name.lower())
+            elif name != "Activation":
+                geometry = [str(getattr(layer, key)) for key in _GEOMETRY if hasattr(layer, key)]
+                steps.append(" ".join([name, *geometry]))
+            activation = getattr(getattr(layer, "activation", None), "__name__", "linear")
+            if activation != "linear":
+                steps.append(activation)
+        if steps and steps[-1] in ("softmax", "sigmoid"):
+            steps.pop()
+        return {"shapes": [list(block.shape) for block in self.blocks], "steps": steps}

@@ -1,0 +1,185 @@
+"""The posterior predictive: from draws and features to averages, spreads, intervals and distributions.
+
+Everything here is TensorFlow operations, so `predict` and the export share it.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfp_banana import checks
+from tfp_banana.heads import Head
+from tfp_banana.likelihoods import Classification, Regression
+from tfp_banana.predictor import Predictor, signature
+from tfp_banana.tables import Table
+
+AVERAGES = ("probability", "logit", "vote")
+_BISECTIONS = 48
+
+
+@dataclasses.dataclass(frozen=True)
+class Ensemble:
+    """One head under many draws.
+
+    Attributes:
+        values: `(draws, rows, ...)`: logits for a classifier, otherwise the network's outputs.
+        coordinates: `(draws, noise_size)`.
+    """
+
+    head: Head
+    values: tf.Tensor
+    coordinates: tf.Tensor
+
+    def _classifier(self, what: str) -> Classification:
+        if not isinstance(self.head.likelihood, Classification):
+            raise ValueError(f"{what} is for classifiers, and the likelihood is {self.head.likelihood}.")
+        return self.head.likelihood
+
+    def _regressor(self, what: str) -> Regression:
+        if not isinstance(self.head.likelihood, Regression):
+            raise ValueError(
+                f"{what} needs a Gaussian or Laplace likelihood, and the likelihood is {self.head.likelihood}. "
+                "Use predict_draws or predict_proba."
+            )
+        return self.head.likelihood
+
+    def _noise(self) -> tf.Tensor:
+        noise = self.head.noise(self.coordinates)
+        return tf.reshape(noise, [-1, *[1] * (self.values.shape.rank - 2), self.head.width])
+
+    def draws(self) -> tf.Tensor:
+        likelihood = self.head.likelihood
+        if isinstance(likelihood, Classification):
+            return likelihood._output(self.values)
+        return self.head.mapping.to_user(self.values)
+
+    def prediction(self, average: str = "probability") -> tf.Tensor:
+        if average == "probability" and not self.head.classifies:
+            return tf.reduce_mean(self.draws(), 0)
+        likelihood = self._classifier(f"average={average!r}")
+        if average == "vote" and not likelihood.from_logits:
+            return self.probability(average)
+        return likelihood._output(self.logits(average))
+
+    def logits(self, average: str = "probability") -> tf.Tensor:
+        likelihood = self._classifier("Predicting probabilities")
+        if average == "vote":
+            return likelihood._link(self.probability(average))
+        return tf.reduce_mean(self.values, 0) if average == "logit" else likelihood._average(self.values)
+
+    def probability(self, average: str = "probability") -> tf.Tensor:
+        likelihood = self._classifier("Predicting probabilities")
+        if average == "vote":
+            return tf.reduce_mean(likelihood._votes(self.values), 0)
+        return likelihood._squash(self.logits(average))
+
+    def std(self) -> tf.Tensor:
+        """The spread of the probabilities over draws; for regression, that of a new label."""
+        likelihood = self.head.likelihood
+        if isinstance(likelihood, Classification):
+            return tf.math.reduce_std(likelihood._squash(self.values), 0)
+        means, mapping = self.draws(), self.head.mapping
+        if not isinstance(likelihood, Regression):
+            return tf.math.reduce_std(means, 0)
+        noise = self._noise() * tf.constant(mapping.scale, means.dtype)
+        within = likelihood._variance * noise**2
+        if mapping.log:
+            first, second = likelihood._log_mean_exp(noise), likelihood._log_mean_exp(2 * noise)
+            means *= tf.exp(first)
+            within = means**2 * tf.math.expm1(second - 2 * first)
+        return tf.sqrt(tf.math.reduce_variance(means, 0) + tf.reduce_mean(within, 0))
+
+    def quantile(self, probability: float) -> tf.Tensor:
+        """A quantile of the mixture over draws, by bisection."""
+        parts = self._regressor("A predictive interval")._family(self.values, self._noise())
+        each = parts.quantile(tf.constant(probability, self.values.dtype))
+
+        def halve(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            middle = (low + high) / 2
+            below = tf.reduce_mean(parts.cdf(middle), 0) < probability
+            return tf.where(below, middle, low), tf.where(below, high, middle)
+
+        ends = (tf.reduce_min(each, 0), tf.reduce_max(each, 0))
+        low, high = tf.while_loop(lambda *_: True, halve, ends, maximum_iterations=_BISECTIONS)
+        return self.head.mapping.to_user((low + high) / 2)
+
+    def interval(self, level: float) -> tuple[tf.Tensor, tf.Tensor]:
+        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+
+    def distribution(self) -> tfp.distributions.Distribution:
+        tfd = tfp.distributions
+        if isinstance(self.head.likelihood, Classification):
+            return self.head.likelihood._distribution(self.logits())
+        family, mapping = self._regressor("A predictive distribution")._family, self.head.mapping
+        noise = self._noise() * tf.constant(mapping.scale, self.values.dtype)
+        loc, scale = (tf.experimental.numpy.moveaxis(part, 0, -1) for part in (mapping.affine(self.values), noise))
+        parts = family(loc, scale)
+        if mapping.log:
+            parts = tfd.LogNormal(loc, scale) if family is tfd.Normal else tfp.bijectors.Exp()(parts)
+        return tfd.MixtureSameFamily(tfd.Categorical(tf.zeros(loc.shape[-1], loc.dtype)), parts)
+
+    def log_probs(self, labels: np.ndarray) -> tf.Tensor:
+        """The log-likelihood of each row under each draw, as a density in the user's units."""
+        head, likelihood, mapping = self.head, self.head.likelihood, self.head.mapping
+        draws, rows = self.values.shape[:2]
+        y = tf.constant(head.to_network(labels, self.values.dtype.name))
+        noise = None
+        if isinstance(likelihood, Classification):
+            likelihood = type(likelihood)(True, likelihood.label_smoothing)
+        elif head.regresses:
+            noise = tf.repeat(self._noise(), rows, 0)
+            noise = tf.reshape(noise, [draws * rows, *noise.shape[2:]])
+        assert likelihood is not None
+        flat = tf.reshape(self.values, [draws * rows, *self.values.shape[2:]])
+        values = likelihood._log_prob(flat, tf.tile(y, [draws, *[1] * (y.shape.rank - 1)]), noise)
+        stretch = np.log(mapping.scale) + (np.log(labels) if mapping.log else np.zeros(labels.shape))
+        return tf.reduce_sum(tf.reshape(values, (draws, rows, -1)), 2) - stretch.reshape(rows, -1).sum(1)
+
+
+class Predictive:
+    """Evaluates a predictor under many draws."""
+
+    def __init__(self, predictor: Predictor, eager: bool = False) -> None:
+        self.predictor = predictor
+        specs = [tf.TensorSpec((None, predictor.network.size), predictor.dtype), signature(predictor.feature_spec)]
+        self._compiled = self._values if eager else tf.function(self._values, input_signature=specs, autograph=False)
+
+    def _values(self, weights: tf.Tensor, features: Any) -> list[tf.Tensor]:
+        def one(draw: tf.Tensor) -> list[tf.Tensor]:
+            pairs = zip(self.predictor.heads, self.predictor.outputs(draw, features), strict=True)
+            return [head.logits(output) for head, output in pairs]
+
+        return tf.map_fn(one, weights, fn_output_signature=[weights.dtype] * len(self.predictor.heads))
+
+    def __call__(self, draws: tf.Tensor, features: Any) -> list[Ensemble]:
+        weights, noise = self.predictor.split(draws)
+        specs = signature(self.predictor.feature_spec)
+        leaves = zip(tf.nest.flatten(features), tf.nest.flatten(specs), strict=True)
+        features = tf.nest.pack_sequence_as(specs, [tf.cast(tf.convert_to_tensor(a), s.dtype) for a, s in leaves])
+        parts = zip(self.predictor.heads, self._compiled(weights, features), noise, strict=True)
+        return [Ensemble(*part) for part in parts]
+
+    def chunks(self, rows: int, draws: int, batch_size: int | None) -> Iterator[slice]:
+        """Runs of rows for which the outputs of all draws, and one draw's activations, stay small."""
+        specs = tf.nest.flatten(signature(self.predictor.feature_spec))
+        width = sum(math.prod(size or 64 for size in spec.shape[1:]) for spec in specs)
+        size = max(1, min(4096, 2**20 // width, 2**23 // (draws * self.predictor.output_size)))
+        step = size if batch_size is None else checks.count("batch_size", batch_size)
+        return (slice(start, start + step) for start in range(0, rows, step))
+
+    def apply(
+        self, function: Callable[[Ensemble], Any], draws: np.ndarray, table: Table, batch_size: Any, axis: int = 0
+    ) -> list[Any]:
+        """`function` of each head on all rows, as arrays joined on `axis`."""
+        encoder, tensor = self.predictor.encoder, tf.constant(draws)
+        checked = Table(encoder.schema.kind, encoder.raw(table))
+        pieces = []
+        for rows in self.chunks(len(table), len(draws), batch_size):
+            ensembles = self(tensor, encoder.features(checked.take(rows)))
+            pieces.append(tf.nest.map_structure(np.asarray, [function(ensemble) for ensemble in ensembles]))
+        return tf.nest.map_structure(lambda *parts: np.concatenate(parts, axis), *pieces)

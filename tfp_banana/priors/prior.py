@@ -1,0 +1,205 @@
+"""The Keras layer that every prior is."""
+
+import copy
+import json
+from typing import Any, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana import checks, files
+from tfp_banana.knowledge import Knowledge, serialization
+from tfp_banana.network import Network
+from tfp_banana.priors.distribution import LowRankNormal, stretch_along
+
+_PARAMETERS = ("loc", "scale", "basis", "stretch")
+
+
+class Prior(keras.layers.Layer):
+    """A Gaussian over the flat vector of a network's trainable weights.
+
+    Calling it on weight vectors gives their log-density. The prior that is passed to `BayesianModel` is
+    never changed: `model.prior` is a copy that is tied to the network.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        # Plain data and arrays, kept from Keras, which would wrap the containers to track them.
+        vars(self).update(_record={}, _attachments={}, _parameters={}, _pending=False)
+
+    @property
+    def distribution(self) -> LowRankNormal:
+        """The prior as a TFP distribution."""
+        return LowRankNormal(*(variable.value for variable in self._require()), dtype=self.dtype)
+
+    @property
+    def knowledge(self) -> list[Knowledge]:
+        """The knowledge that the prior was learned from, as far as it is pure data."""
+        return [serialization.restore(entry) for entry in self._record.get("knowledge", [])]
+
+    @property
+    def report(self) -> dict[str, Any] | None:
+        """What pretraining achieved: the KL, the spread of the functions, and each violation."""
+        return copy.deepcopy(self._record.get("report"))
+
+    def kl_divergence(self, other: "Prior") -> tf.Tensor:
+        """KL(self ‖ other) in closed form, summed over the weights."""
+        return self.distribution.kl_divergence(other.distribution)
+
+    def call(self, weights: tf.Tensor) -> tf.Tensor:
+        return self.distribution.log_prob(weights)
+
+    def save(self, filepath: files.PathLike, overwrite: bool = True, include_knowledge: bool = True) -> None:
+        """Writes the prior to one `.keras` file, atomically.
+
+        Args:
+            filepath: A name that ends in `.keras`.
+            overwrite: Whether an existing file may be replaced.
+            include_knowledge: False leaves out the knowledge, its names and its violations.
+        """
+        files.check_destination(filepath, ".keras", overwrite)
+        self._require()
+        saved = self
+        if not include_knowledge:
+            saved = self._from_state(self.get_config(), self._state())
+            for key in ("knowledge", "report", "learned_from"):
+                saved._record.pop(key, None)
+        with files.replacing(filepath) as scratch:
+            keras.saving.save_model(saved, scratch)
+
+    def get_config(self) -> dict[str, Any]:
+        # The record is text, so that Keras builds nothing from the network's definition in it.
+        return {
+            "format_version": files.FORMAT_VERSION,
+            "name": self.name,
+            "dtype": self.dtype,
+            "arguments": json.dumps(self._arguments()),
+            "record": json.dumps(self._record),
+            "has_weights": bool(self._parameters) or self._pending,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        files.check_version(config.get("format_version"))
+        prior = cls._blank(json.loads(config["arguments"]), name=config["name"], dtype=config["dtype"])
+        vars(prior).update(_record=json.loads(config["record"]), _pending=config["has_weights"])
+        return prior
+
+    def get_build_config(self) -> None:
+        return None
+
+    def save_own_variables(self, store: Any) -> None:
+        for key, value in self._state().items():
+            store[key] = value
+
+    def load_own_variables(self, store: Any) -> None:
+        self._load({key: np.asarray(store[key]) for key in list(store.keys())})
+
+    def _arguments(self) -> dict[str, Any]:
+        return {}
+
+    @classmethod
+    def _blank(cls, arguments: dict[str, Any], **kwargs: Any) -> Self:
+        return cls(**arguments, **kwargs)
+
+    def _moments(self, network: Network) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and standard deviation of each weight of `network`."""
+        raise NotImplementedError
+
+    @property
+    def _start_spread(self) -> float:
+        """How far from the mean a chain starts, in standard deviations."""
+        return float(self._record.get("start_spread", 1.0))
+
+    def _require(self) -> list[keras.Variable]:
+        if self._pending:
+            raise ValueError(
+                "This prior was cloned without its weights. Call `set_weights` or `load_weights` on its model."
+            )
+        if not self._parameters:
+            raise ValueError(
+                f"{type(self).__name__} has no size until it meets a built network. Use `model.prior`, after "
+                "`fit` if the network has no `keras.Input`."
+            )
+        return [self._parameters[key] for key in _PARAMETERS]
+
+    def _arrays(self) -> list[np.ndarray]:
+        return [np.asarray(variable.value) for variable in self._require()]
+
+    def _state(self) -> dict[str, np.ndarray]:
+        if not self._parameters:
+            return {}
+        return {**dict(zip(_PARAMETERS, self._arrays(), strict=True)), **self._attachments}
+
+    @classmethod
+    def _from_state(cls, config: dict[str, Any], state: dict[str, np.ndarray]) -> Self:
+        prior = cls.from_config(config)
+        prior._load(state)
+        return prior
+
+    def _load(self, state: dict[str, np.ndarray]) -> None:
+        if not state and not self._pending:
+            return
+        if missing := [key for key in _PARAMETERS if key not in state]:
+            raise ValueError(f"The prior's file lacks {missing}. It is damaged; save it again.")
+        self._assign(*(state[key] for key in _PARAMETERS))
+        vars(self)["_attachments"] = {key: state[key] for key in state if key not in _PARAMETERS}
+
+    def _assign(self, loc: Any, scale: Any, basis: Any = None, stretch: Any = None) -> None:
+        values = _checked(loc, scale, basis, stretch)
+        for key, value in zip(_PARAMETERS, values, strict=True):
+            if key in self._parameters:
+                self._parameters[key].assign(value)
+            else:
+                self._parameters[key] = self.add_weight(
+                    name=key,
+                    shape=value.shape,
+                    dtype="float64",
+                    trainable=False,
+                    autocast=False,
+                    initializer=lambda shape, dtype, value=value: value,
+                )
+        vars(self)["_pending"] = False
+
+    def _tied_to(self, network: Network) -> Self:
+        """A copy for `network`."""
+        prior = self.from_config({**self.get_config(), "dtype": network.dtype})
+        if self._parameters:
+            prior._load(self._state())
+        elif not self._pending:
+            prior._assign(*self._moments(network))
+        return prior
+
+    def _draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        loc, scale, basis, stretch = (variable.value for variable in self._require())
+        checks.within_memory(f"{count:,} draws of {loc.shape[0]:,} weights", 4 * count * loc.shape[0], "Ask for fewer.")
+        draws = np.empty((count, loc.shape[0]), self.dtype)
+        for start in range(0, count, 16):
+            z = tf.constant(rng.standard_normal(draws[start : start + 16].shape))
+            draws[start : start + 16] = loc + scale * stretch_along(z, basis, stretch)
+        return draws
+
+
+def _checked(loc: Any, scale: Any, basis: Any, stretch: Any) -> tuple[np.ndarray, ...]:
+    loc, scale = np.asarray(loc, np.float64), np.asarray(scale, np.float64)
+    if loc.ndim != 1 or scale.shape not in ((), loc.shape):
+        raise ValueError(
+            "`mean` must be a vector, and `scale` a number or a vector of the same length. Received the "
+            f"shapes {loc.shape} and {scale.shape}."
+        )
+    basis = np.zeros((len(loc), 0)) if basis is None else np.asarray(basis, np.float64)
+    stretch = np.zeros(0) if stretch is None else np.asarray(stretch, np.float64)
+    if stretch.ndim != 1 or basis.shape != (len(loc), len(stretch)):
+        raise ValueError(
+            f"`basis` must have shape ({len(loc)}, rank), and `stretch` shape (rank,). Received the shapes "
+            f"{basis.shape} and {stretch.shape}."
+        )
+    for name, value in (("mean", loc), ("scale", scale), ("basis", basis), ("stretch", stretch)):
+        if not np.isfinite(value).all():
+            raise ValueError(f"The prior's `{name}` holds NaN or infinity.")
+        if name in ("scale", "stretch") and (value <= 0).any():
+            raise ValueError(f"`{name}` must be positive: at 0 the prior has no density. Try 1e-4.")
+    if not np.allclose(basis.T @ basis, np.eye(len(stretch)), atol=1e-4):
+        raise ValueError("The columns of `basis` must be orthonormal. For any V, use `LowRank.from_covariance`.")
+    return loc, np.broadcast_to(scale, loc.shape).copy(), basis, stretch

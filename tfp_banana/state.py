@@ -1,0 +1,211 @@
+"""Everything that a model has learned, apart from Keras, and its form in a file."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana import files, inputs, likelihoods, randomness
+from tfp_banana.heads import TargetMap
+from tfp_banana.inference.phase import Progress
+from tfp_banana.inputs import Encoder, Schema
+from tfp_banana.network import Network, call_layer
+from tfp_banana.predictor import Predictor, build_encoder, placeholders
+from tfp_banana.priors import Prior, record
+from tfp_banana.priors.loading import CLASSES
+from tfp_banana.tables import Table
+
+_CALIBRATION_ROWS, _CALIBRATION_DRAWS = 512, 8
+
+
+def describe_prior(prior: Prior) -> dict[str, Any]:
+    return {"class": type(prior).__name__, "config": prior.get_config()}
+
+
+def restore_prior(described: dict[str, Any]) -> Prior:
+    return CLASSES[described["class"]].from_config(described["config"])
+
+
+class State:
+    """The state of one `BayesianModel`.
+
+    Attributes:
+        given: The prior that the user passed, which is never changed.
+        base: Its copy for this network, from which pretraining starts.
+        prior: The prior in force: `base`, or what pretraining learned.
+        network: None until the user's network is built.
+        predictor: None until the model has seen data.
+        run: Plain data about the last `fit`: its method, its batch size and the step that it began at.
+        owns_net: Whether the network came from a file or a clone, so that writing to it harms no one.
+    """
+
+    def __init__(
+        self, net: Any, prior: Prior, seed: int, names: Sequence[str] | None, preprocess: Any, target: Any
+    ) -> None:
+        self.net, self.seed, self.names, self.preprocess, self.target = net, seed, names, preprocess, target
+        self.given = self.base = self.prior = prior
+        self.loss: Any = None
+        self.optimizer: Any = None
+        self.network: Network | None = None
+        self.predictor: Predictor | None = None
+        self.pretraining: Progress | None = None
+        self.inference: Progress | None = None
+        self.run: dict[str, Any] = {}
+        self.settled = self.restored = self.owns_net = False
+        self.compiled: dict[str, Any] = {}
+
+    def attach_network(self) -> Network:
+        if self.network is None:
+            network = Network(self.net)
+            if not network.size:
+                raise ValueError("The network has no trainable weights to make random. Unfreeze a layer.")
+            record.check(self.given, network)
+            record.adopt_statistics(self.given, network)
+            self.base = self.prior = self.given._tied_to(network)
+            record.write_network(self.prior, network)
+            self.network = network
+        return self.network
+
+    def build(self, table: Table) -> Predictor:
+        """The predictor, made from the first data that the model sees."""
+        if self.predictor is None:
+            names = self.names or (record.input_names(self.given) if table.kind == "named" else None)
+            encoder = build_encoder(self.net, self.preprocess, names, table)
+            record.check_inputs(self.given, encoder.schema)
+            predictor = Predictor(self.attach_network(), encoder, encoder.features(table.take(slice(2))))
+            stored = record.targets(self.given) or [None] * len(predictor.heads)
+            for head, likelihood, target in zip(predictor.heads, self._spread(predictor, self.loss), stored, strict=True):
+                head.likelihood, head.target = likelihood, self._target(target)
+            self.predictor = predictor
+            self.write_record()
+        return self.predictor
+
+    def _target(self, stored: TargetMap | None) -> TargetMap | None:
+        own = TargetMap.given(self.target)
+        if stored is None or "report" not in self.given._record:
+            return own
+        if stored.log != (self.target == "log") or (own is not None and not own.close_to(stored)):
+            raise ValueError(
+                f"The prior was learned with the target map {stored}, and the model has target={self.target!r}. "
+                f"Pass target={'log' if stored.log else 'standardize'!r}, which takes the prior's map."
+            )
+        return stored
+
+    @staticmethod
+    def _spread(predictor: Predictor, loss: Any) -> list[Any]:
+        several = isinstance(loss, Mapping | list)
+        return predictor.per_head(loss, "`loss`") if several else [loss] * len(predictor.heads)
+
+    def set_loss(self, loss: Any) -> None:
+        if self.predictor is not None:
+            heads, fresh = self.predictor.heads, self._spread(self.predictor, loss)
+            before = [likelihoods.describe(head.likelihood) for head in heads]
+            if before != [likelihoods.describe(likelihood) for likelihood in fresh]:
+                if self.inference is not None and not all(d and d["class"] == "FromLoss" for d in before):
+                    warnings.warn("The likelihood changed, so the posterior is dropped. Fit again.", stacklevel=3)
+                    self.inference = None
+                self.compiled.clear()
+            for head, likelihood in zip(heads, fresh, strict=True):
+                head.likelihood = likelihood
+            self.write_record()
+        self.loss = loss
+
+    def settle(self, table: Table) -> None:
+        """Fixes the network's non-trainable state for good, before anything is learned."""
+        assert self.network is not None and self.predictor is not None
+        if self.settled:
+            return
+        self.network.copy_fixed_state()
+        record.check(self.given, self.network)
+        record.adopt_statistics(self.given, self.network)
+        rng = randomness.generator(self.seed, "calibration")
+        sample = table.take(rng.permutation(len(table))[:_CALIBRATION_ROWS])
+        if self.network.untrained_statistics():
+            features = tf.nest.map_structure(tf.constant, self.predictor.encoder.features(sample))
+            self.network.calibrate(self.base._draw(rng, _CALIBRATION_DRAWS), features)
+        self.base._record.setdefault("ranges", inputs.ranges(self.predictor.encoder.raw(sample)))
+
+    def write_record(self) -> None:
+        assert self.predictor is not None
+        record.write(self.prior, self.predictor)
+
+    def to_arrays(self, with_prior: bool) -> dict[str, np.ndarray]:
+        """The state as named arrays. In a file, Keras itself stores the arrays of the prior in force."""
+        meta: dict[str, Any] = {
+            "format_version": files.FORMAT_VERSION,
+            "seed": self.seed,
+            "run": self.run,
+            "settled": self.settled,
+            "prior": describe_prior(self.prior),
+            "base": None if self.base is self.prior else describe_prior(self.base),
+        }
+        groups: dict[str, Mapping[str, Any]] = {
+            "prior": self.prior._state() if with_prior else {},
+            "base": self.base._state() if meta["base"] else {},
+        }
+        if self.network is not None:
+            meta["network"] = {"random": self.network.random, "shapes": self.network.architecture()["shapes"]}
+            groups["fixed"] = {str(i): value for i, value in enumerate(self.network.fixed_state())}
+        if self.predictor is not None:
+            meta["schema"] = dataclasses.asdict(self.predictor.encoder.schema)
+            meta["features"] = self.predictor.feature_spec
+            meta["heads"] = [head.describe() for head in self.predictor.heads]
+        for name in ("pretraining", "inference"):
+            if (progress := getattr(self, name)) is not None:
+                meta[name] = {"key": progress.key, "values": progress.values}
+                groups[name] = progress.arrays
+        arrays = {f"{group}.{key}": value for group, found in groups.items() for key, value in found.items()}
+        return {"meta": files.to_bytes(meta), **arrays}
+
+    def load(self, arrays: Mapping[str, np.ndarray]) -> None:
+        if "meta" not in arrays:
+            raise ValueError("These weights are not those of a BayesianModel.")
+        meta = files.from_bytes(arrays["meta"])
+        files.check_version(meta["format_version"])
+
+        def group(name: str) -> dict[str, np.ndarray]:
+            return {key.partition(".")[2]: arrays[key] for key in arrays if key.startswith(f"{name}.")}
+
+        if "network" in meta:
+            self._load_network(meta, group("fixed"))
+        self.base = self.prior = restore_prior(meta["prior"])
+        if group("prior"):
+            self.prior._load(group("prior"))
+        if meta["base"]:
+            self.base = restore_prior(meta["base"])
+            self.base._load(group("base"))
+        if self.given._pending:
+            self.given = self.base
+        for name in ("pretraining", "inference"):
+            setattr(self, name, Progress(**meta[name], arrays=group(name)) if name in meta else None)
+        self.seed, self.run, self.settled, self.restored = meta["seed"], meta["run"], meta["settled"], True
+        self.compiled.clear()
+
+    def _load_network(self, meta: dict[str, Any], fixed: dict[str, np.ndarray]) -> None:
+        features = placeholders(meta["features"]) if "features" in meta else None
+        if features is not None and self.predictor is None:
+            call_layer(self.net, features)
+        random, shapes = meta["network"]["random"], meta["network"]["shapes"]
+        actual = [list(variable.shape) for variable in self.net.weights]
+        if len(actual) != len(random) + len(fixed) or [actual[i] for i in random] != shapes:
+            raise ValueError(
+                f"The weights are for a network with trainable shapes {shapes}, and this one has the shapes "
+                f"{actual}. Wrap the same architecture."
+            )
+        if self.network is None or self.network.random != random:
+            self.network, self.predictor = Network(self.net, random), None
+        self.network.set_fixed_state([fixed[str(i)] for i in range(len(fixed))])
+        if self.owns_net:
+            self.network.write_fixed_state()
+        if features is not None:
+            if self.predictor is None:
+                encoder = Encoder(Schema.from_config(meta["schema"]), self.preprocess, self.net)
+                self.predictor = Predictor(self.network, encoder, features)
+            compiled = self._spread(self.predictor, self.loss)
+            for head, described, current in zip(self.predictor.heads, meta["heads"], compiled, strict=True):
+                head.restore(described)
+                if isinstance(current, likelihoods.FromLoss) or head.likelihood is None:
+                    head.likelihood = current  # A function may not have survived the file.
