@@ -36,8 +36,7 @@ class OverDraws:
         self._vectorize = self._jit = False
         if mode.eager:
             return
-        self._function = tf.function(function, autograph=False)
-        traced = self._function.get_concrete_function(draw, *shared)
+        self._function = traced = tf.function(function, autograph=False).get_concrete_function(draw, *shared)
         self._types = tf.nest.map_structure(lambda output: output.dtype, traced.structured_outputs)
         operations = _operations(traced)
         convolves = any("Conv" in name for name in operations)
@@ -64,10 +63,12 @@ class OverDraws:
         proven: list[Callable[..., Any]] = []
 
         def run(*args: Any) -> Any:
+            args = tf.nest.map_structure(tf.convert_to_tensor, args)
             while not proven:
-                # A new wrapper each time: TensorFlow keeps the traces of a function that it has seen.
-                attempt = tf.function(lambda *a: caller(*a), jit_compile=self._jit, autograph=False)
                 try:
+                    attempt = tf.function(
+                        caller, jit_compile=self._jit, autograph=False
+                    ).get_concrete_function(*args)
                     result = attempt(*args)
                 except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
                     if not self._jit or self._mode.jit:

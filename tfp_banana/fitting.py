@@ -105,10 +105,14 @@ def read_labelled(x: Any, y: Any, weights: Any, name: str, rows: int | None = No
     if not tables.is_stream(x):
         table = tables.read(x, name)
         if rows not in (None, len(table)):
-            raise ValueError(f"num_examples={rows}, but `{name}` has {len(table)} rows. Leave num_examples out.")
+            raise ValueError(
+                f"num_examples={rows}, but `{name}` has {len(table)} rows. Leave num_examples out."
+            )
         return table, y, weights
     if y is not None or weights is not None:
-        raise ValueError(f"With a data set as `{name}`, labels and weights go in it, as (x, y, sample_weight).")
+        raise ValueError(
+            f"With a data set as `{name}`, labels and weights go in it, as (x, y, sample_weight)."
+        )
     return tables.read_stream(x, name, rows, steps)
 
 
@@ -119,13 +123,17 @@ def weigh_classes(examples: Examples, predictor: Predictor, class_weight: dict[i
     if len(predictor.heads) > 1 or not head.classifies or classes.size != len(examples):
         raise ValueError("`class_weight` needs one class per row. Use `sample_weight`.")
     if unknown := set(class_weight) - set(range(max(2, head.width))):
-        raise ValueError(f"`class_weight` names {sorted(unknown, key=str)}, which are no classes of the network.")
+        raise ValueError(
+            f"`class_weight` names {sorted(unknown, key=str)}, which are no classes of the network."
+        )
     warnings.warn(
         "`class_weight` counts rows more or less than once, which shifts the predicted probabilities. For "
         "calibrated ones, leave it out and move the decision threshold.",
         stacklevel=3,
     )
-    factors = {key: checks.positive("class_weight", value, or_zero=True) for key, value in class_weight.items()}
+    factors = {
+        key: checks.positive("class_weight", value, or_zero=True) for key, value in class_weight.items()
+    }
     weights = examples.weights * [factors.get(int(label), 1.0) for label in classes.flat]
     return dataclasses.replace(examples, weights=weights)
 
@@ -172,7 +180,11 @@ class Fit:
             raise
 
     def _unlabeled(self, request: Any, labelled: Table) -> Table:
-        return labelled if request.rows is None else tables.read(request.rows, "x_unlabeled")
+        if request.rows is None:
+            return labelled
+        table = tables.read(request.rows, "x_unlabeled")
+        self._predictor.encoder.raw(table, "x_unlabeled")
+        return table
 
     def _begin(self, epochs: Epochs) -> None:
         """Starts the callbacks. BackupAndRestore may replace the whole state here."""
@@ -248,12 +260,14 @@ class Fit:
 
         curves: dict[str, list[float]] = {}
         if learning is not None:
-            state.pretraining, state.inference = learning.progress, None
+            state.pretraining = learning.progress
             curves = self._runner.prepare(learning)
             self._adopt(learning)
         phase = self._inference(examples, method, batch_size, terms, terms_key)
         self._runner.prepare(phase.warm_up)
-        sample = examples.take(randomness.generator(state.seed, "monitor").permutation(len(examples))[:_MONITORED_ROWS])
+        sample = examples.take(
+            randomness.generator(state.seed, "monitor").permutation(len(examples))[:_MONITORED_ROWS]
+        )
 
         def measure(epoch: int) -> dict[str, float]:
             logs = self._evaluator.metrics_of(sample, posterior.latest(phase.progress))
@@ -275,7 +289,9 @@ class Fit:
         else:
             method = _METHODS[run["method"]](**run["settings"]) if run else chains.Settings()
         earlier = run["batch_size"] if run.get("rows") == rows else None
-        return method, min(rows, self._schedule.batch_size or earlier or (rows if rows <= _FULL_BATCH else _BATCH))
+        return method, min(
+            rows, self._schedule.batch_size or earlier or (rows if rows <= _FULL_BATCH else _BATCH)
+        )
 
     def _rehearse(self, examples: Examples, validation: Examples | None) -> None:
         """Runs the likelihood and the metrics once, so that their faults do not wait for pretraining."""
@@ -283,7 +299,9 @@ class Fit:
         weights = state.base._draw(randomness.generator(state.seed, "rehearsal"), 1)
         draws = np.pad(weights, [(0, 0), (0, predictor.noise_size)])
         features = tf.nest.map_structure(tf.constant, take(examples.features, slice(32)))
-        for head, output in zip(predictor.heads, predictor.outputs(tf.constant(weights[0]), features), strict=True):
+        for head, output in zip(
+            predictor.heads, predictor.outputs(tf.constant(weights[0]), features), strict=True
+        ):
             head.check_form(output)
         for part in filter(None, (examples, validation)):
             for head, labels in zip(predictor.heads, part.labels, strict=True):

@@ -152,7 +152,9 @@ class Head:
         if self.target is None:
             self.target = TargetMap.infer(labels, log)
         if {np.size(self.target.shift), np.size(self.target.scale)} - {1, self.width}:
-            raise ValueError(f"`target` must give one shift and scale, or one for each of {self.width} outputs.")
+            raise ValueError(
+                f"`target` must give one shift and scale, or one for each of {self.width} outputs."
+            )
         self.noise_unit = _spread(self.target.to_network(labels).reshape(-1, self.width)).tolist()
 
     def log_prob(self, output: tf.Tensor, y: tf.Tensor, coordinates: tf.Tensor) -> tf.Tensor:

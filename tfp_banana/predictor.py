@@ -158,7 +158,9 @@ class Predictor:
         single = len(self.heads) == 1 and not isinstance(y, Mapping) and not wrapped
         labels = [
             head.read_labels(part, (len(table), *out.shape[1:]), "`y`" if single else f"`y[{head.name!r}]`")
-            for head, out, part in zip(self.heads, outputs, [y] if single else self.per_head(y, "`y`"), strict=True)
+            for head, out, part in zip(
+                self.heads, outputs, [y] if single else self.per_head(y, "`y`"), strict=True
+            )
         ]
         return Examples(table, features, labels, _read_weights(sample_weight, len(table)))
 

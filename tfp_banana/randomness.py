@@ -1,5 +1,6 @@
 """Randomness that depends only on a seed, a purpose and a step, so that runs repeat and resume."""
 
+import functools
 import hashlib
 from collections.abc import Sequence
 from typing import Any
@@ -41,16 +42,21 @@ def generator(seed: int, *purpose: str | int) -> np.random.Generator:
     return np.random.default_rng(int(digest(seed, purpose), 16))
 
 
-@tf.function(jit_compile=True, autograph=False)
-def _threefry(shape: tuple[int, ...], seed: tf.Tensor, dtype: str) -> tf.Tensor:
-    # Threefry is the fastest generator on a CPU, and exists only under XLA.
-    algorithm = "philox" if tf.config.functions_run_eagerly() else "threefry"
-    return tf.random.stateless_normal(shape, seed, dtype=dtype, alg=algorithm)
+@functools.lru_cache(maxsize=32)
+def _threefry(shape: tuple[int, ...], dtype: str) -> Any:
+    # Threefry is the fastest generator on a CPU. It exists only under XLA, so it is compiled on its own.
+    def draw(seed: tf.Tensor) -> tf.Tensor:
+        return tf.random.stateless_normal(shape, seed, dtype=dtype, alg="threefry")
+
+    with tf.init_scope():
+        return tf.function(draw, jit_compile=True, autograph=False).get_concrete_function(
+            tf.TensorSpec([2], tf.int32)
+        )
 
 
 def normal(shape: Sequence[int], key: tf.Tensor, step: tf.Tensor, dtype: str) -> tf.Tensor:
     """Standard normal noise for one step of a compiled loop."""
-    return _threefry(tuple(shape), tf.stack([key, step]), dtype)
+    return _threefry(tuple(shape), dtype)(tf.stack([key, step]))
 
 
 def batches(seed: int, rows: int, batch_size: int, first: int, steps: int) -> np.ndarray:

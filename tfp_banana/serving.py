@@ -24,15 +24,23 @@ def _outputs(ensemble: Ensemble, level: float) -> dict[str, tf.Tensor]:
 
 def export(predictor: Predictor, draws: np.ndarray, path: files.PathLike, level: float) -> None:
     target = Path(path)
-    if target.exists() and not (target.is_dir() and ((target / "saved_model.pb").exists() or not any(target.iterdir()))):
-        raise FileExistsError(f"{path} exists and is not a SavedModel, so it is left alone. Choose another path.")
+    if target.exists() and not (
+        target.is_dir() and ((target / "saved_model.pb").exists() or not any(target.iterdir()))
+    ):
+        raise FileExistsError(
+            f"{path} exists and is not a SavedModel, so it is left alone. Choose another path."
+        )
     encoder, network = predictor.encoder, predictor.network
     schema, predictive = encoder.schema, Predictive(predictor)
     module = tf.Module()
     module.draws = tf.Variable(draws, trainable=False)
 
     def serve(inputs: Any) -> dict[str, tf.Tensor]:
-        raw = inputs if schema.kind == "named" else dict(zip(schema.names, tf.nest.flatten(inputs), strict=True))
+        raw = (
+            inputs
+            if schema.kind == "named"
+            else dict(zip(schema.names, tf.nest.flatten(inputs), strict=True))
+        )
         ensembles = predictive(module.draws.read_value(), encoder(raw))
         prefixes = [f"{e.head.name}_" if len(ensembles) > 1 else "" for e in ensembles]
         pairs = zip(prefixes, ensembles, strict=True)
@@ -43,6 +51,8 @@ def export(predictor: Predictor, draws: np.ndarray, path: files.PathLike, level:
     # A SavedModel must own every variable and look-up table that its function reads.
     roots: list[keras.layers.Layer] = [network.net, *filter(None, [encoder.preprocess])]
     module.state = [*network.fixed, *(v.value for root in roots[1:] for v in root.variables)]
-    module.tables = [layer.lookup_table for root in roots for layer in layers_of(root) if hasattr(layer, "lookup_table")]
+    module.tables = [
+        layer.lookup_table for root in roots for layer in layers_of(root) if hasattr(layer, "lookup_table")
+    ]
     with files.replacing(target) as scratch:
         tf.saved_model.save(module, str(scratch), signatures={"serving_default": module.serve})

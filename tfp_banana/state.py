@@ -77,7 +77,9 @@ class State:
             record.check_inputs(self.given, encoder.schema)
             predictor = Predictor(self.attach_network(), encoder, encoder.features(table.take(slice(2))))
             stored = record.targets(self.given) or [None] * len(predictor.heads)
-            for head, likelihood, target in zip(predictor.heads, self._spread(predictor, self.loss), stored, strict=True):
+            for head, likelihood, target in zip(
+                predictor.heads, self._spread(predictor, self.loss), stored, strict=True
+            ):
                 head.likelihood, head.target = likelihood, self._target(target)
             self.predictor = predictor
             self.write_record()
@@ -105,7 +107,9 @@ class State:
             before = [likelihoods.describe(head.likelihood) for head in heads]
             if before != [likelihoods.describe(likelihood) for likelihood in fresh]:
                 if self.inference is not None and not all(d and d["class"] == "FromLoss" for d in before):
-                    warnings.warn("The likelihood changed, so the posterior is dropped. Fit again.", stacklevel=3)
+                    warnings.warn(
+                        "The likelihood changed, so the posterior is dropped. Fit again.", stacklevel=3
+                    )
                     self.inference = None
                 self.compiled.clear()
             for head, likelihood in zip(heads, fresh, strict=True):

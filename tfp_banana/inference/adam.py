@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-_MOMENTUM, _SQUARES = 0.9, 0.99
+_MOMENTUM, _SQUARES = 0.9, 0.97
 
 
 def init(parameters: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

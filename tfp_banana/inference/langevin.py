@@ -48,7 +48,9 @@ def loop(density: Density, temperature: float, seed: int) -> Any:
     """
     key = tf.constant(randomness.derive(seed, "langevin"))
 
-    def run(state: dict[str, tf.Tensor], rows: tf.Tensor, rates: tf.Tensor, first: tf.Tensor, ends: Any) -> Any:
+    def run(
+        state: dict[str, tf.Tensor], rows: tf.Tensor, rates: tf.Tensor, first: tf.Tensor, ends: Any
+    ) -> Any:
         chains, dtype = state["position"].shape[0], density.dtype
         stride = tf.sqrt(2 * state["step_size"][:, None] * state["preconditioner"])
         momentum = state["momentum"][:, None]

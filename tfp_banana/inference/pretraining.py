@@ -108,8 +108,8 @@ class Pretraining:
         parameters = self._family.init(randomness.generator(seed, "pretraining"))
         self._names = list(parameters)
         if progress is None or progress.key != key:
-            control = {"log_multiplier": np.zeros(len(pieces)), "smoothed": self._baselines, "penalty": penalties}
-            state = {**adam.init(parameters), **control}
+            state = {**adam.init(parameters), "log_multiplier": np.zeros(len(pieces)), "penalty": penalties}
+            state.update(smoothed=self._baselines, earlier=self._baselines)
             progress = Progress(key, {"step": 0}, {k: v.astype(predictor.dtype) for k, v in state.items()})
         self.progress = progress
         self._compile(tf.constant(draws[0]), mode)
@@ -175,11 +175,14 @@ class Pretraining:
         key = tf.constant(randomness.derive(self._seed, "pretraining"))
         noise = randomness.normal((settings.draws, size + family.rank), key, step, dtype)
         z, extra = noise[:, :size], noise[:, size:]
-        excess = tf.math.log(state["smoothed"] / (_AIM * self._tolerances.astype(dtype)) + 1e-6)
-        excess = tf.clip_by_value(excess, -1, 1)
+        tiny = 0.01 * self._tolerances.astype(dtype)
+        ratio = tf.math.log((state["smoothed"] + tiny) / (_AIM * self._tolerances.astype(dtype)))
         if settings.beta is None:
             # The proportional part damps the swings that a pure integrator makes against Adam's lag.
-            multipliers, kl_weight = tf.exp(state["log_multiplier"] + excess) / self._units, 1.0
+            multipliers, kl_weight = (
+                tf.exp(state["log_multiplier"] + tf.clip_by_value(ratio, -1, 3)) / self._units,
+                1.0,
+            )
         else:
             multipliers, kl_weight = self._table_rows * tf.ones_like(self._units), settings.beta
 
@@ -198,8 +201,14 @@ class Pretraining:
 
         decay = adam.decay(step, settings.steps, dtype)
         rate = (settings.learning_rate or family.learning_rate) * decay
-        state = family.project(adam.update(state, tape.gradient(surrogate, parameters), step, rate))
-        raised = state["log_multiplier"] + min(0.1, 40 / settings.steps) * decay * excess
+        gradients = tape.gradient(surrogate, parameters, unconnected_gradients="zero")
+        state = family.project(adam.update(state, gradients, step, rate))
+        # Judge by where the violation is heading, or the multiplier overshoots while Adam catches up.
+        heading = tf.clip_by_value(
+            ratio + tf.math.log((state["smoothed"] + tiny) / (state["earlier"] + tiny)), -0.5, 1.5
+        )
+        raised = state["log_multiplier"] + 0.04 * decay * heading
+        state["earlier"] += 0.05 * (state["smoothed"] - state["earlier"])
         state["log_multiplier"] = tf.clip_by_value(raised, -5, _MAX_LOG_MULTIPLIER)
         state["smoothed"] += 0.1 * (measures - state["smoothed"])
         state["penalty"] += 0.1 * (penalties - state["penalty"])
@@ -259,9 +268,12 @@ class Pretraining:
         missed = [entry for entry in report["knowledge"] if not entry["met"]]
         if missed and self._settings.beta is None:
             listed = "; ".join(
-                f"{e['name']} is at {e['violation']:.3g} against {e['tolerance']:.3g} ({e['unit']})" for e in missed
+                f"{e['name']} is at {e['violation']:.3g} against {e['tolerance']:.3g} ({e['unit']})"
+                for e in missed
             )
-            together = " Check that the pieces do not contradict each other." if len(self._bindings) > 1 else ""
+            together = (
+                " Check that the pieces do not contradict each other." if len(self._bindings) > 1 else ""
+            )
             warnings.warn(
                 f"The prior missed its tolerance: {listed}.{together} Raise `steps` or `rank`, loosen the "
                 "tolerance, or hold the knowledge in the posterior with Enforce.",

@@ -19,5 +19,7 @@ def describe(piece: Knowledge) -> dict[str, Any] | None:
 
 def restore(entry: dict[str, Any]) -> Knowledge:
     if entry["class"] not in _CLASSES:
-        raise ValueError(f"The prior holds knowledge of the unknown kind {entry['class']!r}. Upgrade tfp_banana.")
+        raise ValueError(
+            f"The prior holds knowledge of the unknown kind {entry['class']!r}. Upgrade tfp_banana."
+        )
     return _CLASSES[entry["class"]](**entry["config"])

@@ -173,7 +173,9 @@ class Prior(keras.layers.Layer):
 
     def _draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         loc, scale, basis, stretch = (variable.value for variable in self._require())
-        checks.within_memory(f"{count:,} draws of {loc.shape[0]:,} weights", 4 * count * loc.shape[0], "Ask for fewer.")
+        checks.within_memory(
+            f"{count:,} draws of {loc.shape[0]:,} weights", 4 * count * loc.shape[0], "Ask for fewer."
+        )
         draws = np.empty((count, loc.shape[0]), self.dtype)
         for start in range(0, count, 16):
             z = tf.constant(rng.standard_normal(draws[start : start + 16].shape))
@@ -201,5 +203,7 @@ def _checked(loc: Any, scale: Any, basis: Any, stretch: Any) -> tuple[np.ndarray
         if name in ("scale", "stretch") and (value <= 0).any():
             raise ValueError(f"`{name}` must be positive: at 0 the prior has no density. Try 1e-4.")
     if not np.allclose(basis.T @ basis, np.eye(len(stretch)), atol=1e-4):
-        raise ValueError("The columns of `basis` must be orthonormal. For any V, use `LowRank.from_covariance`.")
+        raise ValueError(
+            "The columns of `basis` must be orthonormal. For any V, use `LowRank.from_covariance`."
+        )
     return loc, np.broadcast_to(scale, loc.shape).copy(), basis, stretch

@@ -118,7 +118,9 @@ def check(prior: Prior, network: Network) -> None:
     recorded, actual = prior._record.get("network"), network.architecture()
     if recorded is None:
         if prior._parameters and (size := prior._parameters["loc"].shape[0]) != network.size:
-            raise ValueError(f"The prior covers {size} weights, and the network has {network.size}. {_TRANSFER}")
+            raise ValueError(
+                f"The prior covers {size} weights, and the network has {network.size}. {_TRANSFER}"
+            )
         return
     for key, noun in (("shapes", "trainable weights of shapes"), ("steps", "the layers")):
         if recorded[key] != actual[key]:

@@ -1,0 +1,75 @@
+"""Small networks, data and settings that the tests share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import tfp_banana as banana
+
+ROOT = Path(__file__).parent.parent
+DATA = Path(os.environ.get("TFP_BANANA_DATA", ROOT.parent / "shared" / "data"))
+LOGITS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+BINARY = keras.losses.BinaryCrossentropy(from_logits=True)
+LAST = np.array([False, False, False, True])
+
+
+def real_data(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"needs the real data in {DATA / name}; set TFP_BANANA_DATA")
+    return DATA / name
+
+
+def mlp(inputs=4, outputs=3, hidden=8, activation="relu", last=None):
+    layers = [keras.layers.Dense(hidden, activation), keras.layers.Dense(outputs, last)]
+    return keras.Sequential([keras.Input((inputs,)), *layers])
+
+
+def compiled(net, loss=LOGITS, metrics=None, seed=0, **kwargs):
+    model = banana.BayesianModel(net, seed=seed, **kwargs)
+    model.compile(loss=loss, metrics=metrics)
+    return model
+
+
+def classes(rows=120, seed=0):
+    """Three classes that the first three of four columns decide."""
+    x = np.random.default_rng(seed).standard_normal((rows, 4)).astype("float32")
+    return x, x[:, :3].argmax(1)
+
+
+def line(rows=80, seed=0):
+    """A linear target far from unit scale, with noise of standard deviation 20."""
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((rows, 4)).astype("float32")
+    return x, 5000 + 200 * x[:, 0] - 100 * x[:, 1] + 20 * rng.standard_normal(rows)
+
+
+def quick(**kwargs):
+    return banana.callbacks.SGHMC(**{"chains": 2, "burn_in": 200, "draws": 8, **kwargs})
+
+
+def pretrain(knowledge=None, x=None, **kwargs):
+    knowledge = banana.knowledge.Ignore(LAST) if knowledge is None else knowledge
+    return banana.callbacks.PretrainPrior(knowledge, x, **{"steps": 400, "rank": 2, **kwargs})
+
+
+def fitted(net, x, y, *callbacks, loss=LOGITS, metrics=None, **kwargs):
+    model = compiled(net, loss, metrics, **kwargs)
+    model.fit(x, y, callbacks=list(callbacks) or [quick()], verbose=0)
+    return model
+
+
+def run_python(code, *arguments, cwd):
+    result = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)],
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        env={**os.environ, "PYTHONPATH": str(ROOT)},
+    )
+    assert result.returncode == 0, result.stderr[-3000:]
+    return result.stdout
