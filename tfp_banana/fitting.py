@@ -18,7 +18,7 @@ from tfp_banana.evaluation import Evaluator
 from tfp_banana.inference import chains, posterior, pretraining
 from tfp_banana.inference.density import Density, Term
 from tfp_banana.inference.runner import DEFAULT_EPOCHS, Epochs, Runner
-from tfp_banana.knowledge import Knowledge
+from tfp_banana.knowledge import Knowledge, consistency
 from tfp_banana.likelihoods import Categorical
 from tfp_banana.predictor import Examples, Predictor, take
 from tfp_banana.state import State
@@ -183,7 +183,7 @@ class Fit:
         if request.rows is None:
             return labelled
         table = tables.read(request.rows, "x_unlabeled")
-        self._predictor.encoder.raw(table, "x_unlabeled")
+        self._predictor.encoder.check(table, "x_unlabeled")
         return table
 
     def _begin(self, epochs: Epochs) -> None:
@@ -251,6 +251,7 @@ class Fit:
             self._rehearse(examples, validation)
             learning = self._pretraining(unlabeled) if plan.priors else None
             terms, terms_key = self._terms(examples.table)
+            self._warn_of_conflicts(examples)
         self._begin(epochs)
         if state.restored:
             learning = self._pretraining(unlabeled) if plan.priors else None
@@ -297,7 +298,7 @@ class Fit:
         """Runs the likelihood and the metrics once, so that their faults do not wait for pretraining."""
         predictor, state = self._predictor, self._state
         weights = state.base._draw(randomness.generator(state.seed, "rehearsal"), 1)
-        draws = np.pad(weights, [(0, 0), (0, predictor.noise_size)])
+        draws = predictor.with_noise(weights)
         features = tf.nest.map_structure(tf.constant, take(examples.features, slice(32)))
         for head, output in zip(
             predictor.heads, predictor.outputs(tf.constant(weights[0]), features), strict=True
@@ -307,6 +308,13 @@ class Fit:
             for head, labels in zip(predictor.heads, part.labels, strict=True):
                 head.to_network(labels, predictor.dtype)
         self._evaluator.evaluate(examples.take(slice(32)), draws)
+
+    def _warn_of_conflicts(self, examples: Examples) -> None:
+        requests: list[Any] = [*self._plan.priors, *self._plan.terms]
+        pieces = {str(piece): (piece, False) for piece in self._state.base.knowledge}
+        pieces.update({str(piece): (piece, r.rows is None) for r in requests for piece in r.pieces})
+        for piece, aligned in pieces.values():
+            consistency.warn_of_conflict(piece, self._predictor, examples, aligned)
 
     def _terms(self, labelled: Table) -> tuple[list[Term], list[str]]:
         """The further terms, in an order that does not depend on that of the callbacks."""

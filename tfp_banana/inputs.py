@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfp_banana import checks, tables
 from tfp_banana.network import call_layer, layers_of
+from tfp_banana.preprocessing import Tabular
 from tfp_banana.tables import Table
 
 _TAKES_INTEGERS = (keras.layers.Embedding, keras.layers.IntegerLookup, keras.layers.CategoryEncoding)
@@ -86,6 +87,14 @@ class Schema:
     @classmethod
     def infer(cls, table: Table, names: Sequence[str] | None, first: Any, floats: str) -> "Schema":
         """Matches `table` to `first`, the layer that receives it."""
+        if isinstance(first, Tabular):
+            text = first._text_columns()
+            if names is not None and set(names) != set(text):
+                raise ValueError(
+                    f"`preprocess` was adapted on the columns {list(text)}, and the inputs are {list(names)}. Adapt "
+                    "it on just the inputs."
+                )
+            return cls("named", "dict", tuple(Field(n, "string" if text[n] else floats, ()) for n in text))
         declared = declared_inputs(first)
         if isinstance(declared, list) and table.kind == "named":
             by_name = {tensor.name: tensor for tensor in declared}
@@ -105,13 +114,12 @@ class Schema:
                 f"The network takes the inputs {[tensor.name for tensor in declared]}, and the data has "
                 f"{list(table.columns)}. Pass a dict with those keys, or a list in that order."
             )
-        by_column = table.kind == "named" and getattr(first, "takes_columns", False)
-        if declared is not None and len(table.columns) == 1 and not by_column:
+        if declared is not None and len(table.columns) == 1:
             return cls(table.kind, "tensor", (_declared_field(*table.columns, declared[0], floats),))
 
         integers = _looks_up(first)
         flat = table.kind == "named" and all(values.ndim == 1 for values in table.columns.values())
-        if flat and not by_column and declared is not None:
+        if flat and declared is not None:
             width = declared[0].shape[-1]
             if width not in (None, len(table.columns)):
                 raise ValueError(
@@ -219,6 +227,13 @@ class Encoder:
             what = f"`{name}`" if table.kind == "array" else f"The column {field.name!r} of `{name}`"
             raw[field.name] = field.read(values, what, allow_missing=self.preprocess is not None)
         return raw
+
+    def check(self, table: Table, name: str = "x") -> Table:
+        """`raw` as a table, after a look at each category too. For the rows as the user gives them."""
+        raw = self.raw(table, name)
+        if isinstance(self.preprocess, Tabular):
+            self.preprocess._review(raw)
+        return Table(self.schema.kind, raw)
 
     def __call__(self, raw: Mapping[str, Any]) -> Any:
         """Features from typed columns, in TensorFlow operations."""

@@ -355,7 +355,7 @@ class BayesianModel(keras.Model):
         count = None if count is None else checks.count("draws", count)
         if checks.one_of("source", source, ("posterior", "prior")) == "prior":
             weights = self.prior._draw(randomness.generator(self.seed, "prior"), count or _PRIOR_DRAWS)
-            return np.pad(weights, [(0, 0), (0, self._predictor.noise_size)])
+            return self._predictor.with_noise(weights)
         return posterior.pooled(self._state.inference, count)
 
     def _check_size(self, draws: np.ndarray, table: tables.Table) -> None:

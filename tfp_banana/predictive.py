@@ -66,6 +66,15 @@ class Ensemble:
             return self.probability(average)
         return likelihood._output(self.logits(average))
 
+    def as_output(self) -> tf.Tensor:
+        """The output of a single network that would predict the model average."""
+        if self.head.classifies:
+            return self.prediction()
+        if not self.head.mapping.log:
+            return tf.reduce_mean(self.values, 0)
+        scale = tf.constant(self.head.mapping.scale, self.values.dtype)
+        return tfp.math.reduce_logmeanexp(self.values * scale, 0) / scale
+
     def logits(self, average: str = "probability") -> tf.Tensor:
         likelihood = self._classifier("Predicting probabilities")
         if average == "vote":
@@ -191,7 +200,7 @@ class Predictive:
     ) -> list[Any]:
         """`function` of each head on all rows, as arrays joined on `axis`."""
         encoder, tensor = self.predictor.encoder, tf.constant(draws)
-        checked = Table(encoder.schema.kind, encoder.raw(table))
+        checked = encoder.check(table)
         pieces = []
         for rows in self.chunks(len(table), len(draws), batch_size):
             ensembles = self(tensor, encoder.features(checked.take(rows)))

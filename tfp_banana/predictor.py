@@ -13,6 +13,7 @@ from tfp_banana import checks, tables
 from tfp_banana.heads import Head
 from tfp_banana.inputs import Encoder, Schema, declared_inputs
 from tfp_banana.network import Network, call_layer
+from tfp_banana.preprocessing import Tabular
 from tfp_banana.tables import Table
 
 
@@ -70,7 +71,7 @@ def build_encoder(
         floats = "float64"
     schema = Schema.infer(table, names, first, floats)
     candidates = [schema]
-    if (alternative := schema.alternative(floats)) and not getattr(first, "takes_columns", False):
+    if (alternative := schema.alternative(floats)) and not isinstance(first, Tabular):
         # A failed call can leave a layer half built, so stock layers, which take tensors, never see a dict.
         stock = type(first).__module__.startswith("keras.") and not isinstance(first, keras.Function)
         candidates = [alternative] if stock else [schema, alternative]
@@ -126,6 +127,10 @@ class Predictor:
         weights, *noise = tf.split(draws, sizes, axis=-1)
         return weights, noise
 
+    def with_noise(self, weights: np.ndarray) -> np.ndarray:
+        """Draws from weights alone, with any inferred noise at its prior's median."""
+        return np.pad(weights, [(0, 0), (0, self.noise_size)])
+
     def outputs(self, weights: tf.Tensor, features: Any) -> list[tf.Tensor]:
         return tf.nest.flatten(self.network(weights, features))
 
@@ -151,7 +156,7 @@ class Predictor:
         """Checks labelled data."""
         if y is None:
             raise ValueError(f"`{name}` has no labels. Pass them as `y`, or in a data set as (x, y).")
-        features = self.encoder.features(table, name)
+        features = self.encoder.features(self.encoder.check(table, name), name)
         first = tf.nest.map_structure(tf.convert_to_tensor, take(features, slice(1)))
         outputs = self.outputs(tf.constant(self.network.current_weights()), first)
         wrapped = isinstance(y, list | tuple) and len(y) == 1 and np.ndim(y[0]) and len(table) > 1

@@ -181,6 +181,7 @@ class State:
         if meta["base"]:
             self.base = restore_prior(meta["base"])
             self.base._load(group("base"))
+        vars(self.prior)["_predictor"] = self.predictor
         if self.given._pending:
             self.given = self.base
         for name in ("pretraining", "inference"):

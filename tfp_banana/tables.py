@@ -25,6 +25,7 @@ class Table:
     kind: str
     columns: dict[str, np.ndarray]
     streamed: bool = False
+    levels: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -64,7 +65,9 @@ def to_array(values: Any) -> np.ndarray:
     """Numbers (NaN where missing), or an object array of `str` ("" where missing)."""
     if isinstance(values, pd.DataFrame):
         return np.stack([to_array(column) for _, column in values.items()], axis=1)
-    if isinstance(values, pd.Series) and not isinstance(values.dtype, np.dtype):
+    if isinstance(values, pd.Series | pd.api.extensions.ExtensionArray) and not isinstance(
+        values.dtype, np.dtype
+    ):
         values = values.astype(object)
     array = np.asarray(values)
     if array.dtype.kind not in "OUS":
@@ -75,6 +78,11 @@ def to_array(values: Any) -> np.ndarray:
         return np.where(missing, np.nan, flat).astype(np.float64).reshape(array.shape)
     text = [item.decode() if isinstance(item, bytes) else str(item) for item in np.where(missing, "", flat)]
     return np.array(text, object).reshape(array.shape)
+
+
+def levels_of(values: Any) -> list[Any]:
+    dtype = getattr(values, "dtype", None)
+    return to_array(list(dtype.categories)).tolist() if isinstance(dtype, pd.CategoricalDtype) else []
 
 
 def read(data: Any, name: str = "x") -> Table:
@@ -103,7 +111,7 @@ def read(data: Any, name: str = "x") -> Table:
     lengths = {key: len(values) for key, values in columns.items()}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"The parts of `{name}` have unequal lengths: {lengths}. Give each the same rows.")
-    table = Table(kind, columns)
+    table = Table(kind, columns, levels={key: levels_of(values) for key, values in items})
     if not len(table):
         raise ValueError(f"`{name}` has no rows.")
     return table

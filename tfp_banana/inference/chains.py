@@ -112,7 +112,7 @@ class Chains:
         progress, settings = self.progress, self.settings
         if not progress.values["tuned"]:
             self.tune(1.0, None)
-        stop, terms = self.done + steps, np.zeros(2 + len(self.density.terms))
+        stop, blocks = self.done + steps, []
         while self.done < stop:
             # Thinning doubles whenever the store would overflow, so that the draws always span the whole run
             # and do not depend on how it is cut into epochs and fits.
@@ -136,8 +136,17 @@ class Chains:
             arrays.update(draws=np.concatenate([kept, noted[: len(due)]]), latest=noted[-1])
             progress.arrays = arrays
             progress.values.update(step=progress.values["step"] + count, thin=thin)
-            terms += count * sums["terms"][healthy].mean(0)
-        return self.density.logs(terms / steps)
+            blocks.append((count, sums))
+        return self.logs(blocks)
+
+    def logs(self, blocks: list[tuple[int, dict[str, np.ndarray]]]) -> dict[str, float]:
+        """The history's entries for some blocks, each given by its length and its means."""
+        healthy, counts = self.progress.arrays["healthy"] > 0, [count for count, _ in blocks]
+        terms, measures = (
+            np.average([sums[name][healthy].mean(0) for _, sums in blocks], 0, counts)
+            for name in ("terms", "measures")
+        )
+        return self.density.logs(terms, measures)
 
     def move(self, count: int, due: np.ndarray, rates: np.ndarray) -> tuple[dict[str, Any], np.ndarray, Any]:
         """The arrays after `count` more steps, the draws at the steps `due`, and means over the steps.
@@ -272,15 +281,15 @@ class BurnIn:
         chains, start = self._chains, self.done
         if start == 0:
             chains.tune(0.0, None)
-        terms = np.zeros(2 + len(chains.density.terms))
+        blocks = []
         while self.done < min(start + steps, self.length):
             count = int(self._ends[self._ends > self.done][0]) - self.done
             arrays, _, sums = chains.move(count, np.zeros(0), np.ones(count))
             chains.progress.arrays = arrays
             chains.progress.values["step"] += count
             chains.tune(self.done / self.length, sums)
-            terms += count * sums["terms"][arrays["healthy"] > 0].mean(0)
-        return chains.density.logs(terms / (self.done - start))
+            blocks.append((count, sums))
+        return chains.logs(blocks)
 
     def finish(self) -> None:
         pass

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.compiler import Mode, OverDraws
+from tfp_banana.inference.phase import violation_logs
 from tfp_banana.inference.whitening import Whitening
 from tfp_banana.predictor import Examples, Predictor
 from tfp_banana.priors import Prior
@@ -22,6 +23,7 @@ class Term(Protocol):
     """
 
     group: str
+    name: str
     strength: float
 
     def evaluate(self, weights: tf.Tensor) -> tf.Tensor:
@@ -130,13 +132,14 @@ class Density:
             gradient += self._on_weights(self._white.gradient_to_weights, pull)
         return Evaluation(tf.concat([energies[:, :1], prior, energies[:, 1:]], 1), measures, gradient)
 
-    def logs(self, terms: np.ndarray) -> dict[str, float]:
+    def logs(self, terms: np.ndarray, measures: np.ndarray) -> dict[str, float]:
         """Energies by term as entries of the history: per row, and adding up to the loss."""
         logs = {"loss": 0.0, "likelihood": 0.0, "prior": 0.0, "knowledge": 0.0}
         for group, value in zip(["likelihood", "prior", *(t.group for t in self.terms)], terms, strict=True):
             for name in (group, "loss"):
                 logs[name] = logs.get(name, 0.0) + float(value) / self._total_weight
-        return logs
+        held = [float(m) for term, m in zip(self.terms, measures, strict=False) if term.group == "knowledge"]
+        return {**logs, **violation_logs(held)}
 
     def adapt(self, strengths: np.ndarray, measures: np.ndarray, fraction: float) -> np.ndarray:
         """New strengths at `fraction` of the way through a warm-up. They are final before its end."""

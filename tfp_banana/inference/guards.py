@@ -14,15 +14,15 @@ COLLAPSED = 0.2
 """Functions count as near-constant below this share of the base prior's spread."""
 
 _ROWS = 256
-_BAND = math.log(2)
+_BAND = (math.log(0.5), 0.0)
 
 
 class Guards:
     """Compares the functions of a prior with those of its base, on a few rows.
 
     Two statistics of a draw are watched: the log of its spread over the rows, and its level on the rows
-    that no rule speaks of. With a free mean, built-in knowledge keeps the first within a factor of 2 of
-    the base's and the second at the base's. Other knowledge is only reported on.
+    that no rule speaks of. With a free mean, built-in knowledge keeps the first between half of the
+    base's and all of it, and the second at the base's. Other knowledge is only reported on.
     """
 
     def __init__(self, predictor: Predictor, bindings: list[Binding], seed: int) -> None:
@@ -69,7 +69,7 @@ class Guards:
         both = self._over_draws(tf.concat([draws, base_draws], 0))
         own, base = tf.split(both, 2)
         moved = tf.reduce_mean(own - base, 0)
-        outside = moved[:1] - tf.clip_by_value(moved[:1], -_BAND, _BAND)
+        outside = moved[:1] - tf.clip_by_value(moved[:1], *_BAND)
         spread = 20 * tf.reduce_sum(self._holds_spread * costs) * outside
         return tf.concat([spread, 2 * tf.reduce_sum(self._holds_level * multipliers) * moved[1:]], 0)
 

@@ -40,3 +40,8 @@ class Phase(Protocol):
 
     def finish(self) -> None:
         """Reports on the result."""
+
+
+def violation_logs(measures: list[float]) -> dict[str, float]:
+    """The measure of each piece of knowledge, as entries of the history."""
+    return {f"violation_{i}" if len(measures) > 1 else "violation": value for i, value in enumerate(measures)}

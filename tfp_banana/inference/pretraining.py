@@ -19,11 +19,11 @@ from tfp_banana.heads import TargetMap
 from tfp_banana.inference import adam
 from tfp_banana.inference.families import Family, FixedSigma, Narrowed
 from tfp_banana.inference.guards import COLLAPSED, Guards
-from tfp_banana.inference.phase import Progress
+from tfp_banana.inference.phase import Progress, violation_logs
 from tfp_banana.inference.whitening import Whitening
-from tfp_banana.knowledge import serialization
+from tfp_banana.knowledge import consistency, serialization
 from tfp_banana.knowledge.base import Knowledge
-from tfp_banana.knowledge.binding import POPULATION_ROWS, Binding, identity, row_size
+from tfp_banana.knowledge.binding import Binding, identity, row_size
 from tfp_banana.predictor import Predictor
 from tfp_banana.priors import LowRank, Prior
 from tfp_banana.tables import Table
@@ -82,10 +82,12 @@ class Pretraining:
         batch = settings.batch_size or int(np.clip(2**17 // width, 128, 512))
         pool = int(np.clip(_POOL_VALUES // width, batch, 2**15))
         self._bindings = [
-            Binding(piece, predictor, table, POPULATION_ROWS if piece._population else pool, seed)
-            for piece in pieces
+            Binding(piece, predictor, table, piece._reference_rows or pool, seed) for piece in pieces
         ]
-        self._batches = [b.rows if b.knowledge._population else min(b.rows, batch) for b in self._bindings]
+        consistency.refuse_contradictions(self._bindings)
+        self._batches = [
+            b.rows if b.knowledge._reference_rows else min(b.rows, batch) for b in self._bindings
+        ]
 
         draws = base._draw(randomness.generator(seed, "survey"), _SURVEY_DRAWS)
         found = [b.baseline(draws, rows) for b, rows in zip(self._bindings, self._batches, strict=True)]
@@ -227,9 +229,7 @@ class Pretraining:
             )
         self.progress.arrays, self.progress.values["step"] = state, self.done + steps
         prior, knowledge, *measures = (totals / steps).tolist()
-        names = ["violation"] if len(measures) == 1 else [f"violation_{i}" for i in range(len(measures))]
-        terms = {"loss": prior + knowledge, "prior": prior, "knowledge": knowledge}
-        return {**terms, **dict(zip(names, measures, strict=True))}
+        return {"loss": prior + knowledge, "prior": prior, "knowledge": knowledge, **violation_logs(measures)}
 
     def finish(self) -> None:
         """Sets `result` to the learned prior."""

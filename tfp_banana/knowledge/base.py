@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import checks, tables
+from tfp_banana import checks
 from tfp_banana.knowledge.function import Function, Output, Selection
 from tfp_banana.knowledge.rows import Rows
 
@@ -41,7 +41,7 @@ class Knowledge:
     name: str | None = None
     output: Output = None
 
-    _population = False  # A statistic of many rows, which a minibatch is too small for.
+    _reference_rows = 0  # For a statistic of a population, the size of the fixed sample that it is taken on.
     _guarded = False  # Pretraining holds the spread of the functions near the base's.
     _needs_units = False  # Speaks in the user's units, and so needs the target map.
 
@@ -104,6 +104,10 @@ class Knowledge:
         """The constructor's own arguments as plain data, or None if they include code or rows."""
         return None
 
+    def _contradiction(self, rows: Rows, other: "Knowledge", other_rows: Rows) -> str | None:
+        """Why this and `other` cannot both hold, if that can be seen without fitting."""
+        return None
+
     def _conflict(self, rows: Rows, labels: np.ndarray) -> str | None:
         """How labelled rows contradict the knowledge, if they clearly do."""
         return None
@@ -140,6 +144,10 @@ class Staged(Knowledge):
 
     def _measure(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
         raise NotImplementedError
+
+    def _detail(self, seen: dict[str, tf.Tensor], selection: Selection) -> str:
+        """What an audit adds in words."""
+        return ""
 
 
 class Phi(Knowledge):
@@ -202,11 +210,3 @@ def changed_share(seen: dict[str, tf.Tensor]) -> tf.Tensor:
 
 def is_plain(spec: Any) -> bool:
     return spec is None or isinstance(spec, str)
-
-
-def table_of(batch: Any, like: Rows, what: str) -> dict[str, np.ndarray]:
-    """The columns of a batch that a user's function returned."""
-    table = like.encoder.schema.align(tables.read(batch, what), what)
-    if len(table) != len(like):
-        raise ValueError(f"{like.owner}: {what} has {len(table)} rows, from a batch of {len(like)}.")
-    return table.columns

@@ -1,5 +1,6 @@
 """A piece of knowledge tied to a model and to rows, ready for a compiled loop."""
 
+import copy
 import dataclasses
 import functools
 import types
@@ -15,9 +16,6 @@ from tfp_banana.knowledge.function import Function, Selection
 from tfp_banana.knowledge.rows import Rows
 from tfp_banana.predictor import Predictor
 from tfp_banana.tables import Table
-
-POPULATION_ROWS = 4096
-"""The size of the fixed, stratified reference set for statistics of a population."""
 
 
 def all_rows(knowledge: Knowledge, predictor: Predictor, table: Table, seed: int) -> Rows:
@@ -51,13 +49,14 @@ class Binding:
     def __init__(
         self, knowledge: Knowledge, predictor: Predictor, table: Table, limit: int, seed: int
     ) -> None:
-        self.knowledge = knowledge
+        self.knowledge = knowledge = copy.copy(knowledge)  # It notes what it learns of these rows.
         self.predictor = predictor
         self.source = all_rows(knowledge, predictor, table, seed)
         self.selection = self.source.selection
         strata = knowledge._strata(self.source)
-        index, weight = _sample(np.zeros(len(table)) if strata is None else strata, limit, self.source.rng)
-        self.rows = len(index)
+        strata = np.zeros(len(table), int) if strata is None else strata
+        index, weight = _sample(strata, limit, self.source.rng)
+        self.rows, self.strata = len(index), strata[index]
         prepared = {"weight": weight, **knowledge._prepare(dataclasses.replace(self.source, index=index))}
 
         def to_tensor(values: np.ndarray) -> tf.Tensor:

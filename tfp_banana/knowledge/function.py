@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfp_banana import checks, tables
 from tfp_banana.heads import Head
-from tfp_banana.likelihoods import Categorical
+from tfp_banana.likelihoods import Categorical, Classification
 from tfp_banana.predictor import Predictor
 
 Output = int | str | tuple[int | str, int] | None
@@ -51,10 +51,14 @@ class Selection:
             raise ValueError(f"{owner} must say which of the outputs {names} it means. Pass output=.")
         return next(iter(self.heads.values()))
 
+    @property
+    def is_softmax(self) -> bool:
+        return all(isinstance(head.likelihood, Categorical) for head in self.heads.values())
+
     def directed(self, owner: str) -> "Selection":
         """For knowledge with a direction: a softmax cannot move all its classes one way."""
         head = self.only_head(owner)
-        if self.column is not None or not isinstance(head.likelihood, Categorical):
+        if self.column is not None or not self.is_softmax:
             return self
         if head.width > 2:
             raise ValueError(f"{owner} must say which of the {head.width} classes it means. Pass output=.")
@@ -79,7 +83,14 @@ class Selection:
         parts = [self.pick(head.mean(outputs[index])) for index, head in self.heads.items()]
         return tf.concat([tf.reshape(part, (-1, math.prod(part.shape[1:]))) for part in parts], 1)
 
-    def pick(self, output: tf.Tensor) -> tf.Tensor:
+    def decisions(self, outputs: list[tf.Tensor]) -> tf.Tensor:
+        """`(rows, values)`: 1 where the classifier decides for the selected class, and 0 elsewhere."""
+        ((index, head),) = self.heads.items()
+        assert isinstance(head.likelihood, Classification)
+        votes = self.pick(head.likelihood._votes(head.logits(outputs[index])))
+        return tf.reshape(votes, (-1, math.prod(votes.shape[1:])))
+
+    def pick(self, output: Any) -> Any:
         return output if self.column is None else output[..., self.column : self.column + 1]
 
 

@@ -70,6 +70,13 @@ class Rows:
             )
         return values[self.index]
 
+    def vector(self, spec: ByRow, what: str) -> np.ndarray:
+        return self._vector(self.by_row(spec, what), f"`{what}`")
+
+    def declared_levels(self, spec: ByRow) -> list[Any]:
+        """The categories of a pandas categorical, including those that no row has."""
+        return self.whole.levels.get(spec, []) if isinstance(spec, str) else tables.levels_of(spec)
+
     def matching(self, when: ByRow | None) -> np.ndarray:
         """Which rows `when` holds for."""
         if when is None:
@@ -78,7 +85,7 @@ class Rows:
             condition = Condition(f"`{when}`" if when in self.whole.columns else when)
             holds = condition(lambda name: self._vector(self.column(name), f"the column {name!r}"))
             return np.broadcast_to(holds, len(self))
-        holds = self._vector(self.by_row(when, "when"), "`when`")
+        holds = self.vector(when, "when")
         if tables.is_text(holds) or not np.isin(np.nan_to_num(holds), (0, 1)).all():
             raise ValueError(f"{self.owner} needs `when` to be true or false in each row.")
         return np.asarray(holds == 1)

@@ -3,9 +3,15 @@
 from typing import Any
 
 from tfp_banana.knowledge.base import Knowledge
+from tfp_banana.knowledge.bounds import Bounds
 from tfp_banana.knowledge.ignore import Ignore
+from tfp_banana.knowledge.monotone import Monotone
+from tfp_banana.knowledge.parity import Parity
+from tfp_banana.knowledge.rule import Rule
 
-_CLASSES: dict[str, type[Knowledge]] = {kind.__name__: kind for kind in (Ignore,)}
+_CLASSES: dict[str, type[Knowledge]] = {
+    kind.__name__: kind for kind in (Bounds, Ignore, Monotone, Parity, Rule)
+}
 
 
 def describe(piece: Knowledge) -> dict[str, Any] | None:

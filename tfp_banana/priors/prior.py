@@ -26,7 +26,7 @@ class Prior(keras.layers.Layer):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         # Plain data and arrays, kept from Keras, which would wrap the containers to track them.
-        vars(self).update(_record={}, _attachments={}, _parameters={}, _pending=False)
+        vars(self).update(_record={}, _attachments={}, _parameters={}, _pending=False, _predictor=None)
 
     @property
     def distribution(self) -> LowRankNormal:

@@ -82,6 +82,7 @@ def write_network(prior: Prior, network: Network) -> None:
 
 def write(prior: Prior, predictor: Predictor) -> None:
     """Records the network, its inputs and its outputs in `prior`."""
+    vars(prior)["_predictor"] = predictor  # For an audit in this process, whatever the network's class.
     write_network(prior, predictor.network)
     preprocess = predictor.encoder.preprocess
     prior._record["inputs"] = json.loads(json.dumps(dataclasses.asdict(predictor.encoder.schema)))

@@ -1,0 +1,54 @@
+"""The callback that keeps knowledge in the posterior."""
+
+from typing import Any
+
+from tfp_banana import checks
+from tfp_banana.callbacks.base import Request
+from tfp_banana.fitting import Plan, TermRequest
+from tfp_banana.inference import enforcement
+from tfp_banana.knowledge.base import KnowledgeLike, as_list
+from tfp_banana.knowledge.binding import identity
+from tfp_banana.state import State
+from tfp_banana.tables import Table
+
+
+class Enforce(Request):
+    """Adds weight × penalty to the posterior's energy, for each piece of knowledge.
+
+    Labels wash a prior out; they cannot wash this out. Each weight rises during the warm-up until the
+    draws meet the tolerance on average, and is then held, so that all draws come from one density. The
+    penalty is always taken on the same rows. A `KnowledgeWarning` says if a tolerance was missed.
+
+    Args:
+        knowledge: A `Knowledge`, a function `phi(f, x)`, or a list of them.
+        x_unlabeled: The rows on which the knowledge holds. By default the `x` of `fit`.
+        rows: The most rows to use; each step's cost grows with it. By default 4,096 for `Parity`, and
+            otherwise 1,024, or down to 256 for wide rows.
+        weight: A fixed weight for every piece, in place of the search. Tolerances then play no part.
+
+    Example:
+        >>> model.fit(x, y, callbacks=[Enforce(Parity("race"), x_unlabeled)])
+    """
+
+    def __init__(
+        self,
+        knowledge: KnowledgeLike,
+        x_unlabeled: Any = None,
+        *,
+        rows: int | None = None,
+        weight: float | None = None,
+    ) -> None:
+        super().__init__()
+        self._pieces, self._unlabeled = as_list(knowledge), x_unlabeled
+        self._rows = checks.optional(checks.count, "rows", rows)
+        self._weight = checks.optional(checks.positive, "weight", weight)
+
+    def _request(self, plan: Plan) -> None:
+        described = identity([self._pieces, self._rows, self._weight])
+        plan.terms.append(TermRequest(described, self._unlabeled, self._build, self._pieces))
+
+    def _build(self, state: State, table: Table) -> list[enforcement.Enforced]:
+        assert state.predictor is not None
+        return enforcement.terms(
+            self._pieces, state.predictor, state.base, table, self._rows, self._weight, state.seed
+        )

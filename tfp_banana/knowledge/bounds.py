@@ -1,0 +1,109 @@
+"""Knowledge of the output's range."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.special
+import tensorflow as tf
+
+from tfp_banana import checks
+from tfp_banana.heads import Head
+from tfp_banana.knowledge.base import average, is_plain
+from tfp_banana.knowledge.function import Function, Selection
+from tfp_banana.knowledge.regional import Claim, Regional
+from tfp_banana.knowledge.rows import ByRow, Rows
+
+
+class Bounds(Regional):
+    """The output stays in a range: a probability for a classifier, otherwise in the units of `y`.
+
+    The measure is the share of predictions outside it. The default tolerance is 0.05 in a prior and 0.01
+    with `Enforce`. A constant would do, so pretraining holds the spread of the functions.
+
+    Args:
+        low: The least value, if any.
+        high: The greatest value, if any.
+        when: The rows that it holds for, as in `Rule`; by default all.
+        **kwargs: `tolerance`, `name` and `output`; see `Knowledge`.
+    """
+
+    unit = "share of rows outside"
+
+    def __init__(
+        self, low: float | None = None, high: float | None = None, when: ByRow | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(when, **kwargs)
+        self.low, self.high = (
+            checks.optional(checks.finite, "low", low),
+            checks.optional(checks.finite, "high", high),
+        )
+        self._range = (
+            -math.inf if self.low is None else self.low,
+            math.inf if self.high is None else self.high,
+        )
+        if (low is None and high is None) or self._range[0] >= self._range[1]:
+            raise ValueError(
+                f"Bounds needs `low`, `high`, or both with low < high. Received: {low=}, {high=}"
+            )
+
+    def _describe(self) -> str:
+        return f"Bounds({self._range[0]:g}, {self._range[1]:g}{'' if self.when is None else ', ' + self._where()})"
+
+    def _config(self) -> dict[str, Any] | None:
+        return {"low": self.low, "high": self.high, "when": self.when} if is_plain(self.when) else None
+
+    def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
+        return 0.01 if enforcing else 0.05
+
+    def _select(self, selection: Selection) -> Selection:
+        head, (low, high) = selection.only_head(str(self)), self._range
+        if head.classifies and (low >= 1 or high <= 0 or any(1 < abs(end) < math.inf for end in self._range)):
+            raise ValueError(f"{self} bounds a classifier's probability, so give it values between 0 and 1.")
+        if head.mapping.log and high <= 0:
+            raise ValueError(f'{self} cannot hold: with target="log" every prediction is positive.')
+        return selection.directed(str(self))
+
+    def _claim(self, rows: Rows) -> Claim:
+        return Claim(*self._range, each=True)
+
+    def _prepare(self, rows: Rows) -> dict[str, Any]:
+        return {"features": rows.features()}
+
+    def _ends(self, head: Head, selection: Selection) -> np.ndarray:
+        """The bounds on the scale of the score, where a saturated output still has a gradient."""
+        ends = np.array(self._range).reshape(2, *[1] * max(1, len(head.shape))) * np.ones(head.shape)
+        if head.classifies:
+            ends = scipy.special.logit(np.clip(ends, 0, 1))
+        else:
+            ends = head.mapping.to_network(np.maximum(ends, 1e-300) if head.mapping.log else ends)
+        return np.clip(selection.pick(ends).reshape(2, -1), -1e30, 1e30)
+
+    def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
+        score, mean = f._scores_and_means(data["features"])
+        low, high = self._ends(f._selection.only_head(str(self)), f._selection).astype(score.dtype.name)
+        return {"excess": tf.nn.relu(low - score) + tf.nn.relu(score - high), "mean": mean}
+
+    def _penalty(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
+        return tf.reduce_mean(average(seen["excess"], seen["weight"]))
+
+    def _measure(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
+        return tf.reduce_mean(average(tf.cast(seen["excess"] > 0, seen["weight"].dtype), seen["weight"]))
+
+    def _detail(self, seen: dict[str, tf.Tensor], selection: Selection) -> str:
+        return f"predictions from {np.min(seen['mean']):.4g} to {np.max(seen['mean']):.4g}"
+
+    def _conflict(self, rows: Rows, labels: np.ndarray) -> str | None:
+        values = labels[rows.matching(self.when)]
+        if len(values) < 5:
+            return None
+        # Labels are noisy and may cross a bound on the prediction, but their mean may not.
+        mean, error = values.mean(0), np.maximum(values.std(0), 1e-12) / np.sqrt(len(values))
+        if rows.selection.only_head(str(self)).classifies:
+            error = np.full_like(mean, 0.5 / np.sqrt(len(values)))
+        outside = np.abs(mean - np.clip(mean, *self._range)) > 3 * error
+        return (
+            f"the mean of its {len(values)} labelled rows is {mean[outside][0]:.4g}"
+            if outside.any()
+            else None
+        )

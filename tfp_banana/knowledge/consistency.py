@@ -1,0 +1,53 @@
+"""Checks knowledge against other knowledge and against the labels, before anything is learned."""
+
+import copy
+import dataclasses
+import itertools
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfp_banana.exceptions import KnowledgeWarning
+from tfp_banana.knowledge.base import Knowledge
+from tfp_banana.knowledge.binding import Binding, all_rows
+from tfp_banana.likelihoods import Categorical
+from tfp_banana.predictor import Examples, Predictor
+
+_MAX_ROWS = 5000
+
+
+def refuse_contradictions(bindings: Sequence[Binding]) -> None:
+    """For pieces on the same rows. What this cannot prove shows later as a missed tolerance."""
+    for first, second in itertools.combinations(bindings, 2):
+        if reason := first.knowledge._contradiction(first.source, second.knowledge, second.source):
+            raise ValueError(
+                f"{first.knowledge} and {second.knowledge} contradict each other: {reason}. Drop or narrow one."
+            )
+
+
+def warn_of_conflict(piece: Knowledge, predictor: Predictor, examples: Examples, aligned: bool) -> None:
+    """Warns if the labels clearly contradict `piece`. `aligned` says whether its arrays are for these rows."""
+    if type(piece)._conflict is Knowledge._conflict:
+        return
+    piece = copy.copy(piece)
+    rows = all_rows(piece, predictor, dataclasses.replace(examples.table, streamed=not aligned), 0)
+    index = np.flatnonzero(examples.weights > 0)
+    rows = dataclasses.replace(rows, index=index[:: -(-len(index) // _MAX_ROWS)])
+    number, head = next(iter(rows.selection.heads.items()))
+    if not (head.classifies or head.regresses):
+        return
+    labels = examples.labels[number][rows.index]
+    if isinstance(head.likelihood, Categorical) and labels.dtype.kind == "i":
+        labels = np.eye(head.width)[labels]
+    try:
+        reason = piece._conflict(rows, rows.selection.pick(labels).reshape(len(labels), -1))
+    except (ValueError, KeyError):
+        return  # The labelled rows lack a side column that the knowledge reads, and so cannot speak to it.
+    if reason:
+        warnings.warn(
+            f"{piece} is in conflict with the labels: {reason}. Check its direction and units; the model will "
+            "follow it all the same.",
+            KnowledgeWarning,
+            stacklevel=2,
+        )

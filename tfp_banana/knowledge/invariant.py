@@ -1,0 +1,63 @@
+"""Knowledge of a symmetry."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana import tables
+from tfp_banana.knowledge.base import Staged, changed_share
+from tfp_banana.knowledge.function import Function, Selection
+from tfp_banana.knowledge.rows import Rows
+
+
+class Invariant(Staged):
+    """The output is the same for `transform(x)` as for `x`.
+
+    The measure is the share of the output's variance that the transform moves: 0 if it changes nothing, 1
+    if it might as well give another row. Shrinking the output does not lower it. The default tolerance is a
+    tenth of the base prior's.
+
+    Args:
+        transform: Takes a batch of raw inputs, as NumPy arrays, and returns one. It runs once on each row,
+            before any step, so it may be random and may use any library.
+        **kwargs: `tolerance`, `name` and `output`; see `Knowledge`.
+    """
+
+    unit = "share of variance"
+    _guarded = True
+
+    def __init__(self, transform: Callable[[Any], Any], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not callable(transform):
+            raise TypeError(f"`transform` must be a function of a batch. Received: {transform!r:.60}")
+        self.transform = transform
+
+    def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
+        return baseline / 10
+
+    def _prepare(self, rows: Rows) -> dict[str, Any]:
+        what = f"the result of the transform of {self}"
+        moved = rows.encoder.schema.align(
+            tables.read(self.transform(copy.deepcopy(rows.batch())), what), what
+        )
+        if len(moved) != len(rows):
+            raise ValueError(
+                f"The transform of {self} returns {len(moved)} rows for {len(rows)}. Keep every row."
+            )
+        if moved.kind == "named":
+            for name in moved.columns:
+                rows.whole.column(name, f"The transform of {self}")
+        features, changed = rows.features(), rows.encoder.features(rows.table.replace(moved.columns), what)
+        pairs = zip(tf.nest.flatten(features), tf.nest.flatten(changed), strict=True)
+        if all(np.array_equal(*pair) for pair in pairs):
+            raise ValueError(f"The transform of {self} changes no input of the network, so it says nothing.")
+        return {"features": features, "changed": changed}
+
+    def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
+        return {"score": f._scores(data["features"]), "changed": f._scores(data["changed"])}
+
+    def _measure(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
+        return changed_share(seen)

@@ -1,0 +1,168 @@
+"""Knowledge of the answer, or of its rate, where a condition holds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.special
+import scipy.stats
+import tensorflow as tf
+
+from tfp_banana import checks
+from tfp_banana.knowledge.base import average, is_plain
+from tfp_banana.knowledge.function import Function, Selection
+from tfp_banana.knowledge.regional import Claim, Regional
+from tfp_banana.knowledge.rows import ByRow, Rows
+
+_SIGNIFICANT = 0.005
+
+
+class Rule(Regional):
+    """Where `when` holds, the answer is `then`; or its mean probability is `rate`.
+
+    With `then`, the measure is the share of those rows whose decision is another class; the default
+    tolerance is 0.1 in a prior and 0.02 with `Enforce`. For regression it is the mean distance from `then`,
+    and the default a tenth of the base prior's. With `rate`, it is how far the mean probability lies from
+    the rate; the defaults are 0.03 and 0.01.
+
+    Raising the output's bias would meet any rule, so pretraining holds the mean output on the other rows.
+
+    Args:
+        when: Text such as "lactate > 2.2 and bicarbonate < 22", a boolean column, a function of the batch, or
+            an aligned array. None means every row.
+        then: A class number, or a value for regression. With `output=` on a softmax, 1 or 0 for that class.
+        rate: A probability, or a range `(low, high)` of them.
+        **kwargs: `tolerance`, `name` and `output`; see `Knowledge`.
+    """
+
+    def __init__(
+        self,
+        when: ByRow | None,
+        then: float | None = None,
+        rate: float | Sequence[float] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(when, **kwargs)
+        if (then is None) == (rate is None):
+            raise ValueError("A Rule takes either `then` or `rate`.")
+        self.then = (
+            None if then is None else checks.finite("then", int(then) if isinstance(then, bool) else then)
+        )
+        self.rate: list[float] | None = None
+        self.unit = "share of rows that break it"
+        if rate is not None:
+            self.rate = [checks.finite("rate", end) for end in np.repeat(rate, 1 if np.ndim(rate) else 2)]
+            if (
+                len(self.rate) != 2
+                or not 0 <= self.rate[0] <= self.rate[1] <= 1
+                or self.rate in ([0, 0], [1, 1])
+            ):
+                raise ValueError(
+                    "`rate` must be a probability between 0 and 1, or (low, high) in that order. For a certain "
+                    f"answer use `then`. Received: rate={rate!r}"
+                )
+            self.unit, self._reference_rows = "distance from the rate", 1024
+
+    def _describe(self) -> str:
+        if self.rate is None:
+            return f"Rule({self._where()}, then={self.then:g})"
+        return f"Rule({self._where()}, rate={' to '.join(f'{end:g}' for end in sorted(set(self.rate)))})"
+
+    def _config(self) -> dict[str, Any] | None:
+        return {"when": self.when, "then": self.then, "rate": self.rate} if is_plain(self.when) else None
+
+    def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
+        if self.rate is not None:
+            return 0.01 if enforcing else 0.03
+        return (0.02 if enforcing else 0.1) if self._classifies else baseline / 10
+
+    def _select(self, selection: Selection) -> Selection:
+        head = selection.only_head(str(self))
+        self._classifies, self._yes = head.classifies, self.then != 0
+        if head.likelihood is None or (self.rate is not None and not head.classifies):
+            raise ValueError(
+                f"{self} needs to know what the output means. Call `compile(loss=...)` first; a `rate` needs a "
+                "classifier's loss."
+            )
+        if not head.classifies:
+            self.unit = "mean distance from the answer"
+        elif self.then is not None:
+            by_class = selection.is_softmax and selection.column is None
+            if self.then not in range(head.width if by_class else 2):
+                raise ValueError(f"{self} names no class of this network. Give `then` as a class number.")
+            if by_class:
+                self._yes = head.width > 2 or self._yes
+                return Selection(selection.heads, int(self.then) if head.width > 2 else 1)
+        selection = selection.directed(str(self))
+        if selection.column is None and head.width > 1:
+            raise ValueError(f"{self} must say which of the {head.width} outputs it means. Pass output=.")
+        return selection
+
+    def _claim(self, rows: Rows) -> Claim:
+        if self.then is None:
+            assert self.rate is not None
+            return Claim(self.rate[0], self.rate[1], each=False)
+        if not self._classifies:
+            return Claim(self.then, self.then, each=True)
+        return Claim(0.501, 1, each=True) if self._yes else Claim(0, 0.499, each=True)
+
+    def _covers(self, rows: Rows) -> np.ndarray:
+        return rows.matching(self.when)
+
+    def _prepare(self, rows: Rows) -> dict[str, Any]:
+        return {"features": rows.features()}
+
+    def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
+        outputs = f._outputs(data["features"])
+        score, mean = f._selection.scores(outputs), f._selection.means(outputs)
+        if self._classifies:
+            return {"score": score, "mean": mean, "chosen": f._selection.decisions(outputs)}
+        return {"mean": mean}
+
+    def _penalty(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
+        if not self._classifies:
+            return self._measure(seen)
+        if self.rate is None:
+            return tf.reduce_mean(
+                average(tf.nn.softplus(seen["score"] * (-1 if self._yes else 1)), seen["weight"])
+            )
+        # In log-odds, where a rate of 1% is as easy to reach as one of 50%.
+        log_weight = tf.math.log(seen["weight"])[:, None]
+        yes, no = (tf.reduce_logsumexp(log_weight + tf.math.log_sigmoid(s * seen["score"])) for s in (1, -1))
+        low, high = scipy.special.logit(np.clip(self.rate, 1e-9, 1 - 1e-9)).tolist()
+        return tf.square(yes - no - tf.clip_by_value(yes - no, low, high))
+
+    def _measure(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
+        if self.rate is not None:
+            rate = tf.reduce_mean(average(seen["mean"], seen["weight"]))
+            return tf.abs(rate - tf.clip_by_value(rate, *self.rate))
+        missed = seen["chosen"] - float(self._yes) if self._classifies else seen["mean"] - self.then
+        return tf.reduce_mean(average(tf.abs(missed), seen["weight"]))
+
+    def _detail(self, seen: dict[str, tf.Tensor], selection: Selection) -> str:
+        noun = "probability" if self._classifies else "prediction"
+        return f"mean {noun} {float(tf.reduce_mean(average(seen['mean'], seen['weight']))):.3g}"
+
+    def _conflict(self, rows: Rows, labels: np.ndarray) -> str | None:
+        inside = rows.matching(self.when)
+        if not self._classifies or not inside.any():
+            return None
+        events = labels[:, 0] > 0.5
+        count, total = int(events[inside].sum()), int(inside.sum())
+        if self.rate is not None:
+            below, above = (
+                scipy.stats.binom.cdf(count, total, self.rate[0]),
+                scipy.stats.binom.sf(count - 1, total, self.rate[1]),
+            )
+            return (
+                f"its rate is {count} in {total} labelled rows" if min(below, above) < _SIGNIFICANT else None
+            )
+        # A rule may be a policy that the labels follow only in part. It conflicts if they point the other way.
+        agrees = events == self._yes
+        table = [[agrees[part].sum(), (~agrees[part]).sum()] for part in (inside, ~inside)]
+        chance = scipy.stats.fisher_exact(table, "less").pvalue
+        if inside.all():
+            chance = scipy.stats.binom.cdf(table[0][0], total, 0.5)
+        if chance < 2 * _SIGNIFICANT:
+            return f"only {table[0][0]} of its {total} labelled rows have that answer, and {table[1][0]} of the other {len(rows) - total}"
+        return None

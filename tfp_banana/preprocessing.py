@@ -1,0 +1,158 @@
+"""A ready-made `preprocess=` layer for tables."""
+
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import keras
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from tfp_banana import checks, tables
+
+__all__ = ["Tabular"]
+
+_MAX_CATEGORIES = 1000
+
+
+@keras.saving.register_keras_serializable("tfp_banana")
+class Tabular(keras.layers.Layer):
+    """Turns the columns of a DataFrame into one matrix of unit scale.
+
+    Numbers are standardised. A missing one becomes the median, and a column that had gaps gains a flag for
+    them. Text is one-hot encoded, with missing as a category of its own.
+
+    Args:
+        categorical: Numeric columns whose values are codes, to be one-hot encoded too.
+        unknown: What a category that `adapt` never saw gives in Python: "warn" or "error". With "warn", and
+            always in the export, it counts as none of the known ones.
+
+    Example:
+        >>> tabular = Tabular(categorical=["occupation"]).adapt(unlabeled[inputs])
+        >>> net = keras.Sequential([keras.Input((tabular.width,)), ...])
+        >>> model = BayesianModel(net, preprocess=tabular)
+    """
+
+    def __init__(self, categorical: Sequence[str] = (), unknown: str = "warn", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        codes = [categorical] if isinstance(categorical, str) else [str(name) for name in categorical]
+        vars(self).update(categorical=codes, _columns={})  # Plain data, which Keras need not track.
+        self.unknown = checks.one_of("unknown", unknown, ("warn", "error"))
+        self.built = True
+
+    def adapt(self, data: Any) -> Self:
+        """Learns from every column of `data`, which become the model's inputs. Unlabeled rows will do."""
+        table = tables.read(data, "data")
+        if table.kind != "named":
+            raise ValueError(
+                "Tabular needs column names. Pass a DataFrame, or use keras.layers.Normalization."
+            )
+        for name in self.categorical:
+            table.column(name, "`categorical`")
+        vars(self)["_columns"] = {name: self._learn(name, values) for name, values in table.columns.items()}
+        return self
+
+    def _learn(self, name: str, values: np.ndarray) -> dict[str, Any]:
+        if values.ndim != 1 or values.dtype.kind not in "biufO":
+            raise ValueError(
+                f"The column {name!r} holds neither numbers nor text ({values.dtype}). Convert or drop it."
+            )
+        if tables.is_text(values):
+            levels = sorted(set(values))
+            if name not in self.categorical:
+                _refuse_disguised_numbers(name, levels)
+        else:
+            values = values.astype(np.float64)
+            tables.check_finite(values, f"The column {name!r}", "Make those missing.", allow_missing=True)
+            known = values[~np.isnan(values)]
+            if not len(known):
+                raise ValueError(f"The column {name!r} has only missing values. Drop it.")
+            if name not in self.categorical:
+                statistics = {"fill": np.median(known), "mean": known.mean(), "scale": known.std()}
+                statistics["scale"] = statistics["scale"] if np.ptp(known) else 1.0
+                return {"gaps": len(known) < len(values), **{key: float(v) for key, v in statistics.items()}}
+            levels = np.unique(known).tolist()
+        if len(levels) > _MAX_CATEGORIES:
+            raise ValueError(
+                f"The column {name!r} has {len(levels)} categories, and the limit is {_MAX_CATEGORIES}. If it is an "
+                "identifier, drop it; otherwise group the rare ones."
+            )
+        return {"levels": levels, "gaps": not tables.is_text(values) and bool(np.isnan(values).any())}
+
+    @property
+    def width(self) -> int:
+        """The number of features that it makes, which is the size of the network's input."""
+        return sum(len(column.get("levels", [0])) + column["gaps"] for column in self._adapted().values())
+
+    def _adapted(self) -> dict[str, dict[str, Any]]:
+        if not self._columns:
+            raise ValueError(
+                "Tabular has not seen data yet. Call `adapt` on a DataFrame of the input columns."
+            )
+        return self._columns
+
+    def _text_columns(self) -> dict[str, bool]:
+        """Each input column, and whether it holds text."""
+        return {name: isinstance(c.get("levels", [0])[0], str) for name, c in self._adapted().items()}
+
+    def _review(self, raw: Mapping[str, np.ndarray]) -> None:
+        for name, column in self._adapted().items():
+            if "levels" in column:
+                values = pd.unique(raw[name])
+                known = pd.Index(np.array(column["levels"], values.dtype)).get_indexer(values) >= 0
+                new = [value for value in values[~known].tolist() if value == value and value != ""]
+                message = (
+                    f"The column {name!r} has {new[:5]}, which Tabular never saw. Correct the value, or adapt on "
+                    "rows that have it."
+                )
+                if new and self.unknown == "error":
+                    raise ValueError(message)
+                if new:
+                    warnings.warn(f"{message} It counts as none of the known categories.", stacklevel=2)
+
+    def call(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        parts = []
+        for name, column in self._adapted().items():
+            values = tf.reshape(inputs[name], (-1, 1))
+            if values.dtype != tf.string:
+                values = tf.cast(values, self.compute_dtype)
+            if "levels" in column:
+                parts.append(tf.equal(values, tf.constant(column["levels"], values.dtype)))
+            else:
+                parts.append(
+                    (
+                        tf.where(tf.math.is_nan(values), tf.constant(column["fill"], values.dtype), values)
+                        - column["mean"]
+                    )
+                    / column["scale"]
+                )
+            if column["gaps"]:
+                parts.append(tf.math.is_nan(values))
+        return tf.concat([tf.cast(part, self.compute_dtype) for part in parts], 1)
+
+    def get_config(self) -> dict[str, Any]:
+        # As text, so that Keras never reads a column's name as a key of its own.
+        own = {"categorical": self.categorical, "unknown": self.unknown, "columns": json.dumps(self._columns)}
+        return {**super().get_config(), **own}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        layer = cls(**{key: value for key, value in config.items() if key != "columns"})
+        vars(layer)["_columns"] = json.loads(config["columns"])
+        return layer
+
+    def get_build_config(self) -> None:
+        return None
+
+
+def _refuse_disguised_numbers(name: str, levels: list[str]) -> None:
+    written = pd.Series([level for level in levels if level], dtype=object)
+    numeric = pd.to_numeric(written.str.replace(",", "."), errors="coerce").notna()
+    if numeric.sum() >= 10 and numeric.mean() > 0.8:
+        odd = written[pd.to_numeric(written, errors="coerce").isna()].tolist()[:3] or written.tolist()[:1]
+        raise ValueError(
+            f"The column {name!r} looks numeric but holds text such as {odd}. Convert it with pandas.to_numeric, "
+            "or list it in `categorical`."
+        )
