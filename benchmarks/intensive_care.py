@@ -13,8 +13,10 @@ from tfp_banana.datasets import CLINICAL_RULE, Task
 from tfp_banana.knowledge import Monotone, Rule
 from tfp_banana.knowledge.conditions import Condition
 
-# Textbook directions of risk. Weight has none.
-RISES, FALLS = ["age", "lactate", "creatinine", "bun"], ["map", "urine", "bicarbonate"]
+# Textbook directions of risk that also hold in the training split with the other measurements held equal.
+RISES, FALLS = ["age", "lactate", "bun"], ["urine", "bicarbonate"]
+# The usual threshold of each measurement.
+FINDINGS = ("age > 75", "weight > 100", "map < 70", "urine < 30", "creatinine > 1.2", "lactate > 2.2", "bicarbonate < 22", "bun > 20")
 DEATH = (
     *models.WAYS,
     "learned prior and Enforce",
@@ -25,22 +27,16 @@ DEATH = (
 HYPOTENSION = (*models.WAYS, "reversed, learned prior")
 
 
-def in_rule(task: Task) -> np.ndarray:
-    return Condition(CLINICAL_RULE)(lambda name: task.x[name].to_numpy())
+def holds(condition: str, task: Task) -> np.ndarray:
+    return Condition(condition)(lambda name: task.x[name].to_numpy())
 
 
 def death_knowledge(pool: Task, reverse: bool = False) -> list[Any]:
-    """The rates are those of the training split, to the nearest percent."""
-    inside = in_rule(pool)
-    high, low = (round(float(pool.y[rows].mean()), 2) for rows in (inside, ~inside))
-    monotone, rates = (
-        (Monotone(FALLS, RISES), (low, high)) if reverse else (Monotone(RISES, FALLS), (high, low))
-    )
-    rules = (
-        Rule(CLINICAL_RULE, rate=rates[0], name="rule"),
-        Rule(f"not ({CLINICAL_RULE})", rate=rates[1], name="elsewhere"),
-    )
-    return [monotone, *rules]
+    """Directions, and the training split's death rate overall and with each finding, to the nearest percent."""
+    if reverse:
+        return [Monotone(FALLS, RISES), Rule(CLINICAL_RULE, rate=0.05)]
+    rules = [Rule(when, rate=round(float(pool.y[holds(when, pool)].mean()), 2)) for when in FINDINGS]
+    return [Monotone(RISES, FALLS), Rule(None, rate=round(float(pool.y.mean()), 2)), *rules]
 
 
 def watching(fit: Any) -> tuple[Any, bool]:
@@ -86,7 +82,7 @@ def main() -> None:
         few = tasks.labelled(pool, 100, seed)
         model, conflict = watching(lambda: models.bayesian(case, rule, few, pool, models.BINARY, seed))
         p = model.predict_proba(held.x)[:, 0]
-        phi = np.mean(in_rule(held) * (1 - p))
+        phi = np.mean(holds(CLINICAL_RULE, held) * (1 - p))
         return {**models.binary_scores(held.y, p), "φ_clinical": phi, "conflict reported": float(conflict)}
 
     tables = [

@@ -1,6 +1,7 @@
 """A ready-made `preprocess=` layer for tables."""
 
 import json
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -22,7 +23,8 @@ class Tabular(keras.layers.Layer):
     """Turns the columns of a DataFrame into one matrix of unit scale.
 
     Numbers are standardised. A missing one becomes the median, and a column that had gaps gains a flag for
-    them. Text is one-hot encoded, with missing as a category of its own.
+    them. Text is one-hot encoded, with missing as a category of its own. One-hot features are mostly zero, so
+    all are multiplied by sqrt(features / columns): `FanIn` expects a mean square near 1.
 
     Args:
         categorical: Numeric columns whose values are codes, to be one-hot encoded too.
@@ -130,7 +132,8 @@ class Tabular(keras.layers.Layer):
                 )
             if column["gaps"]:
                 parts.append(tf.math.is_nan(values))
-        return tf.concat([tf.cast(part, self.compute_dtype) for part in parts], 1)
+        features = tf.concat([tf.cast(part, self.compute_dtype) for part in parts], 1)
+        return features * math.sqrt(self.width / len(self._columns))
 
     def get_config(self) -> dict[str, Any]:
         # As text, so that Keras never reads a column's name as a key of its own.

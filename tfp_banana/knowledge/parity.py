@@ -22,7 +22,7 @@ class Parity(Staged):
 
     The measure is the largest gap between two groups' mean probabilities (or means, for regression). The
     penalty is the gap in units of the output's spread, so shrinking the output does not lower it. The
-    default tolerance is a tenth of the base prior's gap.
+    default tolerance is a fifth of the base prior's gap in a prior, and a tenth with `Enforce`.
 
     Args:
         groups: Each row's group: a column (which need not be an input), a function of the batch, or an
@@ -49,7 +49,7 @@ class Parity(Staged):
         return {"groups": self.groups, "between": self.between} if isinstance(self.groups, str) else None
 
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
-        return baseline / 10
+        return baseline / (10 if enforcing else 5)
 
     def _strata(self, rows: Rows) -> np.ndarray:
         values = rows.vector(self.groups, "groups")

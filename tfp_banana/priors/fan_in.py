@@ -21,7 +21,8 @@ class FanIn(Prior):
     """Independent Gaussians that keep activations near unit size at any width and depth.
 
     Kernels have the standard deviation sqrt(2 / fan-in), recurrent kernels sqrt(1 / fan-in), embeddings 1
-    and biases 0.5. Normalisation gains are centred at 1, with 0.25.
+    and biases 0.5. Normalisation gains are centred at 1, with 0.25. A last kernel with K > 2 outputs is
+    sqrt(log2 K) times wider, since a logit must be larger to stand out among more classes.
 
     Args:
         scale: Multiplies every standard deviation.
@@ -43,7 +44,11 @@ class FanIn(Prior):
         return 0.01 if self.center == "weights" else 1.0
 
     def _moments(self, network: Network) -> tuple[np.ndarray, np.ndarray]:
-        spread = self.scale * np.repeat([_spread(block) for block in network.blocks], network.sizes)
+        spreads = [_spread(block) for block in network.blocks]
+        last = max((i for i, block in enumerate(network.blocks) if block.variable.name == "kernel"), default=None)
+        if last is not None:
+            spreads[last] *= math.sqrt(math.log2(max(2, network.blocks[last].shape[-1])))
+        spread = self.scale * np.repeat(spreads, network.sizes)
         if self.center == "weights":
             return network.current_weights(), spread
         return np.repeat([float(_is_gain(block)) for block in network.blocks], network.sizes), spread
