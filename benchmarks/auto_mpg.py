@@ -17,11 +17,7 @@ def main() -> None:
     def measure(case: str, seed: int) -> dict[str, Any]:
         few = tasks.labelled(pool, 30, seed)
         if "boosting" in case:
-            return {
-                "RMSE": np.sqrt(
-                    np.mean((models.boosting(few, KNOWLEDGE, False).predict(held.x) - held.y) ** 2)
-                )
-            }
+            return {"RMSE": np.sqrt(np.mean((models.boosting(few, KNOWLEDGE, False).predict(held.x) - held.y) ** 2))}
         model = models.bayesian(case, KNOWLEDGE, few, pool, "mse", seed)
         lower, upper = (bound[:, 0] for bound in model.predict_interval(held.x, 0.9))
         return {

@@ -28,11 +28,7 @@ def plot(table: pd.DataFrame, path: Any) -> None:
                 label=way,
                 linewidths=0,
             )
-        panel.set(
-            title=f"{setting} labels",
-            xlabel="Black-White gap in mean score",
-            ylabel="accuracy of one draw, %",
-        )
+        panel.set(title=f"{setting} labels", xlabel="Black-White gap in mean score", ylabel="accuracy of one draw, %")
     figure.axes[0].legend(markerscale=2)
     with files.replacing(path) as scratch:
         figure.savefig(scratch, dpi=90)
@@ -50,9 +46,7 @@ def main() -> None:
             else banana.datasets.acs_employment(options.data / "acs_pums")
         )
         pool, held = tasks.split(task, options.validation)
-        model = models.bayesian(
-            case, parity, tasks.labelled(pool, int(count), seed), pool, models.BINARY, seed
-        )
+        model = models.bayesian(case, parity, tasks.labelled(pool, int(count), seed), pool, models.BINARY, seed)
         black, white = (held.x.race.to_numpy() == race for race in ("Black", "White"))
 
         def gap(values: np.ndarray) -> Any:
@@ -79,13 +73,9 @@ def main() -> None:
     for setting in SETTINGS[:2]:
         plain, held = means.loc[f"{setting}, plain prior"], means.loc[f"{setting}, Enforce"]
         cost, ratio = held - plain, held / plain
+        harness.verdict(f"{setting}, Enforce: score gap at most 0.02", held["score gap"], held["score gap"] <= 0.02)
         harness.verdict(
-            f"{setting}, Enforce: score gap at most 0.02", held["score gap"], held["score gap"] <= 0.02
-        )
-        harness.verdict(
-            f"{setting}, Enforce: decision gap at most halved",
-            ratio["decision gap"],
-            ratio["decision gap"] <= 0.5,
+            f"{setting}, Enforce: decision gap at most halved", ratio["decision gap"], ratio["decision gap"] <= 0.5
         )
         harness.verdict(
             f"{setting}, Enforce: at most 2.5 points lost", -cost["accuracy, %"], -cost["accuracy, %"] <= 2.5

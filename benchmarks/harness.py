@@ -23,9 +23,7 @@ RUNS = ROOT / "benchmarks" / "runs"
 def arguments(description: str | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     default = os.environ.get("TFP_BANANA_DATA", ROOT.parent / "shared" / "data")
-    parser.add_argument(
-        "--data", type=Path, default=default, help="the folder of data sets; see docs/results.md"
-    )
+    parser.add_argument("--data", type=Path, default=default, help="the folder of data sets; see docs/results.md")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--validation", action="store_true", help="score on validation rows, to tune")
     parser.add_argument("--only", default="", help="run only the cases whose name contains this")
@@ -43,13 +41,9 @@ class Results:
     def __init__(self, name: str, options: argparse.Namespace) -> None:
         self._options = options
         sources = sorted([*Path(banana.__file__).parent.rglob("*.py"), *(ROOT / "benchmarks").glob("*.py")])
-        version = randomness.digest(
-            [path.read_text() for path in sources], str(options.data), options.validation
-        )
+        version = randomness.digest([path.read_text() for path in sources], str(options.data), options.validation)
         self._path = RUNS / f"{name}-{version[:8]}.json"
-        self._found: dict[str, dict[str, Any]] = (
-            json.loads(self._path.read_text()) if self._path.exists() else {}
-        )
+        self._found: dict[str, dict[str, Any]] = json.loads(self._path.read_text()) if self._path.exists() else {}
 
     def run(self, cases: Iterable[str], measure: Callable[[str, int], dict[str, Any]]) -> pd.DataFrame:
         """`measure(case, seed)` for each, printed and returned with the index (case, seed)."""
@@ -64,15 +58,9 @@ class Results:
                         warnings.simplefilter("always")
                         found = measure(case, seed)
                     said = [str(w.message) for w in caught if w.category.__module__.startswith("tfp_banana")]
-                    self._found[key] = {
-                        **found,
-                        "warnings": len(said),
-                        "seconds": time.perf_counter() - start,
-                    }
+                    self._found[key] = {**found, "warnings": len(said), "seconds": time.perf_counter() - start}
                     with files.replacing(self._path) as scratch:
-                        scratch.write_text(
-                            json.dumps(self._found, default=lambda value: np.asarray(value).tolist())
-                        )
+                        scratch.write_text(json.dumps(self._found, default=lambda value: np.asarray(value).tolist()))
                     shown = {k: f"{v:.4g}" for k, v in self._found[key].items() if np.ndim(v) == 0}
                     print(key, shown, *said, flush=True)
                 rows[case, seed] = self._found[key]
@@ -89,9 +77,7 @@ def markdown(table: pd.DataFrame) -> str:
         if values.isna().all():
             return ""
         if values.name in ("seconds", "warnings"):
-            return (
-                f"{values.mean():.0f}" if values.name == "seconds" else f"{(values > 0).sum()}/{len(values)}"
-            )
+            return f"{values.mean():.0f}" if values.name == "seconds" else f"{(values > 0).sum()}/{len(values)}"
         error = f" ± {values.sem():.2g}" if len(values) > 1 else ""
         return f"{values.mean():.3g}{error}"
 

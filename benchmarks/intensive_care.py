@@ -15,15 +15,7 @@ from tfp_banana.knowledge.conditions import Condition
 
 # Textbook directions of risk that also hold in the training split with the other measurements held equal.
 RISES, FALLS = ["age", "lactate", "bun"], ["urine", "bicarbonate"]
-# The usual threshold of each measurement.
-FINDINGS = ("age > 75", "weight > 100", "map < 70", "urine < 30", "creatinine > 1.2", "lactate > 2.2", "bicarbonate < 22", "bun > 20")
-DEATH = (
-    *models.WAYS,
-    "learned prior and Enforce",
-    "logistic regression",
-    "monotone boosting",
-    "reversed, Enforce",
-)
+DEATH = (*models.WAYS, "learned prior and Enforce", "logistic regression", "monotone boosting", "reversed, Enforce")
 HYPOTENSION = (*models.WAYS, "reversed, learned prior")
 
 
@@ -32,11 +24,15 @@ def holds(condition: str, task: Task) -> np.ndarray:
 
 
 def death_knowledge(pool: Task, reverse: bool = False) -> list[Any]:
-    """Directions, and the training split's death rate overall and with each finding, to the nearest percent."""
-    if reverse:
-        return [Monotone(FALLS, RISES), Rule(CLINICAL_RULE, rate=0.05)]
-    rules = [Rule(when, rate=round(float(pool.y[holds(when, pool)].mean()), 2)) for when in FINDINGS]
-    return [Monotone(RISES, FALLS), Rule(None, rate=round(float(pool.y.mean()), 2)), *rules]
+    """Directions, and the training split's death rates, give or take a third, where the paper's rule holds
+    and overall."""
+    inside = holds(CLINICAL_RULE, pool)
+    high, overall = (pool.y[~inside if reverse else inside].mean(), pool.y.mean())
+    rules = [
+        Rule(when, rate=np.round([rate * 2 / 3, rate * 4 / 3], 2), name=name)
+        for when, rate, name in ((CLINICAL_RULE, high, "the rule's rate"), (None, overall, "the overall rate"))
+    ]
+    return [Monotone(FALLS, RISES) if reverse else Monotone(RISES, FALLS), *rules]
 
 
 def watching(fit: Any) -> tuple[Any, bool]:
@@ -57,9 +53,7 @@ def main() -> None:
         few, knowledge = tasks.labelled(pool, 100, seed), death_knowledge(pool, "reversed" in case)
         if case.endswith(("regression", "boosting")):
             model = (
-                models.logistic(few)
-                if "logistic" in case
-                else models.boosting(few, knowledge[0], classify=True)
+                models.logistic(few, pool) if "logistic" in case else models.boosting(few, knowledge[0], classify=True)
             )
             return models.binary_scores(held.y, model.predict_proba(held.x)[:, 1])
         model, conflict = watching(lambda: models.bayesian(case, knowledge, few, pool, models.BINARY, seed))
@@ -87,9 +81,7 @@ def main() -> None:
 
     tables = [
         harness.Results("death", options).run([f"death, {case}" for case in DEATH], death),
-        harness.Results("hypotension", options).run(
-            [f"hypotension, {case}" for case in HYPOTENSION], hypotension
-        ),
+        harness.Results("hypotension", options).run([f"hypotension, {case}" for case in HYPOTENSION], hypotension),
     ]
     if options.only:
         return
@@ -100,19 +92,15 @@ def main() -> None:
         gain = ours.AUROC - means.AUROC["death, plain prior"]
         harness.verdict(f"{way}: adds at least 0.03 AUROC", gain, gain >= 0.03)
         harness.verdict(
-            f"{way}: AUROC above both simple models",
-            ours.AUROC - simple.AUROC.max(),
-            ours.AUROC > simple.AUROC.max(),
+            f"{way}: AUROC above both simple models", ours.AUROC - simple.AUROC.max(), simple.AUROC.max() < ours.AUROC
         )
         harness.verdict(
-            f"{way}: NLL below both simple models", ours.NLL - simple.NLL.min(), ours.NLL < simple.NLL.min()
+            f"{way}: NLL below both simple models", ours.NLL - simple.NLL.min(), simple.NLL.min() > ours.NLL
         )
     plain, learned = means.loc["hypotension, plain prior"], means.loc["hypotension, learned prior"]
     cut = 1 - learned["φ_clinical"] / plain["φ_clinical"]
     harness.verdict("hypotension: the prior cuts φ_clinical by a third", cut, cut >= 1 / 3)
-    harness.verdict(
-        "hypotension: with no loss of AUROC", learned.AUROC - plain.AUROC, learned.AUROC >= plain.AUROC
-    )
+    harness.verdict("hypotension: with no loss of AUROC", learned.AUROC - plain.AUROC, learned.AUROC >= plain.AUROC)
     for case in ("death, reversed, Enforce", "hypotension, reversed, learned prior"):
         reported = means["conflict reported"][case]
         harness.verdict(f"{case}: share of seeds with the conflict reported", reported, reported == 1)

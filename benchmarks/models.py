@@ -34,13 +34,13 @@ def bayesian(case: str, knowledge: Any, few: Task, pool: Task, loss: Any, seed: 
     return model
 
 
-def logistic(few: Task) -> Any:
-    """Logistic regression, with its penalty chosen by cross-validation on the labelled rows."""
-    model = pipeline.make_pipeline(preprocessing.StandardScaler(), linear_model.LogisticRegression())
-    grid = {"logisticregression__C": np.geomspace(1e-2, 1e2, 9)}
-    return model_selection.GridSearchCV(model, grid, scoring="neg_log_loss", cv=5).fit(
-        few.x[few.inputs], few.y
-    )
+def logistic(few: Task, pool: Task) -> Any:
+    """Logistic regression on the network's own features, with its penalty chosen by cross-validation."""
+    tabular = banana.preprocessing.Tabular().adapt(pool.x)
+    encode = preprocessing.FunctionTransformer(lambda x: np.asarray(tabular({name: x[name].to_numpy() for name in x})))
+    model = pipeline.make_pipeline(encode, linear_model.LogisticRegression())
+    grid = {"logisticregression__C": np.geomspace(1e-3, 10, 9)}
+    return model_selection.GridSearchCV(model, grid, scoring="neg_log_loss", cv=5).fit(few.x[few.inputs], few.y)
 
 
 def boosting(few: Task, knowledge: banana.knowledge.Monotone, classify: bool) -> Any:
@@ -49,9 +49,7 @@ def boosting(few: Task, knowledge: banana.knowledge.Monotone, classify: bool) ->
     kind = ensemble.HistGradientBoostingClassifier if classify else ensemble.HistGradientBoostingRegressor
     grid = {"max_depth": [1, 2], "max_iter": [10, 30, 100, 300], "min_samples_leaf": [3, 10]}
     scoring = "neg_log_loss" if classify else "neg_mean_squared_error"
-    search = model_selection.GridSearchCV(
-        kind(learning_rate=0.05, monotonic_cst=signs), grid, scoring=scoring, cv=5
-    )
+    search = model_selection.GridSearchCV(kind(learning_rate=0.05, monotonic_cst=signs), grid, scoring=scoring, cv=5)
     return search.fit(few.x[few.inputs], few.y)
 
 

@@ -22,16 +22,9 @@ def main() -> None:
         change = np.zeros_like(held.y)
         if "copy" not in case:
             law = banana.knowledge.NonIncreasing(energy, change=True)
-            change = models.bayesian(case, law, tasks.labelled(pool, 50, seed), pool, "mse", seed).predict(
-                held.x
-            )
-        before, after = (
-            energy({name: x[name].to_numpy() for name in x}).numpy() for x in (held.x, held.x + change)
-        )
-        return {
-            "L1": np.abs(change - held.y).mean(),
-            "mean energy gain, J": np.maximum(after - before, 0).mean(),
-        }
+            change = models.bayesian(case, law, tasks.labelled(pool, 50, seed), pool, "mse", seed).predict(held.x)
+        before, after = (energy({name: x[name].to_numpy() for name in x}).numpy() for x in (held.x, held.x + change))
+        return {"L1": np.abs(change - held.y).mean(), "mean energy gain, J": np.maximum(after - before, 0).mean()}
 
     cases = [f"{setting}, {way}" for setting in SETTINGS for way in (*models.WAYS, "copy the input")]
     table = harness.Results("pendulum", options).run(cases, measure)
@@ -40,13 +33,9 @@ def main() -> None:
         plain, copy = (means.loc[f"{SETTINGS[0]}, {way}"] for way in ("plain prior", "copy the input"))
         for way in models.WAYS[1:]:
             ours = means.loc[f"{SETTINGS[0]}, {way}"]
-            harness.verdict(
-                f"{way}: L1 below 0.010 and below copying", ours.L1, min(0.010, copy.L1) > ours.L1
-            )
+            harness.verdict(f"{way}: L1 below 0.010 and below copying", ours.L1, min(0.010, copy.L1) > ours.L1)
             times = plain["mean energy gain, J"] / max(ours["mean energy gain, J"], 1e-30)
-            harness.verdict(
-                f"{way}: energy gain at least 10 times below the plain prior's", times, times >= 10
-            )
+            harness.verdict(f"{way}: energy gain at least 10 times below the plain prior's", times, times >= 10)
 
 
 if __name__ == "__main__":

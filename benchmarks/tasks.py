@@ -52,14 +52,8 @@ def physionet(data: Path, part: str) -> Task:
                 for _, parameter, value in csv.reader(io.TextIOWrapper(file)):
                     if parameter in names and float(value) > (-1 if parameter == "Urine" else 0):
                         seen.setdefault(names[parameter], []).append(float(value))
-                rows[int(Path(member.name).stem)] = {
-                    k: summaries.get(k, lambda v: v[-1])(v) for k, v in seen.items()
-                }
-    x = (
-        pd.DataFrame.from_dict(rows, orient="index")[list(dict.fromkeys(names.values()))]
-        .dropna()
-        .sort_index()
-    )
+                rows[int(Path(member.name).stem)] = {k: summaries.get(k, lambda v: v[-1])(v) for k, v in seen.items()}
+    x = pd.DataFrame.from_dict(rows, orient="index")[list(dict.fromkeys(names.values()))].dropna().sort_index()
     outcomes = pd.read_csv(data / "physionet2012" / f"Outcomes-{part}.txt", index_col="RecordID")
     return Task(x.reset_index(drop=True), outcomes.loc[x.index, "In-hospital_death"].to_numpy(), list(x))
 
@@ -70,20 +64,8 @@ def intensive_care(data: Path, validation: bool) -> tuple[Task, Task]:
 
 
 def auto_mpg(data: Path) -> Task:
-    names = [
-        "mpg",
-        "cylinders",
-        "displacement",
-        "horsepower",
-        "weight",
-        "acceleration",
-        "year",
-        "origin",
-        "name",
-    ]
-    x = pd.read_csv(data / "auto_mpg" / "auto-mpg.data", sep=r"\s+", names=names, na_values="?").drop(
-        columns="name"
-    )
+    names = ["mpg", "cylinders", "displacement", "horsepower", "weight", "acceleration", "year", "origin", "name"]
+    x = pd.read_csv(data / "auto_mpg" / "auto-mpg.data", sep=r"\s+", names=names, na_values="?").drop(columns="name")
     y = x.pop("mpg").to_numpy()
     return Task(x, y, list(x), ["origin"])
 
@@ -93,12 +75,7 @@ def measured_pendulum(data: Path) -> tuple[Task, Task, Task]:
 
     The swing dies down, so a split in time order would test only on the smallest motions.
     """
-    x = pd.read_csv(data / "double_pendulum" / "free_swing_100hz.csv").drop(columns="t") - [
-        np.pi,
-        0,
-        np.pi,
-        0,
-    ]
+    x = pd.read_csv(data / "double_pendulum" / "free_swing_100hz.csv").drop(columns="t") - [np.pi, 0, np.pi, 0]
     task = Task(x.iloc[:-10], (x.shift(-10) - x).to_numpy()[:-10], list(x))
     second, tick = np.divmod(np.arange(len(task.y)), 100)
     train, validation, test = (

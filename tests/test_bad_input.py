@@ -67,9 +67,7 @@ CASES = {
     "returns logits": lambda: fit(model={"loss": "sparse_categorical_crossentropy"}, callbacks=[pretrain()]),
     "ends in a softmax": lambda: fit(net=mlp(last="softmax")),
     "FromLoss": lambda: fit(model={"loss": "huber"}),
-    "is for classifiers": lambda: fit(
-        *line(), mlp(outputs=1), [pretrain()], {"loss": "mse", "metrics": ["accuracy"]}
-    ),
+    "is for classifiers": lambda: fit(*line(), mlp(outputs=1), [pretrain()], {"loss": "mse", "metrics": ["accuracy"]}),
     "needs positive labels": lambda: fit(X, X[:, 0], mlp(outputs=1), model={"loss": "mse", "target": "log"}),
     "`target` must be": lambda: compiled(mlp(), target="standardise"),
     "Call `compile": lambda: banana.BayesianModel(mlp()).fit(X, Y),

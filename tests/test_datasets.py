@@ -45,9 +45,7 @@ PERSONS = pd.DataFrame({name: [1, 1, 2] for name in acs._CODES}).assign(
     "write",
     [
         lambda path: PERSONS.to_csv(path, index=False),
-        lambda path: PERSONS.rename(columns=str.lower).to_csv(
-            path, sep=";", decimal=",", encoding="utf-8-sig"
-        ),
+        lambda path: PERSONS.rename(columns=str.lower).to_csv(path, sep=";", decimal=",", encoding="utf-8-sig"),
         lambda path: PERSONS.to_csv(path, sep="\t", encoding="utf-16"),
         lambda path: path.write_text("Alabama\n\n" + PERSONS.to_csv(index=False) + "," * 17 + "\n\n"),
         lambda path: PERSONS.to_csv(path, compression="gzip"),
@@ -104,12 +102,7 @@ def write_mimic(folder):
         )
 
     stays = pd.DataFrame(
-        {
-            "subject_id": [*ids, 1],
-            "hadm_id": [*ids, 9],
-            "stay_id": [*ids, 9],
-            "intime": [start] * 5 + [at(500)],
-        }
+        {"subject_id": [*ids, 1], "hadm_id": [*ids, 9], "stay_id": [*ids, 9], "intime": [start] * 5 + [at(500)]}
     )
     chart = [
         (226512, 5, 80),
@@ -129,9 +122,7 @@ def write_mimic(folder):
         (51277, 1, 15.4),
     ]
     tables = {
-        "hosp/patients": pd.DataFrame(
-            {"subject_id": ids, "anchor_age": [60] * 4 + [88], "anchor_year": 2147}
-        ),
+        "hosp/patients": pd.DataFrame({"subject_id": ids, "anchor_age": [60] * 4 + [88], "anchor_year": 2147}),
         "hosp/admissions": pd.DataFrame({"hadm_id": [*ids, 9], "admittime": start}),
         "hosp/labevents": events(labs, ["charttime", "valuenum"]),
         "icu/icustays": stays.assign(outtime=stays.intime + pd.Timedelta(hours=30)),

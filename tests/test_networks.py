@@ -59,12 +59,7 @@ def round_trip(model, x, folder):
 
 @pytest.mark.parametrize(
     "make",
-    [
-        functional,
-        frozen_backbone,
-        Subclassed,
-        lambda: keras.Sequential([layers.Dense(8, "relu"), layers.Dense(3)]),
-    ],
+    [functional, frozen_backbone, Subclassed, lambda: keras.Sequential([layers.Dense(8, "relu"), layers.Dense(3)])],
 )
 def test_dense_networks(make, tmp_path):
     (x, y), (x_test, y_test) = classes(), classes(300, 1)
@@ -75,9 +70,7 @@ def test_dense_networks(make, tmp_path):
     model.fit(x, y, callbacks=[pretrain(), quick()], verbose=0)
     predicted = model.predict(x_test)
     assert np.mean(predicted.argmax(1) == y_test) > 0.88
-    np.testing.assert_equal(
-        ([v.numpy() for v in net.variables], [v.trainable for v in net.variables]), before
-    )
+    np.testing.assert_equal(([v.numpy() for v in net.variables], [v.trainable for v in net.variables]), before)
     np.testing.assert_allclose(round_trip(model, x_test, tmp_path)["prediction"], predicted, atol=1e-5)
     # Later changes to the network do not reach the draws.
     net.set_weights([w + 1 for w in net.get_weights()])
@@ -88,10 +81,7 @@ def test_dense_networks(make, tmp_path):
 def test_a_convolutional_network_with_a_mask_over_channels(tmp_path):
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=60)
-    x = (
-        rng.standard_normal((60, 5, 5, 2)).astype("float32")
-        + (2 * y - 1).astype("float32")[:, None, None, None] / 2
-    )
+    x = rng.standard_normal((60, 5, 5, 2)).astype("float32") + (2 * y - 1).astype("float32")[:, None, None, None] / 2
     net = keras.Sequential(
         [
             keras.Input((5, 5, 2)),
@@ -106,9 +96,7 @@ def test_a_convolutional_network_with_a_mask_over_channels(tmp_path):
     mask[0, 0] = True
     model = fitted(net, x, y, pretrain(Ignore(mask), draws=2), quick(), loss=BINARY, metrics=["accuracy"])
     assert model.evaluate(x, y, verbose=0)[1] > 0.9 and model.prior.report["knowledge"][0]["met"]
-    np.testing.assert_allclose(
-        round_trip(model, x, tmp_path)["probability"], model.predict_proba(x), atol=1e-5
-    )
+    np.testing.assert_allclose(round_trip(model, x, tmp_path)["probability"], model.predict_proba(x), atol=1e-5)
 
 
 def test_batch_normalisation_takes_its_statistics_from_the_data_and_the_prior_carries_them(tmp_path):
@@ -131,9 +119,7 @@ def test_dict_inputs_and_two_outputs(tmp_path):
     inputs, labels = {"a": x[:, :2], "b": x[:, 2:]}, {"kind": y, "size": 100 + 10 * x[:, 0]}
     callbacks = pretrain(Ignore({"b": LAST[2:]})), quick(burn_in=600)
     metrics = {"kind": ["accuracy"], "size": ["mae"]}
-    model = fitted(
-        TwoHeads(), inputs, labels, *callbacks, loss={"kind": LOGITS, "size": "mse"}, metrics=metrics
-    )
+    model = fitted(TwoHeads(), inputs, labels, *callbacks, loss={"kind": LOGITS, "size": "mse"}, metrics=metrics)
     scores = model.evaluate(inputs, labels, return_dict=True, verbose=0)
     assert scores["kind_accuracy"] > 0.9 and scores["size_mae"] < 1
     assert model.predict_proba(inputs)["size"] is None
@@ -147,9 +133,7 @@ def test_list_inputs(tmp_path):
     first, second = keras.Input((3,)), keras.Input((1,))
     net = keras.Model([first, second], layers.Dense(3)(layers.Concatenate()([first, second])))
     model = fitted(net, [x[:, :3], x[:, 3]], y)
-    assert (
-        np.mean(round_trip(model, [x[:, :3], x[:, 3:]], tmp_path)["prediction"].numpy().argmax(1) == y) > 0.9
-    )
+    assert np.mean(round_trip(model, [x[:, :3], x[:, 3:]], tmp_path)["prediction"].numpy().argmax(1) == y) > 0.9
 
 
 def test_tokens_are_swapped_and_their_gradient_is_refused():
@@ -169,9 +153,7 @@ def test_tokens_are_swapped_and_their_gradient_is_refused():
 def test_input_gradients_of_an_lstm():
     x = np.random.default_rng(0).standard_normal((64, 3, 4)).astype("float32")
     net = keras.Sequential([keras.Input((3, 4)), layers.LSTM(4), layers.Dense(1)])
-    model = fitted(
-        net, x, x[:, 2, 0] > 0, pretrain(Ignore(np.tile(LAST, (3, 1))), draws=2), quick(), loss=BINARY
-    )
+    model = fitted(net, x, x[:, 2, 0] > 0, pretrain(Ignore(np.tile(LAST, (3, 1))), draws=2), quick(), loss=BINARY)
     assert model.prior.report["knowledge"][0]["met"]
     assert np.mean((model.predict(x)[:, 0] > 0) == (x[:, 2, 0] > 0)) > 0.85
 
@@ -180,7 +162,5 @@ def test_a_softmax_network_has_the_posterior_of_its_logits():
     x, y = classes()
     short = quick(burn_in=0, step_size=1e-4)
     squashed = fitted(mlp(last="softmax"), x, y, short, loss="sparse_categorical_crossentropy")
-    one_hot = fitted(
-        mlp(), x, np.eye(3)[y], short, loss=keras.losses.CategoricalCrossentropy(from_logits=True)
-    )
+    one_hot = fitted(mlp(), x, np.eye(3)[y], short, loss=keras.losses.CategoricalCrossentropy(from_logits=True))
     np.testing.assert_allclose(squashed.predict(x), one_hot.predict_proba(x), atol=1e-3)

@@ -14,9 +14,7 @@ from tfp_banana import likelihoods
 
 @pytest.fixture(scope="module")
 def classifier():
-    return fitted(
-        mlp(), *classes(), metrics=["accuracy", keras.metrics.SparseCategoricalCrossentropy(name="ce")]
-    )
+    return fitted(mlp(), *classes(), metrics=["accuracy", keras.metrics.SparseCategoricalCrossentropy(name="ce")])
 
 
 def test_averages_of_a_classifier(classifier):
@@ -25,17 +23,11 @@ def test_averages_of_a_classifier(classifier):
     expected = scipy.special.softmax(draws, -1).mean(0)
     assert draws.shape == (16, 50, 3) and draws.std(0).min() > 0
     np.testing.assert_allclose(classifier.predict_proba(x), expected, atol=1e-6)
-    np.testing.assert_allclose(
-        scipy.special.softmax(classifier.predict(x, batch_size=7), -1), expected, atol=1e-6
-    )
+    np.testing.assert_allclose(scipy.special.softmax(classifier.predict(x, batch_size=7), -1), expected, atol=1e-6)
     np.testing.assert_allclose(classifier(tf.constant(x)), classifier.predict(x), atol=1e-6)
     np.testing.assert_allclose(classifier.predict(x, average="logit"), draws.mean(0), atol=1e-5)
-    np.testing.assert_allclose(
-        classifier.predict_proba(x, average="vote"), np.eye(3)[draws.argmax(-1)].mean(0)
-    )
-    np.testing.assert_allclose(
-        classifier.predict_distribution(x).prob(y), expected[np.arange(50), y], atol=1e-6
-    )
+    np.testing.assert_allclose(classifier.predict_proba(x, average="vote"), np.eye(3)[draws.argmax(-1)].mean(0))
+    np.testing.assert_allclose(classifier.predict_distribution(x).prob(y), expected[np.arange(50), y], atol=1e-6)
     nll = -np.log(expected[np.arange(50), y]).mean()
     np.testing.assert_allclose(
         classifier.evaluate(x, y, 16, 0), [nll, np.mean(expected.argmax(1) == y), nll], rtol=1e-4
@@ -68,8 +60,7 @@ def test_metrics_never_misread_logits():
 
 
 @pytest.mark.parametrize(
-    ("loss", "family"),
-    [(likelihoods.Gaussian(30), scipy.stats.norm), (likelihoods.Laplace(30), scipy.stats.laplace)],
+    ("loss", "family"), [(likelihoods.Gaussian(30), scipy.stats.norm), (likelihoods.Laplace(30), scipy.stats.laplace)]
 )
 def test_regression_with_given_noise_is_a_mixture_in_the_users_units(loss, family):
     (x, y), (x_test, y_test) = line(), line(40, 1)
@@ -101,15 +92,11 @@ def test_inferred_noise_gives_intervals_that_cover():
 def test_a_log_target(tmp_path):
     x, y = line()
     y = np.exp((y - 4000) / 200)
-    model = fitted(
-        keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)]), x, y, loss="mse", target="log"
-    )
+    model = fitted(keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)]), x, y, loss="mse", target="log")
     assert np.abs(np.log(model.predict(x)[:, 0] / y)).mean() < 0.12
     distribution = model.predict_distribution(x)
     np.testing.assert_allclose(distribution.cdf(model.predict_interval(x)[1]), 0.95, atol=1e-4)
-    assert model.evaluate(x, y, verbose=0) == pytest.approx(
-        -np.mean(distribution.log_prob(y[:, None])), rel=1e-4
-    )
+    assert model.evaluate(x, y, verbose=0) == pytest.approx(-np.mean(distribution.log_prob(y[:, None])), rel=1e-4)
     model.export(tmp_path / "served")
     served = tf.saved_model.load(str(tmp_path / "served"))
     np.testing.assert_allclose(served.serve(x)["std"], distribution.stddev(), rtol=1e-3)
@@ -118,9 +105,7 @@ def test_a_log_target(tmp_path):
 def test_a_loss_is_summed_over_outputs_and_from_loss_matches_its_likelihood(tmp_path):
     x = classes()[0]
     short, y = quick(burn_in=0, step_size=1e-4), x[:, :2]
-    expected = fitted(mlp(outputs=2), x, y, short, loss=likelihoods.Gaussian(0.5), target=None).predict_draws(
-        x
-    )
+    expected = fitted(mlp(outputs=2), x, y, short, loss=likelihoods.Gaussian(0.5), target=None).predict_draws(x)
     for loss in (likelihoods.FromLoss("mse", 2.0), likelihoods.FromLoss(lambda y, f: tf.square(y - f), 2.0)):
         model = fitted(mlp(outputs=2), x, y, short, loss=loss)
         model.save(tmp_path / "model.keras")
@@ -133,9 +118,7 @@ def test_class_weight_counts_rows_and_warns_and_validation_split_holds_rows_out(
     x, y = classes()
     weighted, counted = compiled(mlp()), compiled(mlp(), LOGITS)
     with pytest.warns(UserWarning, match="shifts the predicted probabilities"):
-        history = weighted.fit(
-            x, y, class_weight={0: 3}, validation_split=0.25, callbacks=[quick()], verbose=0
-        )
+        history = weighted.fit(x, y, class_weight={0: 3}, validation_split=0.25, callbacks=[quick()], verbose=0)
     counted.fit(x[:90], y[:90], sample_weight=np.where(y[:90] == 0, 3, 1), callbacks=[quick()], verbose=0)
     np.testing.assert_array_equal(weighted.predict(x), counted.predict(x))
     assert history.history["val_loss"][-1] == pytest.approx(counted.evaluate(x[90:], y[90:], verbose=0))

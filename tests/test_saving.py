@@ -119,9 +119,7 @@ def test_an_unfitted_model_saves(tmp_path):
     compiled(mlp(), prior=banana.priors.Isotropic(0.3)).save(tmp_path / "model.keras")
     loaded = keras.models.load_model(tmp_path / "model.keras")
     loaded.fit(X, Y, callbacks=[quick()], verbose=0)
-    np.testing.assert_array_equal(
-        loaded.predict(X), fitted(mlp(), X, Y, prior=banana.priors.Isotropic(0.3)).predict(X)
-    )
+    np.testing.assert_array_equal(loaded.predict(X), fitted(mlp(), X, Y, prior=banana.priors.Isotropic(0.3)).predict(X))
 
 
 def test_pure_data_knowledge_comes_back_unless_left_out(saved, tmp_path):
@@ -136,9 +134,7 @@ def test_a_prior_holds_no_code_even_if_its_network_does(tmp_path):
     net = keras.Sequential([keras.Input((4,)), keras.layers.Lambda(lambda x: 2 * x), keras.layers.Dense(1)])
     banana.BayesianModel(net).prior.save(tmp_path / "prior.keras")
     assert b"__lambda__" not in zipfile.ZipFile(tmp_path / "prior.keras").read("config.json")
-    assert banana.BayesianModel(
-        net, banana.load_prior(tmp_path / "prior.keras")
-    ).prior.distribution.event_shape == [5]
+    assert banana.BayesianModel(net, banana.load_prior(tmp_path / "prior.keras")).prior.distribution.event_shape == [5]
 
 
 @pytest.mark.parametrize("net", [lambda: mlp(6, 1, 8), lambda: mlp(9, 1, 6), lambda: mlp(activation="tanh")])

@@ -44,15 +44,14 @@ def served(model, folder, frame):
     loaded = tf.saved_model.load(str(folder / "served"))
     signature = loaded.signatures["serving_default"]
     columns = {}
-    for name, spec in signature.structured_input_signature[1].items():
-        values = (
-            frame[name].fillna("").to_numpy(str)
-            if spec.dtype == tf.string
-            else frame[name].astype("float32").to_numpy()
-        )
+    for key, spec in signature.structured_input_signature[1].items():
+        name = key.replace("_years", " (years)")
+        values = frame[name]
+        values = values.fillna("").to_numpy(str) if spec.dtype == tf.string else values.astype("float32").to_numpy()
         columns[name] = tf.constant(values.reshape(-1, *spec.shape[1:]))
-    np.testing.assert_array_equal(loaded.serve(columns)["prediction"], signature(**columns)["prediction"])
-    return signature(**columns)
+    outputs = signature(**{name.replace(" (years)", "_years"): values for name, values in columns.items()})
+    np.testing.assert_array_equal(loaded.serve(columns)["prediction"], outputs["prediction"])
+    return outputs
 
 
 @pytest.fixture(scope="module")
@@ -70,9 +69,7 @@ def test_strings_gaps_and_side_columns_work_end_to_end(model, tmp_path):
     predicted = model.predict(X_TEST)
     assert np.sqrt(np.mean((predicted[:, 0] - Y_TEST) ** 2)) < Y_TEST.std() / 4
     np.testing.assert_array_equal(model.predict(X_TEST[INPUTS[::-1]]), predicted)
-    np.testing.assert_array_equal(
-        model.predict(X_TEST.convert_dtypes().astype({"job": "category"})), predicted
-    )
+    np.testing.assert_array_equal(model.predict(X_TEST.convert_dtypes().astype({"job": "category"})), predicted)
     gap = int(np.flatnonzero(X_TEST.job.isna())[0])
     np.testing.assert_allclose(model.predict(X_TEST.iloc[[gap]]), predicted[[gap]], rtol=1e-6)
     outputs = served(model, tmp_path, X_TEST)
@@ -92,10 +89,7 @@ def test_a_prior_file_brings_its_columns_and_target_map(model, tmp_path):
     ("change", "message"),
     [
         (lambda x: x.drop(columns="job"), "needs the column 'job'"),
-        (
-            lambda x: x.rename(columns={"Income": "income "}),
-            "'Income', which the data lacks. Did you mean 'income '",
-        ),
+        (lambda x: x.rename(columns={"Income": "income "}), "'Income', which the data lacks. Did you mean 'income '"),
         (lambda x: x.assign(Income="?"), r"'Income' of `x` holds '\?'"),
         (lambda x: x.assign(job=1), "'job' of `x` held text"),
         (lambda x: x.assign(Income=np.inf), "'Income' of `x` has infinity"),
@@ -119,9 +113,7 @@ def test_an_unseen_category_is_named(model):
 def test_tabular_encodes_as_documented():
     frame = pd.DataFrame({"n": [1.0, 3.0, np.nan], "t": ["a", None, "b"], "same": 5})
     tabular = Tabular().adapt(frame)
-    encoded = tabular(
-        {"n": tf.constant([1.0, np.nan]), "t": tf.constant(["b", ""]), "same": tf.constant([5.0, 6.0])}
-    )
+    encoded = tabular({"n": tf.constant([1.0, np.nan]), "t": tf.constant(["b", ""]), "same": tf.constant([5.0, 6.0])})
     np.testing.assert_allclose(encoded / 2**0.5, [[-1, 0, 0, 0, 1, 0], [0, 1, 1, 0, 0, 1]], atol=1e-6)
     assert tabular.width == 6
     with pytest.raises(ValueError, match=r"looks numeric but holds text such as \['\?'\]"):
@@ -135,10 +127,7 @@ def test_tabular_encodes_as_documented():
     [
         ({"inputs": ["Age (years)", "job"]}, "'job' of `x` holds '.*Tabular"),
         ({"inputs": NUMBERS}, "'Income' of `x` has NaN"),
-        (
-            {"inputs": NUMBERS, "preprocess": layers.Rescaling(2.0)},
-            r"must fill the missing values of \['Income'\]",
-        ),
+        ({"inputs": NUMBERS, "preprocess": layers.Rescaling(2.0)}, r"must fill the missing values of \['Income'\]"),
         ({"inputs": ["Age", "Income"]}, "Did you mean"),
         ({}, "takes 2 inputs, and the data has 7 columns"),
         ({"preprocess": Tabular()}, "Call `adapt`"),
@@ -155,9 +144,7 @@ def test_raw_units_with_a_normalization_layer(place, tmp_path):
     normalization = layers.Normalization()
     normalization.adapt(x[NUMBERS].to_numpy())
     inside = place == "inside"
-    net = keras.Sequential(
-        [keras.Input((2,)), *[normalization] * inside, layers.Dense(8, "relu"), layers.Dense(1)]
-    )
+    net = keras.Sequential([keras.Input((2,)), *[normalization] * inside, layers.Dense(8, "relu"), layers.Dense(1)])
     model = fitted(
         net,
         x,
@@ -192,9 +179,7 @@ def test_own_string_lookup_with_a_phi_on_raw_columns_and_a_data_set(tmp_path):
     stream = tf.data.Dataset.from_tensor_slices(
         ({"age": x.age.to_numpy(), "job": x.job.to_numpy(str), "sex": x.sex.to_numpy(str)}, x.job == "pilot")
     ).batch(32)
-    model = fitted(
-        mlp(6, 1), stream, None, Enforce(ageless), quick(burn_in=600), loss=BINARY, preprocess=preprocess
-    )
+    model = fitted(mlp(6, 1), stream, None, Enforce(ageless), quick(burn_in=600), loss=BINARY, preprocess=preprocess)
     assert np.array_equal(model.predict(x)[:, 0] > 0, x.job == "pilot")
     assert banana.audit(model, ageless, x).holds[0]
     np.testing.assert_allclose(served(model, tmp_path, x)["probability"], model.predict_proba(x), atol=1e-6)

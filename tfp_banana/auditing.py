@@ -76,9 +76,7 @@ def audit(
         subject = _plain(model_or_prior, table, inputs, preprocess, loss)
     subject.predictor.encoder.check(table)
     width = row_size(subject.predictor, table)
-    bindings = [
-        Binding(piece, subject.predictor, table, max(256, _MAX_VALUES // width), 0) for piece in pieces
-    ]
+    bindings = [Binding(piece, subject.predictor, table, max(256, _MAX_VALUES // width), 0) for piece in pieces]
     predictive = Predictive(subject.predictor)
     return pd.DataFrame([_measure(binding, subject, predictive, count, width) for binding in bindings])
 
@@ -87,10 +85,7 @@ def _bayesian(subject: BayesianModel | Prior, table: Table, source: str) -> _Sub
     if isinstance(subject, Prior):
         predictor = subject._predictor or record.rebuild(subject)
         return _Subject(
-            predictor,
-            predictor.with_noise(subject._draw(randomness.generator(0, "prior"), 100)),
-            subject,
-            True,
+            predictor, predictor.with_noise(subject._draw(randomness.generator(0, "prior"), 100)), subject, True
         )
     if source == "prior":
         subject._state.build(table)
@@ -108,11 +103,7 @@ def _plain(net: Any, table: Table, names: Any, preprocess: Any, loss: Any) -> _S
     )
     predictor, weights = Predictor(network, encoder, features), network.current_weights()
     given = getattr(net, "loss", None) if loss is None else loss
-    losses = (
-        predictor.per_head(given, "`loss`")
-        if isinstance(given, dict | list)
-        else [given] * len(predictor.heads)
-    )
+    losses = predictor.per_head(given, "`loss`") if isinstance(given, dict | list) else [given] * len(predictor.heads)
     outputs = predictor.outputs(tf.constant(weights), tf.nest.map_structure(tf.constant, features))
     for head, own, output in zip(predictor.heads, losses, outputs, strict=True):
         head.target = TargetMap()
@@ -124,9 +115,7 @@ def _plain(net: Any, table: Table, names: Any, preprocess: Any, loss: Any) -> _S
             head.likelihood = likelihoods.Gaussian()
             if hasattr(output, "_keras_logits"):
                 softmax = head.width > 1 and np.allclose(np.sum(output, -1), 1, atol=1e-3)
-                head.likelihood = (likelihoods.Categorical if softmax else likelihoods.Bernoulli)(
-                    from_logits=False
-                )
+                head.likelihood = (likelihoods.Categorical if softmax else likelihoods.Bernoulli)(from_logits=False)
         head.check_form(output)
     return _Subject(predictor, predictor.with_noise(weights[None]), FanIn()._tied_to(network), False)
 
@@ -138,17 +127,14 @@ class _Observer:
         self._binding = binding
         step = chunk if isinstance(binding.knowledge, Staged) else binding.rows
         self._chunks = [
-            binding.take(np.arange(start, min(start + step, binding.rows)))
-            for start in range(0, binding.rows, step)
+            binding.take(np.arange(start, min(start + step, binding.rows))) for start in range(0, binding.rows, step)
         ]
         self._traced: dict[int, Any] = {}
 
     def _observe(self, outputs: _Outputs, data: Any) -> Any:
         f, knowledge = self._binding.function(outputs, data), self._binding.knowledge
         return (
-            knowledge._observations(f)
-            if isinstance(knowledge, Staged)
-            else {"value": self._binding.values(f)[1][None]}
+            knowledge._observations(f) if isinstance(knowledge, Staged) else {"value": self._binding.values(f)[1][None]}
         )
 
     def under(self, outputs: _Outputs) -> dict[str, tf.Tensor]:
@@ -164,9 +150,7 @@ class _Observer:
         for data in self._chunks:
             rows = len(data["weight"])
             if rows not in self._traced:
-                self._traced[rows] = tf.function(observe, autograph=False).get_concrete_function(
-                    weights, data
-                )
+                self._traced[rows] = tf.function(observe, autograph=False).get_concrete_function(weights, data)
             found.append(self._traced[rows](weights, data))
         return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *found)
 
@@ -196,9 +180,7 @@ class _Observer:
         return float(np.std(values, ddof=1))
 
 
-def _measure(
-    binding: Binding, subject: _Subject, predictive: Predictive, count: int, width: int
-) -> dict[str, Any]:
+def _measure(binding: Binding, subject: _Subject, predictive: Predictive, count: int, width: int) -> dict[str, Any]:
     piece, predictor, every = binding.knowledge, subject.predictor, tf.constant(subject.draws)
 
     def average(features: Any) -> list[tf.Tensor]:
@@ -208,28 +190,20 @@ def _measure(
     observer = _Observer(binding, chunk)
     seen = observer.under(average)
     violation, error = observer.value(seen), observer.std_error(average, seen)
-    chosen = subject.draws[
-        np.random.default_rng(0).permutation(len(subject.draws))[:count], : predictor.network.size
-    ]
+    chosen = subject.draws[np.random.default_rng(0).permutation(len(subject.draws))[:count], : predictor.network.size]
     each = [observer.value(observer.under_draw(tf.constant(weights))) for weights in chosen]
     if not np.isfinite([violation, *each]).all():
-        raise ValueError(
-            f"{piece} is NaN or infinite on these rows. Look for missing values in what it reads."
-        )
+        raise ValueError(f"{piece} is NaN or infinite on these rows. Look for missing values in what it reads.")
     binding.check_sign(min(violation, *each))
 
-    baseline = binding.survey(
-        reference_draws(predictor, subject.base, 0), 4096 if piece._reference_rows else 256
-    )
+    baseline = binding.survey(reference_draws(predictor, subject.base, 0), 4096 if piece._reference_rows else 256)
     tolerance = binding.tolerance(float(baseline[:, 1].mean()), enforcing=not subject.is_prior)
     source = binding.source
     sample = dataclasses.replace(source, index=source.index[:: -(-len(source) // 512)])
     means = binding.selection.means(average(sample.features())).numpy().astype(np.float64)
     spread = float(np.sqrt(means.var(0).mean()))
     constant = len(means) > 1 and spread <= 1e-6 * np.abs(means).max()
-    judged, margin = (
-        (np.mean(each), np.std(each) / np.sqrt(len(each))) if subject.is_prior else (violation, error)
-    )
+    judged, margin = (np.mean(each), np.std(each) / np.sqrt(len(each))) if subject.is_prior else (violation, error)
     detail = piece._detail(seen, binding.selection) if isinstance(piece, Staged) else ""
     return {
         "knowledge": str(piece),

@@ -61,5 +61,6 @@ def suggest(name: str, known: Iterable[str]) -> str:
     names = list(known)
     by_folded = {option.strip().casefold(): option for option in names}
     close = difflib.get_close_matches(name.strip().casefold(), by_folded, n=1)
+    close = close or [option for option in by_folded if len(name) > 2 and name.casefold() in option]
     hint = f"Did you mean {by_folded[close[0]]!r}? " if close else ""
     return f"{hint}Available: {names[:30]}{' ...' if len(names) > 30 else ''}."

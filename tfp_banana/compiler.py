@@ -66,9 +66,7 @@ class OverDraws:
             args = tf.nest.map_structure(tf.convert_to_tensor, args)
             while not proven:
                 try:
-                    attempt = tf.function(
-                        caller, jit_compile=self._jit, autograph=False
-                    ).get_concrete_function(*args)
+                    attempt = tf.function(caller, jit_compile=self._jit, autograph=False).get_concrete_function(*args)
                     result = attempt(*args)
                 except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
                     if not self._jit or self._mode.jit:

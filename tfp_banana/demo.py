@@ -48,12 +48,10 @@ def main(arguments: list[str] | None = None) -> dict[str, float]:
     folder = parser.parse_args(arguments).folder
     folder.mkdir(parents=True, exist_ok=True)
     data = digits()
-    print(
-        f"{_LABELS} labelled digits. A corner's shade gives the label away in training, and is random at test."
-    )
+    print(f"{_LABELS} labelled digits. A corner's shade gives the label away in training, and is random at test.")
     knowledge = banana.callbacks.PretrainPrior(banana.knowledge.Ignore(data.corners), data.x_train)
 
-    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    figure = Figure(figsize=(10, 4.1), layout="constrained")
     first, *panels = figure.subplots(1, 3, subplot_kw={"xticks": [], "yticks": []})
     first.imshow(data.x_train[1].reshape(_SIDE, _SIDE), cmap="gray")
     first.set_title("A training image\nwith its decoy")

@@ -30,18 +30,10 @@ class Reading:
         metric = keras.metrics.Accuracy(name=spec) if spec in ("accuracy", "acc") else keras.metrics.get(spec)
         source = type(metric) if isinstance(metric, keras.metrics.Metric) else metric
         self._stock = getattr(source, "__module__", "").startswith("keras.")
-        self._kind = (
-            getattr(source, "__name__", "").title().replace("_", "") if source is metric else source.__name__
-        )
-        name = (
-            spec
-            if isinstance(spec, str)
-            else getattr(metric, "name", None) or getattr(metric, "__name__", "metric")
-        )
+        self._kind = getattr(source, "__name__", "").title().replace("_", "") if source is metric else source.__name__
+        name = spec if isinstance(spec, str) else getattr(metric, "name", None) or getattr(metric, "__name__", "metric")
         if self._stock and self._kind == "Accuracy" and head.classifies:
-            metric = (
-                keras.metrics.CategoricalAccuracy() if self._categorical else keras.metrics.BinaryAccuracy()
-            )
+            metric = keras.metrics.CategoricalAccuracy() if self._categorical else keras.metrics.BinaryAccuracy()
             self._kind = type(metric).__name__
         if not isinstance(metric, keras.metrics.Metric):
             metric = keras.metrics.MeanMetricWrapper(metric)
@@ -51,21 +43,17 @@ class Reading:
         if metric is not spec:
             metric.name = self.name
         config = metric.get_config() if self._stock else {}
-        thresholds = np.ravel(config.get("threshold", config.get("thresholds")))
+        thresholds = np.ravel(config.get("threshold", config.get("thresholds", [])))
         outside = any(t is not None and not 0 < t < 1 for t in thresholds) and self._kind != "AUC"
         logits = config.get("from_logits") or getattr(metric, "_from_logits", False)
         self._logits = bool(logits or outside or "Hinge" in self._kind)
 
     def _refuse_misfit(self, head: Head, name: str) -> None:
-        for_classes = (
-            "Accuracy" in self._kind or "Crossentropy" in self._kind or self._kind.startswith(_BINARY)
-        )
+        for_classes = "Accuracy" in self._kind or "Crossentropy" in self._kind or self._kind.startswith(_BINARY)
         if self._stock and head.regresses and for_classes:
             raise ValueError(f'The metric {name!r} is for classifiers, and this is regression. Try "mae".')
         if self._stock and head.classifies and "Categorical" in self._kind and not self._categorical:
-            raise ValueError(
-                f'The metric {name!r} would misread a binary output. Use "accuracy" or a binary metric.'
-            )
+            raise ValueError(f'The metric {name!r} would misread a binary output. Use "accuracy" or a binary metric.')
 
     def update(self, ensemble: Ensemble, labels: np.ndarray, weights: np.ndarray) -> None:
         if not (self._stock and ensemble.head.classifies):
@@ -80,9 +68,7 @@ class Reading:
                 labels, predicted = hot[..., 1], predicted[..., 1]
                 predicted -= ensemble.logits()[..., 0] if self._logits else 0
         labels = labels.astype(predicted.dtype.name) if labels.dtype.kind == "f" else labels
-        self.metric.update_state(
-            tf.constant(labels), predicted, sample_weight=weights if self.weighted else None
-        )
+        self.metric.update_state(tf.constant(labels), predicted, sample_weight=weights if self.weighted else None)
 
     def result(self) -> dict[str, Any]:
         result = self.metric.result()
@@ -93,9 +79,7 @@ class Reading:
 class Evaluator:
     """Scores draws on labelled rows. The loss is the mean negative log predictive density."""
 
-    def __init__(
-        self, state: State, metrics: Any = None, weighted_metrics: Any = None, eager: bool = False
-    ) -> None:
+    def __init__(self, state: State, metrics: Any = None, weighted_metrics: Any = None, eager: bool = False) -> None:
         self._state, self._eager = state, eager
         self.specs = {"metrics": metrics, "weighted_metrics": weighted_metrics}
         self._readings: list[list[Reading]] | None = None
@@ -119,11 +103,7 @@ class Evaluator:
             if isinstance(specs, Mapping):
                 specs = predictor.per_head({**{head.name: [] for head in heads}, **specs}, f"`{what}`")
             else:
-                specs = (
-                    predictor.per_head(specs, f"`{what}`")
-                    if specs and len(heads) > 1
-                    else [specs] * len(heads)
-                )
+                specs = predictor.per_head(specs, f"`{what}`") if specs and len(heads) > 1 else [specs] * len(heads)
             for head, readings, own in zip(heads, built, specs, strict=True):
                 for spec in filter(None, own if isinstance(own, list | tuple) else [own]):
                     prefix = f"{head.name}_" if len(heads) > 1 else ""
@@ -146,11 +126,7 @@ class Evaluator:
             metric.reset_state()
         for rows in predictive.chunks(len(examples), len(draws), batch_size):
             pairs = list(
-                zip(
-                    predictive(tensor, take(examples.features, rows)),
-                    take(examples.labels, rows),
-                    strict=True,
-                )
+                zip(predictive(tensor, take(examples.features, rows)), take(examples.labels, rows), strict=True)
             )
             weights = examples.weights[rows]
             if with_loss:
@@ -159,7 +135,5 @@ class Evaluator:
             for pair, readings in zip(pairs, self._readings, strict=True):
                 for reading in readings:
                     reading.update(*pair, weights)
-        results = {
-            k: v for readings in self._readings for reading in readings for k, v in reading.result().items()
-        }
+        results = {k: v for readings in self._readings for reading in readings for k, v in reading.result().items()}
         return {"loss": total / float(examples.weights.sum()), **results} if with_loss else results

@@ -105,14 +105,10 @@ def read_labelled(x: Any, y: Any, weights: Any, name: str, rows: int | None = No
     if not tables.is_stream(x):
         table = tables.read(x, name)
         if rows not in (None, len(table)):
-            raise ValueError(
-                f"num_examples={rows}, but `{name}` has {len(table)} rows. Leave num_examples out."
-            )
+            raise ValueError(f"num_examples={rows}, but `{name}` has {len(table)} rows. Leave num_examples out.")
         return table, y, weights
     if y is not None or weights is not None:
-        raise ValueError(
-            f"With a data set as `{name}`, labels and weights go in it, as (x, y, sample_weight)."
-        )
+        raise ValueError(f"With a data set as `{name}`, labels and weights go in it, as (x, y, sample_weight).")
     return tables.read_stream(x, name, rows, steps)
 
 
@@ -123,17 +119,13 @@ def weigh_classes(examples: Examples, predictor: Predictor, class_weight: dict[i
     if len(predictor.heads) > 1 or not head.classifies or classes.size != len(examples):
         raise ValueError("`class_weight` needs one class per row. Use `sample_weight`.")
     if unknown := set(class_weight) - set(range(max(2, head.width))):
-        raise ValueError(
-            f"`class_weight` names {sorted(unknown, key=str)}, which are no classes of the network."
-        )
+        raise ValueError(f"`class_weight` names {sorted(unknown, key=str)}, which are no classes of the network.")
     warnings.warn(
         "`class_weight` counts rows more or less than once, which shifts the predicted probabilities. For "
         "calibrated ones, leave it out and move the decision threshold.",
         stacklevel=3,
     )
-    factors = {
-        key: checks.positive("class_weight", value, or_zero=True) for key, value in class_weight.items()
-    }
+    factors = {key: checks.positive("class_weight", value, or_zero=True) for key, value in class_weight.items()}
     weights = examples.weights * [factors.get(int(label), 1.0) for label in classes.flat]
     return dataclasses.replace(examples, weights=weights)
 
@@ -266,9 +258,7 @@ class Fit:
             self._adopt(learning)
         phase = self._inference(examples, method, batch_size, terms, terms_key)
         self._runner.prepare(phase.warm_up)
-        sample = examples.take(
-            randomness.generator(state.seed, "monitor").permutation(len(examples))[:_MONITORED_ROWS]
-        )
+        sample = examples.take(randomness.generator(state.seed, "monitor").permutation(len(examples))[:_MONITORED_ROWS])
 
         def measure(epoch: int) -> dict[str, float]:
             logs = self._evaluator.metrics_of(sample, posterior.latest(phase.progress))
@@ -290,9 +280,7 @@ class Fit:
         else:
             method = _METHODS[run["method"]](**run["settings"]) if run else chains.Settings()
         earlier = run["batch_size"] if run.get("rows") == rows else None
-        return method, min(
-            rows, self._schedule.batch_size or earlier or (rows if rows <= _FULL_BATCH else _BATCH)
-        )
+        return method, min(rows, self._schedule.batch_size or earlier or (rows if rows <= _FULL_BATCH else _BATCH))
 
     def _rehearse(self, examples: Examples, validation: Examples | None) -> None:
         """Runs the likelihood and the metrics once, so that their faults do not wait for pretraining."""
@@ -300,9 +288,7 @@ class Fit:
         weights = state.base._draw(randomness.generator(state.seed, "rehearsal"), 1)
         draws = predictor.with_noise(weights)
         features = tf.nest.map_structure(tf.constant, take(examples.features, slice(32)))
-        for head, output in zip(
-            predictor.heads, predictor.outputs(tf.constant(weights[0]), features), strict=True
-        ):
+        for head, output in zip(predictor.heads, predictor.outputs(tf.constant(weights[0]), features), strict=True):
             head.check_form(output)
         for part in filter(None, (examples, validation)):
             for head, labels in zip(predictor.heads, part.labels, strict=True):
@@ -330,8 +316,8 @@ class Fit:
         data = (tf.nest.flatten(examples.features), examples.labels, examples.weights)
         heads = [likelihoods.describe(head.likelihood) for head in predictor.heads]
         key = randomness.digest(data, state.prior._arrays(), heads, settings, batch_size, terms_key)
-        phase = state.compiled.get("inference")
-        if phase is None or phase.progress is not state.inference or phase.progress.key != key:
+        phase: Any = state.compiled.get("inference")
+        if phase is None or phase.progress.key != key or phase.progress is not state.inference:
             density = Density(
                 predictor, state.prior, examples, terms, batch_size, method.beta, method.whiten, self._mode
             )

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfp_banana import likelihoods, tables
 from tfp_banana.likelihoods import Categorical, Classification, Likelihood, Regression
 
-_TYPICAL_NOISE = 0.3
+_TYPICAL_NOISE = 0.5
 """The median of the log-normal prior on an inferred noise scale, as a share of the labels' spread."""
 
 
@@ -131,9 +131,7 @@ class Head:
         assert self.likelihood is not None
         labels = tables.to_array(y)
         if labels.dtype.kind not in "biuf":
-            raise ValueError(
-                f"{what} holds {labels.flat[0]!r}, where a number is needed. Number the classes from 0."
-            )
+            raise ValueError(f"{what} holds {labels.flat[0]!r}, where a number is needed. Number the classes from 0.")
         if labels.ndim == 0 or len(labels) != shape[0]:
             raise ValueError(
                 f"The inputs and {what} have unequal lengths: {shape[0]} rows and "
@@ -152,9 +150,7 @@ class Head:
         if self.target is None:
             self.target = TargetMap.infer(labels, log)
         if {np.size(self.target.shift), np.size(self.target.scale)} - {1, self.width}:
-            raise ValueError(
-                f"`target` must give one shift and scale, or one for each of {self.width} outputs."
-            )
+            raise ValueError(f"`target` must give one shift and scale, or one for each of {self.width} outputs.")
         self.noise_unit = _spread(self.target.to_network(labels).reshape(-1, self.width)).tolist()
 
     def log_prob(self, output: tf.Tensor, y: tf.Tensor, coordinates: tf.Tensor) -> tf.Tensor:

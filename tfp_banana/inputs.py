@@ -115,7 +115,7 @@ class Schema:
                 f"{list(table.columns)}. Pass a dict with those keys, or a list in that order."
             )
         if declared is not None and len(table.columns) == 1:
-            return cls(table.kind, "tensor", (_declared_field(*table.columns, declared[0], floats),))
+            return cls(table.kind, "tensor", (_declared_field(next(iter(table.columns)), declared[0], floats),))
 
         integers = _looks_up(first)
         flat = table.kind == "named" and all(values.ndim == 1 for values in table.columns.values())
@@ -210,9 +210,7 @@ def _declared_field(name: str, tensor: Any, floats: str) -> Field:
 class Encoder:
     """Turns tables into features, which are what the network takes."""
 
-    def __init__(
-        self, schema: Schema, preprocess: keras.layers.Layer | None, net: keras.layers.Layer
-    ) -> None:
+    def __init__(self, schema: Schema, preprocess: keras.layers.Layer | None, net: keras.layers.Layer) -> None:
         self.schema = schema
         self.discrete = _looks_up(net)
         self.preprocess = preprocess
@@ -243,7 +241,7 @@ class Encoder:
     def features(self, table: Table, name: str = "x") -> Any:
         """The features of every row as arrays, computed a chunk at a time."""
         raw = self.raw(table, name)
-        step = max(1, _CHUNK_VALUES // sum(values[0].size for values in raw.values()))
+        step = max(1, _CHUNK_VALUES // sum(values[:1].size for values in raw.values()))
         chunks = []
         for start in range(0, len(table), step):
             chunk = self({key: values[start : start + step] for key, values in raw.items()})

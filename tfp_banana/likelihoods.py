@@ -249,10 +249,7 @@ class FromLoss(Likelihood):
 
     def get_config(self) -> dict[str, Any]:
         # A file holds no code, so of a user's own loss it keeps nothing.
-        return {
-            "loss": keras.losses.serialize(self.loss) if _loss_name(self.loss) else None,
-            "weight": self.weight,
-        }
+        return {"loss": keras.losses.serialize(self.loss) if _loss_name(self.loss) else None, "weight": self.weight}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "FromLoss":
@@ -316,17 +313,11 @@ def map_losses(function: Callable[[Any], Any], losses: Any) -> Any:
     return [function(loss) for loss in losses] if isinstance(losses, list | tuple) else function(losses)
 
 
-_CLASSES: dict[str, type[Likelihood]] = {
-    k.__name__: k for k in (Bernoulli, Categorical, FromLoss, Gaussian, Laplace)
-}
+_CLASSES: dict[str, type[Likelihood]] = {k.__name__: k for k in (Bernoulli, Categorical, FromLoss, Gaussian, Laplace)}
 
 
 def describe(likelihood: Likelihood | None) -> dict[str, Any] | None:
-    return (
-        None
-        if likelihood is None
-        else {"class": type(likelihood).__name__, "config": likelihood.get_config()}
-    )
+    return None if likelihood is None else {"class": type(likelihood).__name__, "config": likelihood.get_config()}
 
 
 def restore(described: dict[str, Any] | None) -> Likelihood | None:

@@ -201,9 +201,9 @@ class BayesianModel(keras.Model):
         examples, validation = predictor.examples(table, y, sample_weight), None
         if validation_data is not None:
             parts = validation_data if isinstance(validation_data, tuple | list) else (validation_data,)
-            unpacked = keras.utils.unpack_x_y_sample_weight(tuple(parts))
-            read = fitting.read_labelled(*unpacked, "validation_data", steps=validation_steps)
-            validation = predictor.examples(*read, name="validation_data")
+            x, y, weights = keras.utils.unpack_x_y_sample_weight(tuple(parts))
+            x, y, weights = fitting.read_labelled(x, y, weights, "validation_data", steps=validation_steps)
+            validation = predictor.examples(x, y, weights, "validation_data")
         elif validation_split:
             examples, validation = fitting.split_off(examples, validation_split)
         if class_weight:
@@ -268,9 +268,7 @@ class BayesianModel(keras.Model):
         """`(lower, upper)`: the central interval that holds a new label with probability `level`."""
         level = checks.fraction("level", level)
         bounds = self._apply(lambda e: tf.stack(e.interval(level), -1), x, batch_size, only="regresses")
-        lower, upper = (
-            tf.nest.map_structure(lambda b, i=i: b if b is None else b[..., i], bounds) for i in (0, 1)
-        )
+        lower, upper = (tf.nest.map_structure(lambda b, i=i: b if b is None else b[..., i], bounds) for i in (0, 1))
         return lower, upper
 
     def predict_draws(
@@ -293,18 +291,14 @@ class BayesianModel(keras.Model):
             self._state.build(table)
         chosen = self._draws(source, draws)
         self._check_size(chosen, table)
-        return self._predictor.pack(
-            self._evaluator.predictive.apply(Ensemble.draws, chosen, table, batch_size, 1)
-        )
+        return self._predictor.pack(self._evaluator.predictive.apply(Ensemble.draws, chosen, table, batch_size, 1))
 
     def predict_distribution(self, x: Any, batch_size: int | None = None) -> tfp.distributions.Distribution:
         """The posterior predictive of each output: Categorical, Bernoulli, or a mixture over the draws."""
         table, draws = tables.read(x), self._draws()
         self._check_size(draws, table)
         values = self._evaluator.predictive.apply(lambda e: e.values, draws, table, batch_size, 1)
-        parts = zip(
-            self._predictor.heads, map(tf.constant, values), self._predictor.split(draws)[1], strict=True
-        )
+        parts = zip(self._predictor.heads, map(tf.constant, values), self._predictor.split(draws)[1], strict=True)
         return self._predictor.pack([Ensemble(*part).distribution() for part in parts])
 
     def __call__(self, inputs: Any, training: bool | None = None) -> Any:
@@ -318,16 +312,12 @@ class BayesianModel(keras.Model):
         return self._predictor.pack([e.prediction() for e in self._evaluator.predictive(draws, features)])
 
     def train_step(self, data: Any) -> Any:
-        raise NotImplementedError(
-            "A posterior depends on all the data at once, and not on one batch. Use `fit`."
-        )
+        raise NotImplementedError("A posterior depends on all the data at once, and not on one batch. Use `fit`.")
 
     def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
         return self.train_step(None)
 
-    def test_on_batch(
-        self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
-    ) -> Any:
+    def test_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
         return self.evaluate(x, y, verbose=0, sample_weight=sample_weight, return_dict=return_dict)
 
     def predict_on_batch(self, x: Any) -> Any:
@@ -360,13 +350,9 @@ class BayesianModel(keras.Model):
 
     def _check_size(self, draws: np.ndarray, table: tables.Table) -> None:
         size = len(draws) * len(table) * self._predictor.output_size * draws.itemsize
-        checks.within_memory(
-            f"{len(draws):,} draws on {len(table):,} rows", size, "Ask for fewer rows at a time."
-        )
+        checks.within_memory(f"{len(draws):,} draws on {len(table):,} rows", size, "Ask for fewer rows at a time.")
 
-    def _apply(
-        self, function: Callable[[Ensemble], Any], x: Any, batch_size: Any, only: str | None = None
-    ) -> Any:
+    def _apply(self, function: Callable[[Ensemble], Any], x: Any, batch_size: Any, only: str | None = None) -> Any:
         draws, heads = self._draws(), self._predictor.heads
         skipped = [head for head in heads if only and not getattr(head, only)]
         if len(skipped) == len(heads):
@@ -456,14 +442,10 @@ class BayesianModel(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "BayesianModel":
         files.check_version(config.get("format_version"))
-        layers = {
-            key: config[key] and {**config[key], "compile_config": None} for key in ("net", "preprocess")
-        }
+        layers = {key: config[key] and {**config[key], "compile_config": None} for key in ("net", "preprocess")}
         net, preprocess = (keras.saving.deserialize_keras_object(c, custom_objects) for c in layers.values())
         # The prior meets the network later, once that has its frozen weights.
-        model = cls(
-            net, None, config["seed"], inputs=config["inputs"], preprocess=preprocess, name=config["name"]
-        )
+        model = cls(net, None, config["seed"], inputs=config["inputs"], preprocess=preprocess, name=config["name"])
         state = model._state
         state.given = state.base = state.prior = restore_prior(json.loads(config["prior"]))
         state.target, state.network, state.owns_net = json.loads(config["target"]), None, True

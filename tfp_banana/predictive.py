@@ -126,9 +126,7 @@ class Ensemble:
             return self.head.likelihood._distribution(self.logits())
         family, mapping = self._regressor("A predictive distribution")._family, self.head.mapping
         noise = self._noise() * tf.constant(mapping.scale, self.values.dtype)
-        loc, scale = (
-            tf.experimental.numpy.moveaxis(part, 0, -1) for part in (mapping.affine(self.values), noise)
-        )
+        loc, scale = (tf.experimental.numpy.moveaxis(part, 0, -1) for part in (mapping.affine(self.values), noise))
         parts = family(loc, scale)
         if mapping.log:
             parts = tfd.LogNormal(loc, scale) if family is tfd.Normal else tfp.bijectors.Exp()(parts)
@@ -157,10 +155,7 @@ class Predictive:
 
     def __init__(self, predictor: Predictor, eager: bool = False) -> None:
         self.predictor = predictor
-        specs = [
-            tf.TensorSpec((None, predictor.network.size), predictor.dtype),
-            signature(predictor.feature_spec),
-        ]
+        specs = [tf.TensorSpec((None, predictor.network.size), predictor.dtype), signature(predictor.feature_spec)]
         self._compiled = self._values
         if not eager:
             self._compiled = tf.function(self._values, autograph=False).get_concrete_function(*specs)
@@ -176,9 +171,7 @@ class Predictive:
         weights, noise = self.predictor.split(draws)
         specs = signature(self.predictor.feature_spec)
         leaves = zip(tf.nest.flatten(features), tf.nest.flatten(specs), strict=True)
-        features = tf.nest.pack_sequence_as(
-            specs, [tf.cast(tf.convert_to_tensor(a), s.dtype) for a, s in leaves]
-        )
+        features = tf.nest.pack_sequence_as(specs, [tf.cast(tf.convert_to_tensor(a), s.dtype) for a, s in leaves])
         parts = zip(self.predictor.heads, self._compiled(weights, features), noise, strict=True)
         return [Ensemble(*part) for part in parts]
 
@@ -191,12 +184,7 @@ class Predictive:
         return (slice(start, start + step) for start in range(0, rows, step))
 
     def apply(
-        self,
-        function: Callable[[Ensemble], Any],
-        draws: np.ndarray,
-        table: Table,
-        batch_size: Any,
-        axis: int = 0,
+        self, function: Callable[[Ensemble], Any], draws: np.ndarray, table: Table, batch_size: Any, axis: int = 0
     ) -> list[Any]:
         """`function` of each head on all rows, as arrays joined on `axis`."""
         encoder, tensor = self.predictor.encoder, tf.constant(draws)

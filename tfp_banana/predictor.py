@@ -61,9 +61,7 @@ def placeholders(described: Any) -> Any:
     )
 
 
-def build_encoder(
-    net: keras.layers.Layer, preprocess: Any, names: Sequence[str] | None, table: Table
-) -> Encoder:
+def build_encoder(net: keras.layers.Layer, preprocess: Any, names: Sequence[str] | None, table: Table) -> Encoder:
     """Works out how `table` reaches the network, and builds the layers by calling them once."""
     first = net if preprocess is None else preprocess
     floats = "float64" if net.variable_dtype == "float64" else "float32"
@@ -163,9 +161,7 @@ class Predictor:
         single = len(self.heads) == 1 and not isinstance(y, Mapping) and not wrapped
         labels = [
             head.read_labels(part, (len(table), *out.shape[1:]), "`y`" if single else f"`y[{head.name!r}]`")
-            for head, out, part in zip(
-                self.heads, outputs, [y] if single else self.per_head(y, "`y`"), strict=True
-            )
+            for head, out, part in zip(self.heads, outputs, [y] if single else self.per_head(y, "`y`"), strict=True)
         ]
         return Examples(table, features, labels, _read_weights(sample_weight, len(table)))
 

@@ -16,15 +16,17 @@ from tfp_banana import checks, tables
 __all__ = ["Tabular"]
 
 _MAX_CATEGORIES = 1000
+_CORE = 3.0
 
 
 @keras.saving.register_keras_serializable("tfp_banana")
 class Tabular(keras.layers.Layer):
     """Turns the columns of a DataFrame into one matrix of unit scale.
 
-    Numbers are standardised. A missing one becomes the median, and a column that had gaps gains a flag for
-    them. Text is one-hot encoded, with missing as a category of its own. One-hot features are mostly zero, so
-    all are multiplied by sqrt(features / columns): `FanIn` expects a mean square near 1.
+    Numbers are standardised. Beyond three standard deviations they grow only logarithmically, so that one
+    outlier cannot saturate a prediction. A missing number becomes the median, and a column that had gaps
+    gains a flag for them. Text is one-hot encoded, with missing as a category of its own. One-hot features
+    are mostly zero, so all are multiplied by sqrt(features / columns): `FanIn` expects a mean square near 1.
 
     Args:
         categorical: Numeric columns whose values are codes, to be one-hot encoded too.
@@ -40,7 +42,7 @@ class Tabular(keras.layers.Layer):
     def __init__(self, categorical: Sequence[str] = (), unknown: str = "warn", **kwargs: Any) -> None:
         super().__init__(**kwargs)
         codes = [categorical] if isinstance(categorical, str) else [str(name) for name in categorical]
-        vars(self).update(categorical=codes, _columns={})  # Plain data, which Keras need not track.
+        self.__dict__.update(categorical=codes, _columns={})  # Plain data, which Keras need not track.
         self.unknown = checks.one_of("unknown", unknown, ("warn", "error"))
         self.built = True
 
@@ -48,12 +50,10 @@ class Tabular(keras.layers.Layer):
         """Learns from every column of `data`, which become the model's inputs. Unlabeled rows will do."""
         table = tables.read(data, "data")
         if table.kind != "named":
-            raise ValueError(
-                "Tabular needs column names. Pass a DataFrame, or use keras.layers.Normalization."
-            )
+            raise ValueError("Tabular needs column names. Pass a DataFrame, or use keras.layers.Normalization.")
         for name in self.categorical:
             table.column(name, "`categorical`")
-        vars(self)["_columns"] = {name: self._learn(name, values) for name, values in table.columns.items()}
+        self.__dict__["_columns"] = {name: self._learn(name, values) for name, values in table.columns.items()}
         return self
 
     def _learn(self, name: str, values: np.ndarray) -> dict[str, Any]:
@@ -90,9 +90,7 @@ class Tabular(keras.layers.Layer):
 
     def _adapted(self) -> dict[str, dict[str, Any]]:
         if not self._columns:
-            raise ValueError(
-                "Tabular has not seen data yet. Call `adapt` on a DataFrame of the input columns."
-            )
+            raise ValueError("Tabular has not seen data yet. Call `adapt` on a DataFrame of the input columns.")
         return self._columns
 
     def _text_columns(self) -> dict[str, bool]:
@@ -123,13 +121,10 @@ class Tabular(keras.layers.Layer):
             if "levels" in column:
                 parts.append(tf.equal(values, tf.constant(column["levels"], values.dtype)))
             else:
-                parts.append(
-                    (
-                        tf.where(tf.math.is_nan(values), tf.constant(column["fill"], values.dtype), values)
-                        - column["mean"]
-                    )
-                    / column["scale"]
-                )
+                filled = tf.where(tf.math.is_nan(values), tf.constant(column["fill"], values.dtype), values)
+                standard = (filled - column["mean"]) / column["scale"]
+                core = tf.clip_by_value(standard, -_CORE, _CORE)
+                parts.append(core + tf.sign(standard) * tf.math.log1p(tf.abs(standard - core)))
             if column["gaps"]:
                 parts.append(tf.math.is_nan(values))
         features = tf.concat([tf.cast(part, self.compute_dtype) for part in parts], 1)
@@ -143,7 +138,7 @@ class Tabular(keras.layers.Layer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         layer = cls(**{key: value for key, value in config.items() if key != "columns"})
-        vars(layer)["_columns"] = json.loads(config["columns"])
+        layer.__dict__["_columns"] = json.loads(config["columns"])
         return layer
 
     def get_build_config(self) -> None:

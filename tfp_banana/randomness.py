@@ -49,9 +49,7 @@ def _threefry(shape: tuple[int, ...], dtype: str) -> Any:
         return tf.random.stateless_normal(shape, seed, dtype=dtype, alg="threefry")
 
     with tf.init_scope():
-        return tf.function(draw, jit_compile=True, autograph=False).get_concrete_function(
-            tf.TensorSpec([2], tf.int32)
-        )
+        return tf.function(draw, jit_compile=True, autograph=False).get_concrete_function(tf.TensorSpec([2], tf.int32))
 
 
 def normal(shape: Sequence[int], key: tf.Tensor, step: tf.Tensor, dtype: str) -> tf.Tensor:

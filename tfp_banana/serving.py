@@ -1,5 +1,6 @@
 """Exports the posterior predictive as a SavedModel that needs only TensorFlow."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -22,32 +23,45 @@ def _outputs(ensemble: Ensemble, level: float) -> dict[str, tf.Tensor]:
     return outputs
 
 
+def _signature_keys(names: list[str]) -> dict[str, str]:
+    """Each input's name in the signature, which allows only ASCII letters, digits and underscores."""
+    keys: dict[str, str] = {}
+    for name in names:
+        key = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") or "input"
+        key = key if key[0].isalpha() else f"input_{key}"
+        while key.lower() in (taken.lower() for taken in keys.values()) or (key != name and key in names):
+            key += "_"
+        keys[name] = key
+    return keys
+
+
 def export(predictor: Predictor, draws: np.ndarray, path: files.PathLike, level: float) -> None:
     target = Path(path)
     if target.exists() and not (
         target.is_dir() and ((target / "saved_model.pb").exists() or not any(target.iterdir()))
     ):
-        raise FileExistsError(
-            f"{path} exists and is not a SavedModel, so it is left alone. Choose another path."
-        )
+        raise FileExistsError(f"{path} exists and is not a SavedModel, so it is left alone. Choose another path.")
     encoder, network = predictor.encoder, predictor.network
     schema, predictive = encoder.schema, Predictive(predictor)
     module = tf.Module()
     module.draws = tf.Variable(draws, trainable=False)
 
     def serve(inputs: Any) -> dict[str, tf.Tensor]:
-        raw = (
-            inputs
-            if schema.kind == "named"
-            else dict(zip(schema.names, tf.nest.flatten(inputs), strict=True))
-        )
+        raw = inputs if schema.kind == "named" else dict(zip(schema.names, tf.nest.flatten(inputs), strict=True))
         ensembles = predictive(module.draws.read_value(), encoder(raw))
         prefixes = [f"{e.head.name}_" if len(ensembles) > 1 else "" for e in ensembles]
         pairs = zip(prefixes, ensembles, strict=True)
         return {prefix + name: value for prefix, e in pairs for name, value in _outputs(e, level).items()}
 
-    specs = {f.name: tf.TensorSpec((None, *f.shape), f.dtype, name=f.name) for f in schema.fields}
+    specs = {f.name: tf.TensorSpec((None, *f.shape), f.dtype) for f in schema.fields}
     module.serve = tf.function(serve, input_signature=[tables.as_given(schema.kind, specs)], autograph=False)
+    keys = _signature_keys(schema.names)
+
+    @tf.function(autograph=False)
+    def flat(**columns: tf.Tensor) -> dict[str, tf.Tensor]:
+        return serve(tables.as_given(schema.kind, {name: columns[key] for name, key in keys.items()}))
+
+    signature = flat.get_concrete_function(**{key: tf.TensorSpec.from_spec(specs[n], key) for n, key in keys.items()})
     # A SavedModel must own every variable and look-up table that its function reads.
     roots: list[keras.layers.Layer] = [network.net, *filter(None, [encoder.preprocess])]
     module.state = [*network.fixed, *(v.value for root in roots[1:] for v in root.variables)]
@@ -55,4 +69,4 @@ def export(predictor: Predictor, draws: np.ndarray, path: files.PathLike, level:
         layer.lookup_table for root in roots for layer in layers_of(root) if hasattr(layer, "lookup_table")
     ]
     with files.replacing(target) as scratch:
-        tf.saved_model.save(module, str(scratch), signatures={"serving_default": module.serve})
+        tf.saved_model.save(module, str(scratch), signatures={"serving_default": signature})

@@ -107,9 +107,7 @@ class State:
             before = [likelihoods.describe(head.likelihood) for head in heads]
             if before != [likelihoods.describe(likelihood) for likelihood in fresh]:
                 if self.inference is not None and not all(d and d["class"] == "FromLoss" for d in before):
-                    warnings.warn(
-                        "The likelihood changed, so the posterior is dropped. Fit again.", stacklevel=3
-                    )
+                    warnings.warn("The likelihood changed, so the posterior is dropped. Fit again.", stacklevel=3)
                     self.inference = None
                 self.compiled.clear()
             for head, likelihood in zip(heads, fresh, strict=True):
@@ -181,7 +179,7 @@ class State:
         if meta["base"]:
             self.base = restore_prior(meta["base"])
             self.base._load(group("base"))
-        vars(self.prior)["_predictor"] = self.predictor
+        self.prior.__dict__["_predictor"] = self.predictor
         if self.given._pending:
             self.given = self.base
         for name in ("pretraining", "inference"):

@@ -39,13 +39,11 @@ class Table:
     def column(self, name: str, needed_by: str) -> np.ndarray:
         if self.kind != "named":
             raise ValueError(
-                f"{needed_by} names the column {name!r}, but the data has no column names. "
-                "Pass a DataFrame or a dict."
+                f"{needed_by} names the column {name!r}, but the data has no column names. Pass a DataFrame or a dict."
             )
         if name not in self.columns:
             raise ValueError(
-                f"{needed_by} needs the column {name!r}, which the data lacks. "
-                + checks.suggest(name, self.columns)
+                f"{needed_by} needs the column {name!r}, which the data lacks. " + checks.suggest(name, self.columns)
             )
         return self.columns[name]
 
@@ -65,9 +63,7 @@ def to_array(values: Any) -> np.ndarray:
     """Numbers (NaN where missing), or an object array of `str` ("" where missing)."""
     if isinstance(values, pd.DataFrame):
         return np.stack([to_array(column) for _, column in values.items()], axis=1)
-    if isinstance(values, pd.Series | pd.api.extensions.ExtensionArray) and not isinstance(
-        values.dtype, np.dtype
-    ):
+    if isinstance(values, pd.Series | pd.api.extensions.ExtensionArray) and not isinstance(values.dtype, np.dtype):
         values = values.astype(object)
     array = np.asarray(values)
     if array.dtype.kind not in "OUS":

@@ -63,9 +63,7 @@ def assert_matches(model, chains, mean, covariance, tolerance, least_ess=2000):
     axes = np.c_[np.eye(len(mean)), np.linalg.eigh(covariance)[1]]
     standard = (weights_of(model) - mean) @ axes / np.sqrt(np.diag(axes.T @ covariance @ axes))
     by_chain = standard.reshape(-1, chains, axes.shape[1])
-    ess = tfp.mcmc.effective_sample_size(
-        by_chain, cross_chain_dims=1, filter_beyond_positive_pairs=True
-    ).numpy()
+    ess = tfp.mcmc.effective_sample_size(by_chain, cross_chain_dims=1, filter_beyond_positive_pairs=True).numpy()
     ess = np.where(ess > 0, np.minimum(ess, len(standard)), len(standard))
     assert ess.min() >= least_ess, f"ESS {ess.min():.0f}"
     assert np.all(np.abs(standard.mean(0)) < 4.5 / np.sqrt(ess)), "means differ"

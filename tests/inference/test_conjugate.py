@@ -15,9 +15,7 @@ def sample(task, sampler, batch_size=ROWS, model=None, data=None, fit=None, **se
     model = model or task.model()
     thin = 12 if batch_size == ROWS else 2400 // batch_size
     callback = sampler(**{"chains": CHAINS, "draws": 2000, "thin": thin, "burn_in": 1000, **settings})
-    model.fit(
-        *(data or (task.x, task.y)), batch_size=batch_size, callbacks=[callback], verbose=0, **(fit or {})
-    )
+    model.fit(*(data or (task.x, task.y)), batch_size=batch_size, callbacks=[callback], verbose=0, **(fit or {}))
     return model
 
 
@@ -51,12 +49,7 @@ def test_beta_weighs_the_prior_and_sample_weight_counts_rows():
 
 @pytest.mark.parametrize(
     "settings",
-    [
-        {"precondition": None},
-        {"precondition": "prior"},
-        {"cycle_length": 40},
-        {"step_size": 2e-3, "thin": 30},
-    ],
+    [{"precondition": None}, {"precondition": "prior"}, {"cycle_length": 40}, {"step_size": 2e-3, "thin": 30}],
     ids=str,
 )
 def test_options_keep_the_target(settings):
@@ -83,9 +76,7 @@ def test_a_data_set_of_unknown_length_is_counted():
 def test_eager_graph_and_xla_take_the_same_steps():
     task = problem("low_rank")
     found = [
-        weights_of(
-            sample(task, SGHMC, 32, task.model(**mode), chains=2, draws=5, thin=2, burn_in=0, step_size=1e-5)
-        )
+        weights_of(sample(task, SGHMC, 32, task.model(**mode), chains=2, draws=5, thin=2, burn_in=0, step_size=1e-5))
         for mode in ({"run_eagerly": True}, {"jit_compile": False}, {"jit_compile": True})
     ]
     np.testing.assert_allclose(found[0], found[2], atol=1e-4)
@@ -96,9 +87,7 @@ def test_eager_graph_and_xla_take_the_same_steps():
 def test_temperature_zero_is_gradient_descent():
     task, step = problem("isotropic"), 1e-4
     draws = weights_of(
-        sample(
-            task, SGLD, chains=1, draws=6, thin=1, burn_in=0, temperature=0, step_size=step, precondition=None
-        )
+        sample(task, SGLD, chains=1, draws=6, thin=1, burn_in=0, temperature=0, step_size=step, precondition=None)
     )
     mean, covariance = task.exact()
     np.testing.assert_allclose(

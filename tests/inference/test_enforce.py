@@ -8,17 +8,7 @@ import tfp_banana as banana
 from tests.helpers import BINARY, compiled, fitted, mlp, quick
 from tests.inference.conjugate import assert_matches, problem
 from tfp_banana.callbacks import SGHMC, SGLD, Enforce
-from tfp_banana.knowledge import (
-    Bounds,
-    Conserved,
-    Ignore,
-    Invariant,
-    Knowledge,
-    Monotone,
-    NonIncreasing,
-    Parity,
-    Rule,
-)
+from tfp_banana.knowledge import Bounds, Conserved, Ignore, Invariant, Knowledge, Monotone, NonIncreasing, Parity, Rule
 
 POINT = np.float32([[1, 1, 0, 0]])
 
@@ -97,3 +87,11 @@ def test_the_order_of_callbacks_does_not_matter_and_a_saved_run_continues(tmp_pa
     loaded = keras.models.load_model(tmp_path / "model.keras")
     loaded.fit(FEW, SCORE, epochs=1, steps_per_epoch=200, callbacks=callbacks(), verbose=0)
     np.testing.assert_array_equal(loaded.predict_draws(HELD), models[0].predict_draws(HELD))
+
+
+def test_a_chain_that_starts_wholly_the_wrong_way_is_turned_round():
+    x = np.linspace(-2, 2, 40)[:, None]
+    with pytest.warns(banana.exceptions.KnowledgeWarning) as caught:
+        model = fitted(mlp(1, 1), x, np.sin(x) - x, Enforce(Monotone(0)), quick(burn_in=1500), loss="mse")
+    assert "in conflict" in str(caught[0].message)
+    assert banana.audit(model, Monotone(0), x).draws_mean[0] < 0.1

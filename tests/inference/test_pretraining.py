@@ -33,17 +33,13 @@ class Along(Knowledge):
 
 def test_the_prior_is_the_nearest_gaussian_that_meets_the_tolerance():
     model, direction = linear(), np.array([1, 1, 1, 1]) / 2
-    model.fit(
-        classes()[0], callbacks=[pretrain(Along(direction, 1.0, tolerance=0.05), steps=1000)], verbose=0
-    )
+    model.fit(classes()[0], callbacks=[pretrain(Along(direction, 1.0, tolerance=0.05), steps=1000)], verbose=0)
     mean, covariance = moments(model.prior)
     variance = direction @ covariance @ direction
     assert 0.03 < variance + (direction @ mean - 1) ** 2 < 0.055
     # Tilting N(0, 1) by exp(-λ(w - 1)²) gives the mean 1 - variance, and changes no other direction.
     np.testing.assert_allclose(mean, (1 - variance) * direction, atol=0.03)
-    np.testing.assert_allclose(
-        covariance, np.eye(4) - (1 - variance) * np.outer(direction, direction), atol=0.08
-    )
+    np.testing.assert_allclose(covariance, np.eye(4) - (1 - variance) * np.outer(direction, direction), atol=0.08)
 
 
 def test_a_learned_prior_can_be_the_base_of_another():

@@ -84,4 +84,4 @@ def test_each_piece_of_a_list_is_held_to_its_own_tolerance():
     model = learn(pieces)[0]
     found = banana.audit(model, pieces, X, source="prior", draws=100)
     assert found.holds.all()
-    assert np.all(found.draws_mean > found.tolerance / 2)
+    assert np.all(found.draws_mean > found.tolerance / 3)

@@ -96,9 +96,7 @@ STATES = FRAME[["age", "dose"]].to_numpy()
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_reversed_knowledge_is_in_conflict_with_the_labels_and_right_knowledge_is_not(
-    right, wrong, labels, plan
-):
+def test_reversed_knowledge_is_in_conflict_with_the_labels_and_right_knowledge_is_not(right, wrong, labels, plan):
     plan(Enforce(right), **labels)
     with pytest.warns(KnowledgeWarning, match="in conflict with the labels"):
         plan(PretrainPrior(wrong), **labels)

@@ -26,11 +26,7 @@ def paper_form(sigma, collinear=False, seed=0, **kwargs):
 
 def general(seed):
     rng = np.random.default_rng(seed)
-    mean, scale, stretch = (
-        rng.standard_normal(SIZE),
-        np.exp(rng.normal(size=SIZE)),
-        np.array([1e-3, 0.3, 3.0]),
-    )
+    mean, scale, stretch = (rng.standard_normal(SIZE), np.exp(rng.normal(size=SIZE)), np.array([1e-3, 0.3, 3.0]))
     basis = np.linalg.qr(rng.standard_normal((SIZE, 3)))[0]
     root = scale[:, None] * (np.eye(SIZE) + basis * (stretch - 1) @ basis.T)
     return LowRank(mean, scale, basis, stretch), mean, root @ root.T, basis
@@ -123,9 +119,7 @@ def test_nothing_is_square_in_the_number_of_weights():
     prior = LowRank.from_covariance(np.zeros(size), 1e-3, np.random.default_rng(0).normal(size=(size, 4)))
     distribution = prior.distribution
     expected = -float(distribution.entropy())
-    assert float(distribution.log_prob(distribution.sample(seed=(0, 1)))) == pytest.approx(
-        expected, abs=5 * size**0.5
-    )
+    assert float(distribution.log_prob(distribution.sample(seed=(0, 1)))) == pytest.approx(expected, abs=5 * size**0.5)
     assert abs(float(prior.kl_divergence(prior))) < 1e-2
     assert np.mean(distribution.stddev() ** 2) == pytest.approx(4, rel=0.02)
 
@@ -152,9 +146,7 @@ def test_fan_in_scales_each_kind_of_layer():
     kernels = np.sqrt(2 / np.array([18, 4, 16, 7]))
     np.testing.assert_allclose(spread[[0, 4, 5, 6]], 2 * kernels, rtol=1e-6)
     einsum = layers.EinsumDense("abc,cde->abde", (5, 2, 3))
-    np.testing.assert_allclose(
-        spreads(layers.Embedding(9, 6), einsum, shape=(5,))[1], [1, (2 / 6) ** 0.5], rtol=1e-6
-    )
+    np.testing.assert_allclose(spreads(layers.Embedding(9, 6), einsum, shape=(5,))[1], [1, (2 / 6) ** 0.5], rtol=1e-6)
 
 
 def test_centring_on_weights_and_isotropic():

@@ -31,12 +31,7 @@ class Enforce(Request):
     """
 
     def __init__(
-        self,
-        knowledge: KnowledgeLike,
-        x_unlabeled: Any = None,
-        *,
-        rows: int | None = None,
-        weight: float | None = None,
+        self, knowledge: KnowledgeLike, x_unlabeled: Any = None, *, rows: int | None = None, weight: float | None = None
     ) -> None:
         super().__init__()
         self._pieces, self._unlabeled = as_list(knowledge), x_unlabeled
@@ -49,6 +44,4 @@ class Enforce(Request):
 
     def _build(self, state: State, table: Table) -> list[enforcement.Enforced]:
         assert state.predictor is not None
-        return enforcement.terms(
-            self._pieces, state.predictor, state.base, table, self._rows, self._weight, state.seed
-        )
+        return enforcement.terms(self._pieces, state.predictor, state.base, table, self._rows, self._weight, state.seed)

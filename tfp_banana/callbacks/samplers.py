@@ -81,9 +81,7 @@ class SGHMC(SGLD):
         **kwargs: All other arguments of `SGLD`.
     """
 
-    def __init__(
-        self, step_size: float | None = None, *, momentum: float = _DEFAULT.momentum, **kwargs: Any
-    ) -> None:
+    def __init__(self, step_size: float | None = None, *, momentum: float = _DEFAULT.momentum, **kwargs: Any) -> None:
         super().__init__(step_size, **kwargs)
         if checks.positive("momentum", momentum, or_zero=True) >= 1:
             raise ValueError(f"`momentum` must be below 1, or nothing damps the chain. Received: {momentum}")

@@ -10,22 +10,7 @@ from tfp_banana.datasets.sources import Task
 
 _URL = "https://www2.census.gov/programs-surveys/acs/data/pums/2018/1-Year/csv_pal.zip"
 _ORDERED = ["AGEP", "SCHL"]
-_CODES = [
-    "MAR",
-    "RELP",
-    "DIS",
-    "ESP",
-    "CIT",
-    "MIG",
-    "MIL",
-    "ANC",
-    "NATIVITY",
-    "DEAR",
-    "DEYE",
-    "DREM",
-    "SEX",
-    "RAC1P",
-]
+_CODES = ["MAR", "RELP", "DIS", "ESP", "CIT", "MIG", "MIL", "ANC", "NATIVITY", "DEAR", "DEYE", "DREM", "SEX", "RAC1P"]
 _ALWAYS_ASKED = {"AGEP": (0, 99), "SEX": (1, 2), "RAC1P": (1, 9)}
 
 
@@ -43,9 +28,7 @@ def acs_employment(path: files.PathLike | None = None) -> Task:
     if source.is_dir():
         found = sorted(file for file in source.iterdir() if file.name.lower().startswith(("psam_p", "csv_p")))
         if len(found) != 1:
-            raise FileNotFoundError(
-                f"{source} has {len(found)} files named psam_p* or csv_p*. Pass the file itself."
-            )
+            raise FileNotFoundError(f"{source} has {len(found)} files named psam_p* or csv_p*. Pass the file itself.")
         source = found[0]
     if not source.is_file():
         raise FileNotFoundError(f"There is no file at {source}.")

@@ -66,9 +66,7 @@ def _locate(folder: Path, chartevents: files.PathLike | None) -> dict[str, Path]
         path = next((option for option in options if option.is_file()), None)
         if path is None:
             other = " If it is elsewhere, pass chartevents=." if table == "icu/chartevents" else ""
-            raise FileNotFoundError(
-                f"There is no {options[0]}. Pass the folder that holds hosp/ and icu/.{other}"
-            )
+            raise FileNotFoundError(f"There is no {options[0]}. Pass the folder that holds hosp/ and icu/.{other}")
         paths[table.partition("/")[2]] = path
     for name, expected in sums.items():
         if folder / name in paths.values() and sources.sha256(folder / name) != expected:
@@ -99,8 +97,7 @@ def _events(
         stay = cohort.loc[chunk.subject_id]
         chunk = chunk.assign(
             **{
-                t: (chunk[t].to_numpy("datetime64[s]") - stay.intime.to_numpy("datetime64[s]"))
-                / np.timedelta64(1, "h")
+                t: (chunk[t].to_numpy("datetime64[s]") - stay.intime.to_numpy("datetime64[s]")) / np.timedelta64(1, "h")
                 for t in times
             }
         )
@@ -124,28 +121,16 @@ def _measurements(path: Path, cohort: pd.DataFrame, names: dict[int, str], lead:
     return latest(pd.concat(reduced))
 
 
-def _hourly(
-    paths: dict[str, Path], cohort: pd.DataFrame, carry_hours: int
-) -> tuple[pd.DataFrame, np.ndarray]:
+def _hourly(paths: dict[str, Path], cohort: pd.DataFrame, carry_hours: int) -> tuple[pd.DataFrame, np.ndarray]:
     starts = cohort.hours.cumsum() - cohort.hours
     subject = np.repeat(cohort.index.to_numpy(), cohort.hours)
-    x = pd.DataFrame(
-        {"patient": subject, "hour": np.arange(len(subject)) - np.repeat(starts.to_numpy(), cohort.hours)}
-    )
+    x = pd.DataFrame({"patient": subject, "hour": np.arange(len(subject)) - np.repeat(starts.to_numpy(), cohort.hours)})
     x["age"] = x.patient.map(cohort.age)
 
     def carried(events: pd.DataFrame, column: str, hours: int) -> np.ndarray:
-        known = (
-            events[["subject_id", "hour", column]]
-            .rename(columns={"subject_id": "patient"})
-            .sort_values("hour")
-        )
+        known = events[["subject_id", "hour", column]].rename(columns={"subject_id": "patient"}).sort_values("hour")
         joined = pd.merge_asof(
-            x[["patient", "hour"]].reset_index().sort_values("hour"),
-            known,
-            on="hour",
-            by="patient",
-            tolerance=hours,
+            x[["patient", "hour"]].reset_index().sort_values("hour"), known, on="hour", by="patient", tolerance=hours
         )
         return joined.set_index("index")[column].sort_index().to_numpy(np.float64)
 
@@ -156,9 +141,7 @@ def _hourly(
         ]
     )
     for name in ("map", *_LABS.values()):
-        x[name] = carried(
-            seen[seen["name"] == name], "valuenum", min(carry_hours, 2) if name == "map" else carry_hours
-        )
+        x[name] = carried(seen[seen["name"] == name], "valuenum", min(carry_hours, 2) if name == "map" else carry_hours)
     x["weight"] = x.patient.map(seen[seen["name"] == "weight"].groupby("subject_id").valuenum.first())
 
     volume, charted = np.zeros(len(x)), np.zeros(len(x))

@@ -62,9 +62,7 @@ def download(url: str, path: Path, checksum: str | None = None) -> Path:
                 shutil.copyfileobj(response, file)
                 length = response.headers.get("Content-Length")
         except OSError as error:
-            raise OSError(
-                f"Could not download {url} ({error}). Fetch it yourself, and pass its folder."
-            ) from error
+            raise OSError(f"Could not download {url} ({error}). Fetch it yourself, and pass its folder.") from error
         whole = length is None or int(length) == scratch.stat().st_size
         whole &= checksum is None or sha256(scratch) == checksum
         if whole and path.suffix == ".zip":
@@ -144,9 +142,9 @@ def read_chunks(
                 text = text[places].set_axis(wanted, axis=1).dropna(how="all")
                 if items is not None:
                     text = text[_convert(path, "itemid", text.itemid, False, separator).isin(items)]
-                yield pd.DataFrame(
-                    {n: _convert(path, n, text[n], n in times, separator) for n in wanted}
-                ).dropna(how="all")
+                yield pd.DataFrame({n: _convert(path, n, text[n], n in times, separator) for n in wanted}).dropna(
+                    how="all"
+                )
     except pd.errors.EmptyDataError as error:
         raise ValueError(f"{path} has a header and no rows.") from error
     except _DAMAGE as error:

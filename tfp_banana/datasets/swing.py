@@ -22,14 +22,10 @@ _ROWS, _SPACING, _STEP = 30_000, 0.1, 0.005
 def pendulum_energy(state: Any) -> tf.Tensor:
     """The energy in joules of states `(rows, 4)`, or of a dict or DataFrame of their columns."""
     named = isinstance(state, Mapping | pd.DataFrame)
-    columns = (
-        [tf.convert_to_tensor(state[name]) for name in _STATE] if named else tf.unstack(state, 4, axis=-1)
-    )
+    columns = [tf.convert_to_tensor(state[name]) for name in _STATE] if named else tf.unstack(state, 4, axis=-1)
     theta1, omega1, theta2, omega2 = columns
     potential = _G * ((_M1 + _M2) * (1 - tf.cos(theta1)) + _M2 * (1 - tf.cos(theta2)))
-    kinetic = ((_M1 + _M2) * omega1**2 + _M2 * omega2**2) / 2 + _M2 * omega1 * omega2 * tf.cos(
-        theta1 - theta2
-    )
+    kinetic = ((_M1 + _M2) * omega1**2 + _M2 * omega2**2) / 2 + _M2 * omega1 * omega2 * tf.cos(theta1 - theta2)
     return potential + kinetic
 
 
@@ -50,9 +46,7 @@ def _rates(state: Any, maths: Any) -> list[Any]:
 @functools.cache
 def _trajectory() -> np.ndarray:
     times = _SPACING * np.arange(_ROWS)
-    return scipy.integrate.odeint(
-        lambda state, _: _rates(state.tolist(), math), _START, times, rtol=1e-11, atol=1e-11
-    )
+    return scipy.integrate.odeint(lambda state, _: _rates(state.tolist(), math), _START, times, rtol=1e-11, atol=1e-11)
 
 
 def pendulum(horizon: float = _STEP) -> tuple[Task, Task, Task]:

@@ -60,9 +60,7 @@ class Chains:
 
     title = "Sampling"
 
-    def __init__(
-        self, density: Density, settings: Settings, seed: int, key: str, progress: Progress | None
-    ) -> None:
+    def __init__(self, density: Density, settings: Settings, seed: int, key: str, progress: Progress | None) -> None:
         self.density, self.settings, self._seed = density, settings, seed
         self._loop = langevin.loop(density, settings.temperature, seed)
         self._probe = tuning.Probe(density, seed)
@@ -93,9 +91,7 @@ class Chains:
             "draws": np.zeros((0, *shape)),
         }
         values = {"step": 0, "thin": settings.thin or 1, "tuned": False}
-        return Progress(
-            key, values, {name: np.asarray(value, density.dtype) for name, value in arrays.items()}
-        )
+        return Progress(key, values, {name: np.asarray(value, density.dtype) for name, value in arrays.items()})
 
     @property
     def done(self) -> int:
@@ -125,14 +121,10 @@ class Chains:
                     thin, kept = 2 * thin, kept[1::2]
             due = (np.flatnonzero(np.diff(self._eligible(numbers) // thin)) + 1)[: self._notes]
             count = int(due[-1]) if len(due) == self._notes else len(numbers) - 1
-            arrays, noted, sums = self.move(
-                count, due, langevin.cycle_rates(numbers[:count], settings.cycle_length)
-            )
+            arrays, noted, sums = self.move(count, due, langevin.cycle_rates(numbers[:count], settings.cycle_length))
             healthy = arrays["healthy"] > 0
             weight = count / (self.done + count)
-            arrays["measures"] = (1 - weight) * arrays["measures"] + weight * sums["measures"][healthy].mean(
-                0
-            )
+            arrays["measures"] = (1 - weight) * arrays["measures"] + weight * sums["measures"][healthy].mean(0)
             arrays.update(draws=np.concatenate([kept, noted[: len(due)]]), latest=noted[-1])
             progress.arrays = arrays
             progress.values.update(step=progress.values["step"] + count, thin=thin)
@@ -143,8 +135,7 @@ class Chains:
         """The history's entries for some blocks, each given by its length and its means."""
         healthy, counts = self.progress.arrays["healthy"] > 0, [count for count, _ in blocks]
         terms, measures = (
-            np.average([sums[name][healthy].mean(0) for _, sums in blocks], 0, counts)
-            for name in ("terms", "measures")
+            np.average([sums[name][healthy].mean(0) for _, sums in blocks], 0, counts) for name in ("terms", "measures")
         )
         return self.density.logs(terms, measures)
 

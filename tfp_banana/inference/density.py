@@ -87,18 +87,14 @@ class Density:
         return self._over_draws.compile(function)
 
     def _batch(self, rows: tf.Tensor) -> Any:
-        return (
-            self._data if self.full_batch else tf.nest.map_structure(lambda a: tf.gather(a, rows), self._data)
-        )
+        return self._data if self.full_batch else tf.nest.map_structure(lambda a: tf.gather(a, rows), self._data)
 
     def _one_draw(self, draw: tf.Tensor, batch: Any, strengths: tf.Tensor) -> Any:
         features, labels, row_weights = batch
         with tf.GradientTape() as tape:
             tape.watch(draw)
             weights, noise = self.predictor.split(draw)
-            parts = zip(
-                self.predictor.heads, self.predictor.outputs(weights, features), labels, noise, strict=True
-            )
+            parts = zip(self.predictor.heads, self.predictor.outputs(weights, features), labels, noise, strict=True)
             log_prob = tf.add_n([head.log_prob(*rest) for head, *rest in parts])
             found = [term.evaluate(weights) for term in self.terms]
             further = [strengths[i] * value[0] for i, value in enumerate(found)]
@@ -120,9 +116,7 @@ class Density:
         return tf.concat([function(values[..., :size]), values[..., size:]], -1)
 
     def __call__(self, positions: tf.Tensor, rows: tf.Tensor, strengths: tf.Tensor) -> Evaluation:
-        energies, measures, gradient = self._over_draws(
-            self.to_draws(positions), self._batch(rows), strengths
-        )
+        energies, measures, gradient = self._over_draws(self.to_draws(positions), self._batch(rows), strengths)
         white = positions if self._whiten else self._on_weights(self._white.to_white, positions)
         pull = self._on_weights(lambda z: self.beta * z, white)
         prior = tf.reduce_sum(pull * white, -1, keepdims=True) / 2

@@ -80,9 +80,7 @@ def terms(
     seed: int,
 ) -> list[Enforced]:
     by_row = int(np.clip(2**18 // row_size(predictor, table), 256, 1024))
-    bindings = [
-        Binding(piece, predictor, table, rows or piece._reference_rows or by_row, seed) for piece in pieces
-    ]
+    bindings = [Binding(piece, predictor, table, rows or piece._reference_rows or by_row, seed) for piece in pieces]
     consistency.refuse_contradictions(bindings)
     draws = reference_draws(predictor, base, seed)
     return [Enforced(binding, draws, weight, seed) for binding in bindings]

@@ -27,9 +27,7 @@ class Family(Protocol):
     def to_prior(self, parameters: dict[str, np.ndarray]) -> LowRank: ...
 
 
-def tightened(
-    log_scale: tf.Tensor, factor: tf.Tensor, z: tf.Tensor, extra: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
+def tightened(log_scale: tf.Tensor, factor: tf.Tensor, z: tf.Tensor, extra: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Draws from N(0, S (I + AAᵀ)⁻¹ S) with S = exp(log_scale), and its KL to N(0, I).
 
     (I + AAᵀ)⁻¹(z + A·extra) has the covariance (I + AAᵀ)⁻¹, and needs only an r×r solve, in float64.
@@ -60,14 +58,10 @@ class Narrowed:
 
     learning_rate = 0.03
 
-    def __init__(
-        self, base: Prior, shapes: list[tuple[int, ...]], rank: int, moves_mean: bool, tied: bool
-    ) -> None:
+    def __init__(self, base: Prior, shapes: list[tuple[int, ...]], rank: int, moves_mean: bool, tied: bool) -> None:
         self._base = base
         widths = [shape[-1] if shape and tied else 1 for shape in shapes]
-        self._groups = [
-            (math.prod(shape) // width, width) for shape, width in zip(shapes, widths, strict=True)
-        ]
+        self._groups = [(math.prod(shape) // width, width) for shape, width in zip(shapes, widths, strict=True)]
         self._white = Whitening(base)
         self._size = self._white.mean.shape[0]
         self.rank = min(rank, self._size)
@@ -79,12 +73,8 @@ class Narrowed:
         return {"log_scale": np.zeros(sum(count for count, _ in self._groups)), "factor": factor, **shift}
 
     def _log_scale(self, parameters: Parameters) -> tf.Tensor:
-        parts = zip(
-            tf.split(parameters["log_scale"], [count for count, _ in self._groups]), self._groups, strict=True
-        )
-        return tf.concat(
-            [tf.reshape(tf.broadcast_to(part[:, None], shape), [-1]) for part, shape in parts], 0
-        )
+        parts = zip(tf.split(parameters["log_scale"], [count for count, _ in self._groups]), self._groups, strict=True)
+        return tf.concat([tf.reshape(tf.broadcast_to(part[:, None], shape), [-1]) for part, shape in parts], 0)
 
     def draw(self, parameters: Parameters, z: tf.Tensor, extra: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         white, kl = tightened(self._log_scale(parameters), parameters["factor"], z, extra)
@@ -127,9 +117,7 @@ class FixedSigma:
     def draw(self, parameters: Parameters, z: tf.Tensor, extra: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         mean, factor, scale = parameters["mean"], parameters["factor"], self._white.scale
         wide = tf.cast(factor, tf.float64) / self._sigma
-        root = tf.linalg.cholesky(
-            tf.matmul(wide, wide, transpose_a=True) + tf.eye(self.rank, dtype=tf.float64)
-        )
+        root = tf.linalg.cholesky(tf.matmul(wide, wide, transpose_a=True) + tf.eye(self.rank, dtype=tf.float64))
         ratio = self._sigma / scale
         kl = tf.reduce_sum((tf.square(ratio) - 1) / 2 - tf.math.log(ratio))
         kl += tf.nn.l2_loss(factor / scale[:, None]) + tf.nn.l2_loss(self._white.to_white(mean))
@@ -140,6 +128,4 @@ class FixedSigma:
         return parameters
 
     def to_prior(self, parameters: dict[str, np.ndarray]) -> LowRank:
-        return LowRank.from_covariance(
-            parameters["mean"], self._sigma, parameters["factor"], dtype=self._dtype
-        )
+        return LowRank.from_covariance(parameters["mean"], self._sigma, parameters["factor"], dtype=self._dtype)

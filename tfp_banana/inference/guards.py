@@ -58,9 +58,7 @@ class Guards:
     def prepare(self, example: tf.Tensor, mode: Mode) -> None:
         self._over_draws = OverDraws(self._statistics, example, mode=mode)
 
-    def pull(
-        self, draws: tf.Tensor, base_draws: tf.Tensor, multipliers: tf.Tensor, costs: tf.Tensor
-    ) -> tf.Tensor:
+    def pull(self, draws: tf.Tensor, base_draws: tf.Tensor, multipliers: tf.Tensor, costs: tf.Tensor) -> tf.Tensor:
         """The gradient of the guards' penalty with respect to the statistics.
 
         `draws` and `base_draws` share their noise, which cancels most of it in the difference. `costs` is

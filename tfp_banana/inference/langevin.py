@@ -48,9 +48,7 @@ def loop(density: Density, temperature: float, seed: int) -> Any:
     """
     key = tf.constant(randomness.derive(seed, "langevin"))
 
-    def run(
-        state: dict[str, tf.Tensor], rows: tf.Tensor, rates: tf.Tensor, first: tf.Tensor, ends: Any
-    ) -> Any:
+    def run(state: dict[str, tf.Tensor], rows: tf.Tensor, rates: tf.Tensor, first: tf.Tensor, ends: Any) -> Any:
         chains, dtype = state["position"].shape[0], density.dtype
         stride = tf.sqrt(2 * state["step_size"][:, None] * state["preconditioner"])
         momentum = state["momentum"][:, None]
@@ -58,9 +56,7 @@ def loop(density: Density, temperature: float, seed: int) -> Any:
         def step(i: tf.Tensor, position: tf.Tensor, velocity: tf.Tensor, sums: Any) -> Any:
             found = density(position, rows[i], state["strengths"])
             noise = randomness.normal(position.shape, key, first + i, dtype)
-            moved = update(
-                position, velocity, found.gradient, noise, stride * tf.sqrt(rates[i]), momentum, temperature
-            )
+            moved = update(position, velocity, found.gradient, noise, stride * tf.sqrt(rates[i]), momentum, temperature)
             news = {"terms": found.terms, "measures": found.measures, "squares": tf.square(found.gradient)}
             return i + 1, *moved, {name: sums[name] + news[name] for name in sums}
 

@@ -15,9 +15,7 @@ def by_chain(progress: Progress | None) -> np.ndarray:
     arrays = progress.arrays
     healthy = arrays["healthy"].astype(bool)
     if not healthy.any():
-        raise ValueError(
-            "Every chain diverged, so there is nothing to predict with. Fit with a smaller step."
-        )
+        raise ValueError("Every chain diverged, so there is nothing to predict with. Fit with a smaller step.")
     draws = arrays["draws"] if len(arrays["draws"]) else arrays["latest"][None]
     return draws if healthy.all() else draws[:, healthy]
 

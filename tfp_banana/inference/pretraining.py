@@ -81,13 +81,9 @@ class Pretraining:
         width = row_size(predictor, table)
         batch = settings.batch_size or int(np.clip(2**17 // width, 128, 512))
         pool = int(np.clip(_POOL_VALUES // width, batch, 2**15))
-        self._bindings = [
-            Binding(piece, predictor, table, piece._reference_rows or pool, seed) for piece in pieces
-        ]
+        self._bindings = [Binding(piece, predictor, table, piece._reference_rows or pool, seed) for piece in pieces]
         consistency.refuse_contradictions(self._bindings)
-        self._batches = [
-            b.rows if b.knowledge._reference_rows else min(b.rows, batch) for b in self._bindings
-        ]
+        self._batches = [b.rows if b.knowledge._reference_rows else min(b.rows, batch) for b in self._bindings]
 
         draws = base._draw(randomness.generator(seed, "survey"), _SURVEY_DRAWS)
         found = [b.baseline(draws, rows) for b, rows in zip(self._bindings, self._batches, strict=True)]
@@ -268,12 +264,9 @@ class Pretraining:
         missed = [entry for entry in report["knowledge"] if not entry["met"]]
         if missed and self._settings.beta is None:
             listed = "; ".join(
-                f"{e['name']} is at {e['violation']:.3g} against {e['tolerance']:.3g} ({e['unit']})"
-                for e in missed
+                f"{e['name']} is at {e['violation']:.3g} against {e['tolerance']:.3g} ({e['unit']})" for e in missed
             )
-            together = (
-                " Check that the pieces do not contradict each other." if len(self._bindings) > 1 else ""
-            )
+            together = " Check that the pieces do not contradict each other." if len(self._bindings) > 1 else ""
             warnings.warn(
                 f"The prior missed its tolerance: {listed}.{together} Raise `steps` or `rank`, loosen the "
                 "tolerance, or hold the knowledge in the posterior with Enforce.",

@@ -64,9 +64,7 @@ class Runner:
         if self._verbose:
             print(phase.title, flush=True)
 
-    def run(
-        self, phase: Phase, epochs: Epochs, measure: Callable[[int], dict[str, float]]
-    ) -> dict[str, float]:
+    def run(self, phase: Phase, epochs: Epochs, measure: Callable[[int], dict[str, float]]) -> dict[str, float]:
         """Runs the epochs of the main phase from wherever it stands. `measure` adds to an epoch's logs."""
         self._announce(phase)
         logs: dict[str, float] = {}

@@ -29,9 +29,7 @@ class Probe:
         gradient = self._compiled(position.astype(self._density.dtype), rows, state["strengths"])
         return np.asarray(gradient, np.float64) * np.sqrt(state["preconditioner"])
 
-    def curvature(
-        self, state: dict[str, np.ndarray], step: int, iterations: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def curvature(self, state: dict[str, np.ndarray], step: int, iterations: int) -> tuple[np.ndarray, np.ndarray]:
         """Each chain's largest curvature and its direction, by power iteration from the last direction.
 
         Differences of gradients span about the distance that a chain jitters along that direction. A
@@ -53,9 +51,7 @@ class Probe:
     def noise(self, state: dict[str, np.ndarray], step: int) -> np.ndarray:
         """Each chain's largest variance of the minibatch gradient in any direction; it errs high."""
         batches = self._batches(step, _NOISE_BATCHES)
-        found = np.stack(
-            [self._gradient(state, state["position"], rows).astype(np.float32) for rows in batches], 1
-        )
+        found = np.stack([self._gradient(state, state["position"], rows).astype(np.float32) for rows in batches], 1)
         found = np.nan_to_num(found - found.mean(1, keepdims=True), posinf=0, neginf=0)
         gram = np.nan_to_num(np.einsum("cin,cjn->cij", found, found, dtype=np.float64))
         return np.linalg.eigvalsh(gram)[:, -1] / (_NOISE_BATCHES - 1)

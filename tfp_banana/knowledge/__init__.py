@@ -9,14 +9,4 @@ from tfp_banana.knowledge.monotone import Monotone
 from tfp_banana.knowledge.parity import Parity
 from tfp_banana.knowledge.rule import Rule
 
-__all__ = [
-    "Bounds",
-    "Conserved",
-    "Ignore",
-    "Invariant",
-    "Knowledge",
-    "Monotone",
-    "NonIncreasing",
-    "Parity",
-    "Rule",
-]
+__all__ = ["Bounds", "Conserved", "Ignore", "Invariant", "Knowledge", "Monotone", "NonIncreasing", "Parity", "Rule"]

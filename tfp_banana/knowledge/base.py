@@ -45,9 +45,7 @@ class Knowledge:
     _guarded = False  # Pretraining holds the spread of the functions near the base's.
     _needs_units = False  # Speaks in the user's units, and so needs the target map.
 
-    def __init__(
-        self, tolerance: float | None = None, name: str | None = None, output: Output = None
-    ) -> None:
+    def __init__(self, tolerance: float | None = None, name: str | None = None, output: Output = None) -> None:
         self.tolerance = None if tolerance is None else checks.positive("tolerance", tolerance)
         self.name = None if name is None else str(name)
         self.output = tuple(output) if isinstance(output, list) else output

@@ -46,9 +46,7 @@ def _sample(strata: np.ndarray, limit: int, rng: np.random.Generator) -> tuple[n
 class Binding:
     """Evaluates one piece of knowledge on at most `limit` of the rows of `table`."""
 
-    def __init__(
-        self, knowledge: Knowledge, predictor: Predictor, table: Table, limit: int, seed: int
-    ) -> None:
+    def __init__(self, knowledge: Knowledge, predictor: Predictor, table: Table, limit: int, seed: int) -> None:
         self.knowledge = knowledge = copy.copy(knowledge)  # It notes what it learns of these rows.
         self.predictor = predictor
         self.source = all_rows(knowledge, predictor, table, seed)
@@ -108,9 +106,7 @@ class Binding:
         """`evaluate` for each draw on a batch of its own, refusing values that no penalty can have."""
         rng = np.random.default_rng(0)
         batches = (self.take(rng.permutation(self.rows)[:batch_rows]) for _ in draws)
-        found = np.array(
-            [self.evaluate(tf.constant(w), data) for w, data in zip(draws, batches, strict=True)]
-        )
+        found = np.array([self.evaluate(tf.constant(w), data) for w, data in zip(draws, batches, strict=True)])
         if not np.isfinite(found).all():
             raise ValueError(
                 f"{self.knowledge} is NaN or infinite under a draw from the prior. Look for a division by zero, "
@@ -131,9 +127,7 @@ class Binding:
         weights = tf.constant(draw)
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            penalty = self.evaluate(
-                weights, self.take(np.random.default_rng(0).permutation(self.rows)[:batch_rows])
-            )[0]
+            penalty = self.evaluate(weights, self.take(np.random.default_rng(0).permutation(self.rows)[:batch_rows]))[0]
         gradient = tape.gradient(penalty, weights)
         if gradient is None or (penalty > 0 and not np.any(gradient)):
             raise ValueError(
@@ -141,9 +135,7 @@ class Binding:
                 "TensorFlow or keras.ops, and not through NumPy, argmax, rounding or a comparison."
             )
         if not np.isfinite(gradient).all():
-            raise ValueError(
-                f"The gradient of {self.knowledge} is NaN or infinite. Look for a square root of 0."
-            )
+            raise ValueError(f"The gradient of {self.knowledge} is NaN or infinite. Look for a square root of 0.")
 
     def baseline(self, draws: np.ndarray, batch_rows: int) -> tuple[float, float]:
         """Checks the knowledge under `draws`, and returns its mean penalty and measure there."""
@@ -171,9 +163,7 @@ def identity(value: Any, depth: int = 3) -> Any:
     if depth and isinstance(value, types.FunctionType):
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         named = [value.__globals__.get(name) for name in value.__code__.co_names]
-        constants = [
-            item for item in named if isinstance(item, int | float | np.ndarray | types.FunctionType)
-        ]
+        constants = [item for item in named if isinstance(item, int | float | np.ndarray | types.FunctionType)]
         return identity([value.__code__, value.__defaults__, cells, constants], depth - 1)
     if depth and isinstance(value, functools.partial):
         return identity([value.func, value.args, value.keywords], depth - 1)

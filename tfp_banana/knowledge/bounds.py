@@ -34,18 +34,10 @@ class Bounds(Regional):
         self, low: float | None = None, high: float | None = None, when: ByRow | None = None, **kwargs: Any
     ) -> None:
         super().__init__(when, **kwargs)
-        self.low, self.high = (
-            checks.optional(checks.finite, "low", low),
-            checks.optional(checks.finite, "high", high),
-        )
-        self._range = (
-            -math.inf if self.low is None else self.low,
-            math.inf if self.high is None else self.high,
-        )
+        self.low, self.high = (checks.optional(checks.finite, "low", low), checks.optional(checks.finite, "high", high))
+        self._range = (-math.inf if self.low is None else self.low, math.inf if self.high is None else self.high)
         if (low is None and high is None) or self._range[0] >= self._range[1]:
-            raise ValueError(
-                f"Bounds needs `low`, `high`, or both with low < high. Received: {low=}, {high=}"
-            )
+            raise ValueError(f"Bounds needs `low`, `high`, or both with low < high. Received: {low=}, {high=}")
 
     def _describe(self) -> str:
         return f"Bounds({self._range[0]:g}, {self._range[1]:g}{'' if self.when is None else ', ' + self._where()})"
@@ -102,8 +94,4 @@ class Bounds(Regional):
         if rows.selection.only_head(str(self)).classifies:
             error = np.full_like(mean, 0.5 / np.sqrt(len(values)))
         outside = np.abs(mean - np.clip(mean, *self._range)) > 3 * error
-        return (
-            f"the mean of its {len(values)} labelled rows is {mean[outside][0]:.4g}"
-            if outside.any()
-            else None
-        )
+        return f"the mean of its {len(values)} labelled rows is {mean[outside][0]:.4g}" if outside.any() else None

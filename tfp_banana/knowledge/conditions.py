@@ -77,9 +77,7 @@ class Condition:
         if isinstance(op, ast.In | ast.NotIn):
             if not isinstance(second, ast.List | ast.Tuple) or not second.elts:
                 raise self._fail("`in` must be followed by a list, such as [1, 2].")
-            truth = functools.reduce(
-                np.maximum, [self._compare(first, ast.Eq(), e, column) for e in second.elts]
-            )
+            truth = functools.reduce(np.maximum, [self._compare(first, ast.Eq(), e, column) for e in second.elts])
             return truth if isinstance(op, ast.In) else 1 - truth
         right = self._value(second, column)
         if tables.is_text(left) != tables.is_text(right):
@@ -88,9 +86,7 @@ class Condition:
             if type(op) in _ORDER:
                 raise self._fail("text is ordered. It can only be tested with ==, != and `in`.")
             if right.ndim == 0 and left.ndim and not (left == right).any():
-                raise self._fail(
-                    f"no row has the value {right.item()!r}. " + checks.suggest(right.item(), set(left))
-                )
+                raise self._fail(f"no row has the value {right.item()!r}. " + checks.suggest(right.item(), set(left)))
             missing = (left == "") | (right == "")
         else:
             missing = np.isnan(left) | np.isnan(right)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -35,14 +35,10 @@ class Selection:
             key, column = 0, output
         names = [head.name for head in heads]
         if key not in (*names, *range(len(heads))):
-            raise ValueError(
-                f"{owner} has output={output!r}, which is none. " + checks.suggest(str(key), names)
-            )
+            raise ValueError(f"{owner} has output={output!r}, which is none. " + checks.suggest(str(key), names))
         index = names.index(key) if isinstance(key, str) else key
         if column is not None and not 0 <= column < heads[index].width:
-            raise ValueError(
-                f"{owner} has output={output!r}, and the network has {heads[index].width} outputs."
-            )
+            raise ValueError(f"{owner} has output={output!r}, and the network has {heads[index].width} outputs.")
         return cls({index: heads[index]}, column)
 
     def only_head(self, owner: str) -> Head:

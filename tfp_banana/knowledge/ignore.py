@@ -31,7 +31,7 @@ class Ignore(Staged):
     moves_mean = False
     unit = "share of sensitivity"
 
-    def __init__(self, where: ByRow, method: str | None = None, relative: bool = True, **kwargs: Any) -> None:
+    def __init__(self, where: Any, method: str | None = None, relative: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.method = checks.one_of("method", method, (None, "gradient", "swap"))
         self.relative = bool(relative)
@@ -49,19 +49,13 @@ class Ignore(Staged):
             self.unit = "squared sensitivity"
 
     def _describe(self) -> str:
-        return (
-            f"Ignore({', '.join(map(str, self.where))})" if isinstance(self.where, list) else "Ignore(mask)"
-        )
+        return f"Ignore({', '.join(map(str, self.where))})" if isinstance(self.where, list) else "Ignore(mask)"
 
     def _config(self) -> dict[str, Any] | None:
         where = self.where
         if isinstance(where, np.ndarray) and not getattr(self, "_aligned", True):
             where = where.astype(bool).tolist()
-        return (
-            {"where": where, "method": self.method, "relative": self.relative}
-            if type(where) is list
-            else None
-        )
+        return {"where": where, "method": self.method, "relative": self.relative} if type(where) is list else None
 
     def _masks(self, rows: Rows, raw: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         masks = {name: np.zeros(values.shape, bool) for name, values in raw.items()}
@@ -82,9 +76,7 @@ class Ignore(Staged):
             where = dict.fromkeys(raw, where)
         for name, mask in where.items():
             if name not in raw:
-                raise ValueError(
-                    f"{self} masks {name!r}, which is no input. " + checks.suggest(str(name), raw)
-                )
+                raise ValueError(f"{self} masks {name!r}, which is no input. " + checks.suggest(str(name), raw))
             masks[name] = self._fit(mask, rows, raw[name].shape)
         return masks
 
@@ -112,9 +104,7 @@ class Ignore(Staged):
         raw = rows.raw()
         masks = self._masks(rows, raw)
         if not any(mask.any() for mask in masks.values()) or all(mask.all() for mask in masks.values()):
-            raise ValueError(
-                f"{self} selects no input, or every input. It must be True just where to ignore."
-            )
+            raise ValueError(f"{self} selects no input, or every input. It must be True just where to ignore.")
         smooth = rows.encoder.preprocess is None and all(v.dtype.kind == "f" for v in raw.values())
         if self.method == "gradient" and not smooth:
             raise ValueError(
@@ -127,9 +117,7 @@ class Ignore(Staged):
             features, changed = rows.features(), rows.features(swapped)
             pairs = zip(tf.nest.flatten(features), tf.nest.flatten(changed), strict=True)
             if all(np.array_equal(*pair) for pair in pairs):
-                raise ValueError(
-                    f"{self} cannot swap inputs that are the same in every row. Add rows that differ."
-                )
+                raise ValueError(f"{self} cannot swap inputs that are the same in every row. Add rows that differ.")
             return {"features": features, "changed": changed}
         features = rows.features()
         units = _units(features)

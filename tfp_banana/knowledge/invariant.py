@@ -40,13 +40,9 @@ class Invariant(Staged):
 
     def _prepare(self, rows: Rows) -> dict[str, Any]:
         what = f"the result of the transform of {self}"
-        moved = rows.encoder.schema.align(
-            tables.read(self.transform(copy.deepcopy(rows.batch())), what), what
-        )
+        moved = rows.encoder.schema.align(tables.read(self.transform(copy.deepcopy(rows.batch())), what), what)
         if len(moved) != len(rows):
-            raise ValueError(
-                f"The transform of {self} returns {len(moved)} rows for {len(rows)}. Keep every row."
-            )
+            raise ValueError(f"The transform of {self} returns {len(moved)} rows for {len(rows)}. Keep every row.")
         if moved.kind == "named":
             for name in moved.columns:
                 rows.whole.column(name, f"The transform of {self}")

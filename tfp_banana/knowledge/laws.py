@@ -18,9 +18,7 @@ class Law(Staged):
     _guarded = True
     _needs_units = True
 
-    def __init__(
-        self, quantity: Callable[..., Any], state: Any = None, change: bool = False, **kwargs: Any
-    ) -> None:
+    def __init__(self, quantity: Callable[..., Any], state: Any = None, change: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if not callable(quantity):
             raise TypeError(f"`quantity` must be a function of the state. Received: {quantity!r:.60}")
@@ -45,9 +43,7 @@ class Law(Staged):
             columns = self.state or names
             self._names = columns if all(isinstance(column, str) for column in columns) else None
             places = [(c, None) if isinstance(c, str) else rows.locate(c) for c in columns]
-            parts = [
-                table.column(name, str(self)).reshape(len(table), -1)[:, place or 0] for name, place in places
-            ]
+            parts = [table.column(name, str(self)).reshape(len(table), -1)[:, place or 0] for name, place in places]
             states = np.stack(parts, 1)
         head = rows.selection.only_head(str(self))
         shape = rows.selection.pick(np.zeros(head.shape or 1)).shape

@@ -21,7 +21,7 @@ class Monotone(Staged):
     A slope is the change of the output when a row's value moves to a slightly higher one that occurs in the
     data, so it works through any `preprocess`, and for counts and flags. The measure is the share of slopes
     that point the wrong way. The penalty is their share of the total slope, which flattening the function
-    does not lower. The default tolerance is 0.1 in a prior and 0.01 with `Enforce`.
+    does not lower. The default tolerance is 0.1 in a prior and 0.02 with `Enforce`.
 
     Args:
         increasing: Columns, by name or index, that never lower the output.
@@ -34,10 +34,7 @@ class Monotone(Staged):
 
     def __init__(self, increasing: Any = (), decreasing: Any = (), **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.increasing, self.decreasing = (
-            as_columns("increasing", increasing),
-            as_columns("decreasing", decreasing),
-        )
+        self.increasing, self.decreasing = (as_columns("increasing", increasing), as_columns("decreasing", decreasing))
         if both := [column for column in self.increasing if column in self.decreasing]:
             raise ValueError(f"Monotone is contradictory: {both} cannot be both increasing and decreasing.")
         self._signs = {**dict.fromkeys(self.increasing, 1), **dict.fromkeys(self.decreasing, -1)}
@@ -45,15 +42,13 @@ class Monotone(Staged):
             raise ValueError("Monotone needs at least one column in `increasing` or `decreasing`.")
 
     def _describe(self) -> str:
-        return (
-            f"Monotone({', '.join(('+' if sign > 0 else '-') + str(c) for c, sign in self._signs.items())})"
-        )
+        return f"Monotone({', '.join(('+' if sign > 0 else '-') + str(c) for c, sign in self._signs.items())})"
 
     def _config(self) -> dict[str, Any]:
         return {"increasing": self.increasing, "decreasing": self.decreasing}
 
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
-        return 0.01 if enforcing else 0.1
+        return 0.02 if enforcing else 0.1
 
     def _select(self, selection: Selection) -> Selection:
         return selection.directed(str(self))
@@ -98,15 +93,14 @@ class Monotone(Staged):
         slope = (score[:, 1:] - score[:, :1]) * data["way"][:, :, None]
         wrong = tf.cast(slope < -_FLAT, slope.dtype)
         parts = {"against": tf.nn.relu(-slope), "total": tf.abs(slope), "wrong": wrong}
-        return {
-            "counted": tf.abs(data["way"]),
-            **{name: tf.reduce_mean(part, 2) for name, part in parts.items()},
-        }
+        return {"counted": tf.abs(data["way"]), **{name: tf.reduce_mean(part, 2) for name, part in parts.items()}}
 
     def _penalty(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
         against, total = (average(seen[name], seen["weight"]) for name in ("against", "total"))
         # Some of the other columns' slope counts too, or a column with no effect would have to be given one.
-        return tf.reduce_mean(share(against, total + tf.reduce_mean(total) / 2))
+        wrong = share(against, total + tf.reduce_mean(total) / 2)
+        # Where every slope is wrong the share is flat, and the only way out is to shrink them through zero.
+        return tf.reduce_mean(wrong + wrong**2 * tf.math.log1p(10 * against) / 4)
 
     def _shares(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
         return share(average(seen["wrong"], seen["weight"]), average(seen["counted"], seen["weight"]))
@@ -115,9 +109,7 @@ class Monotone(Staged):
         return tf.reduce_mean(self._shares(seen))
 
     def _detail(self, seen: dict[str, tf.Tensor], selection: Selection) -> str:
-        return ", ".join(
-            f"{c} {value:.3g}" for c, value in zip(self._signs, self._shares(seen).numpy(), strict=True)
-        )
+        return ", ".join(f"{c} {value:.3g}" for c, value in zip(self._signs, self._shares(seen).numpy(), strict=True))
 
     def _conflict(self, rows: Rows, labels: np.ndarray) -> str | None:
         """Tests the slopes of a ridge regression on all the features, one at a time and together."""

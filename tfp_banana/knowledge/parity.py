@@ -58,8 +58,7 @@ class Parity(Staged):
         self._levels = self.between or present
         if absent := [level for level in self._levels if level not in present]:
             raise ValueError(
-                f"{self} has no rows in the group {absent[0]!r}. "
-                + checks.suggest(str(absent[0]), map(str, present))
+                f"{self} has no rows in the group {absent[0]!r}. " + checks.suggest(str(absent[0]), map(str, present))
             )
         if not 2 <= len(self._levels) <= _MAX_GROUPS:
             raise ValueError(
@@ -107,9 +106,7 @@ class Parity(Staged):
             parts["share above 0.5"] = _by_group(tf.cast(seen["mean"] > 0.5, means.dtype), seen).numpy()
         return "; ".join(
             f"{title}: "
-            + ", ".join(
-                f"{level} {value:.3g}" for level, value in zip(self._levels, found[:, worst], strict=True)
-            )
+            + ", ".join(f"{level} {value:.3g}" for level, value in zip(self._levels, found[:, worst], strict=True))
             for title, found in parts.items()
         )
 

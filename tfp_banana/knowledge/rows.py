@@ -108,9 +108,7 @@ class Rows:
             return column, None
         vector = len(schema.fields) == 1 and len(schema.fields[0].shape) == 1
         if not vector and any(field.shape not in ((), (1,)) for field in schema.fields):
-            raise ValueError(
-                f"{self.owner} numbers its columns, which needs inputs of shape (rows, columns)."
-            )
+            raise ValueError(f"{self.owner} numbers its columns, which needs inputs of shape (rows, columns).")
         width = self.whole.columns[schema.names[0]][0].size if vector else len(schema.fields)
         if not -width <= column < width:
             raise ValueError(f"{self.owner} names column {column}, and the inputs have only {width} columns.")

@@ -21,7 +21,7 @@ class Rule(Regional):
     """Where `when` holds, the answer is `then`; or its mean probability is `rate`.
 
     With `then`, the measure is the share of those rows whose decision is another class; the default
-    tolerance is 0.1 in a prior and 0.02 with `Enforce`. For regression it is the mean distance from `then`,
+    tolerance is 0.05 in a prior and 0.02 with `Enforce`. For regression it is the mean distance from `then`,
     and the default a tenth of the base prior's. With `rate`, it is how far the mean probability lies from
     the rate; the defaults are 0.03 and 0.01.
 
@@ -36,27 +36,17 @@ class Rule(Regional):
     """
 
     def __init__(
-        self,
-        when: ByRow | None,
-        then: float | None = None,
-        rate: float | Sequence[float] | None = None,
-        **kwargs: Any,
+        self, when: ByRow | None, then: float | None = None, rate: float | Sequence[float] | None = None, **kwargs: Any
     ) -> None:
         super().__init__(when, **kwargs)
         if (then is None) == (rate is None):
             raise ValueError("A Rule takes either `then` or `rate`.")
-        self.then = (
-            None if then is None else checks.finite("then", int(then) if isinstance(then, bool) else then)
-        )
+        self.then = None if then is None else checks.finite("then", int(then) if isinstance(then, bool) else then)
         self.rate: list[float] | None = None
         self.unit = "share of rows that break it"
         if rate is not None:
             self.rate = [checks.finite("rate", end) for end in np.repeat(rate, 1 if np.ndim(rate) else 2)]
-            if (
-                len(self.rate) != 2
-                or not 0 <= self.rate[0] <= self.rate[1] <= 1
-                or self.rate in ([0, 0], [1, 1])
-            ):
+            if len(self.rate) != 2 or not 0 <= self.rate[0] <= self.rate[1] <= 1 or self.rate in ([0, 0], [1, 1]):
                 raise ValueError(
                     "`rate` must be a probability between 0 and 1, or (low, high) in that order. For a certain "
                     f"answer use `then`. Received: rate={rate!r}"
@@ -74,7 +64,7 @@ class Rule(Regional):
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         if self.rate is not None:
             return 0.01 if enforcing else 0.03
-        return (0.02 if enforcing else 0.1) if self._classifies else baseline / 10
+        return (0.02 if enforcing else 0.05) if self._classifies else baseline / 10
 
     def _select(self, selection: Selection) -> Selection:
         head = selection.only_head(str(self))
@@ -123,9 +113,7 @@ class Rule(Regional):
         if not self._classifies:
             return self._measure(seen)
         if self.rate is None:
-            return tf.reduce_mean(
-                average(tf.nn.softplus(seen["score"] * (-1 if self._yes else 1)), seen["weight"])
-            )
+            return tf.reduce_mean(average(tf.nn.softplus(seen["score"] * (-1 if self._yes else 1)), seen["weight"]))
         # In log-odds, where a rate of 1% is as easy to reach as one of 50%.
         log_weight = tf.math.log(seen["weight"])[:, None]
         yes, no = (tf.reduce_logsumexp(log_weight + tf.math.log_sigmoid(s * seen["score"])) for s in (1, -1))
@@ -154,9 +142,7 @@ class Rule(Regional):
                 scipy.stats.binom.cdf(count, total, self.rate[0]),
                 scipy.stats.binom.sf(count - 1, total, self.rate[1]),
             )
-            return (
-                f"its rate is {count} in {total} labelled rows" if min(below, above) < _SIGNIFICANT else None
-            )
+            return f"its rate is {count} in {total} labelled rows" if min(below, above) < _SIGNIFICANT else None
         # A rule may be a policy that the labels follow only in part. It conflicts if they point the other way.
         agrees = events == self._yes
         table = [[agrees[part].sum(), (~agrees[part]).sum()] for part in (inside, ~inside)]
@@ -164,5 +150,6 @@ class Rule(Regional):
         if inside.all():
             chance = scipy.stats.binom.cdf(table[0][0], total, 0.5)
         if chance < 2 * _SIGNIFICANT:
-            return f"only {table[0][0]} of its {total} labelled rows have that answer, and {table[1][0]} of the other {len(rows) - total}"
+            others = f"{table[1][0]} of the other {len(rows) - total}"
+            return f"only {table[0][0]} of its {total} labelled rows have that answer, and {others}"
         return None

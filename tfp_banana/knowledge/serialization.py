@@ -9,9 +9,7 @@ from tfp_banana.knowledge.monotone import Monotone
 from tfp_banana.knowledge.parity import Parity
 from tfp_banana.knowledge.rule import Rule
 
-_CLASSES: dict[str, type[Knowledge]] = {
-    kind.__name__: kind for kind in (Bounds, Ignore, Monotone, Parity, Rule)
-}
+_CLASSES: dict[str, type[Knowledge]] = {kind.__name__: kind for kind in (Bounds, Ignore, Monotone, Parity, Rule)}
 
 
 def describe(piece: Knowledge) -> dict[str, Any] | None:
@@ -25,7 +23,5 @@ def describe(piece: Knowledge) -> dict[str, Any] | None:
 
 def restore(entry: dict[str, Any]) -> Knowledge:
     if entry["class"] not in _CLASSES:
-        raise ValueError(
-            f"The prior holds knowledge of the unknown kind {entry['class']!r}. Upgrade tfp_banana."
-        )
+        raise ValueError(f"The prior holds knowledge of the unknown kind {entry['class']!r}. Upgrade tfp_banana.")
     return _CLASSES[entry["class"]](**entry["config"])

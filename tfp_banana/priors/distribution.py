@@ -7,8 +7,7 @@ import numpy as np
 import scipy.linalg
 import tensorflow as tf
 import tensorflow_probability as tfp
-
-tfd = tfp.distributions
+from tensorflow_probability import distributions as tfd
 
 
 def stretch_along(x: tf.Tensor, basis: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
@@ -28,13 +27,7 @@ class LowRankNormal(tfd.Distribution):
     """
 
     def __init__(
-        self,
-        loc: Any,
-        scale: Any,
-        basis: Any,
-        stretch: Any,
-        dtype: Any = "float32",
-        name: str = "LowRankNormal",
+        self, loc: Any, scale: Any, basis: Any, stretch: Any, dtype: Any = "float32", name: str = "LowRankNormal"
     ) -> None:
         parameters = dict(locals())
         self.loc, self.scale, self.basis, self.stretch = loc, scale, basis, stretch
@@ -106,9 +99,7 @@ def _as_low_rank(distribution: tfd.Distribution) -> LowRankNormal:
 def _kl(q: tfd.Distribution, p: tfd.Distribution, name: str | None = None) -> tf.Tensor:
     q, p = _as_low_rank(q), _as_low_rank(p)
     if q.event_shape != p.event_shape:
-        raise ValueError(
-            f"The priors cover {q.event_shape[0]} and {p.event_shape[0]} weights, so have no KL."
-        )
+        raise ValueError(f"The priors cover {q.event_shape[0]} and {p.event_shape[0]} weights, so have no KL.")
     ratio = tf.convert_to_tensor(q.scale) / p.scale
     covariance, precision = tf.square(q.stretch), 1 / tf.square(p.stretch)
     overlap = tf.matmul(p.basis, ratio[:, None] * q.basis, transpose_a=True)

@@ -26,12 +26,13 @@ class Prior(keras.layers.Layer):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         # Plain data and arrays, kept from Keras, which would wrap the containers to track them.
-        vars(self).update(_record={}, _attachments={}, _parameters={}, _pending=False, _predictor=None)
+        self.__dict__.update(_record={}, _attachments={}, _parameters={}, _pending=False, _predictor=None)
 
     @property
     def distribution(self) -> LowRankNormal:
         """The prior as a TFP distribution."""
-        return LowRankNormal(*(variable.value for variable in self._require()), dtype=self.dtype)
+        loc, scale, basis, stretch = (variable.value for variable in self._require())
+        return LowRankNormal(loc, scale, basis, stretch, self.dtype)
 
     @property
     def knowledge(self) -> list[Knowledge]:
@@ -83,7 +84,7 @@ class Prior(keras.layers.Layer):
     def from_config(cls, config: dict[str, Any]) -> Self:
         files.check_version(config.get("format_version"))
         prior = cls._blank(json.loads(config["arguments"]), name=config["name"], dtype=config["dtype"])
-        vars(prior).update(_record=json.loads(config["record"]), _pending=config["has_weights"])
+        prior.__dict__.update(_record=json.loads(config["record"]), _pending=config["has_weights"])
         return prior
 
     def get_build_config(self) -> None:
@@ -144,7 +145,7 @@ class Prior(keras.layers.Layer):
         if missing := [key for key in _PARAMETERS if key not in state]:
             raise ValueError(f"The prior's file lacks {missing}. It is damaged; save it again.")
         self._assign(*(state[key] for key in _PARAMETERS))
-        vars(self)["_attachments"] = {key: state[key] for key in state if key not in _PARAMETERS}
+        self.__dict__["_attachments"] = {key: state[key] for key in state if key not in _PARAMETERS}
 
     def _assign(self, loc: Any, scale: Any, basis: Any = None, stretch: Any = None) -> None:
         values = _checked(loc, scale, basis, stretch)
@@ -160,7 +161,7 @@ class Prior(keras.layers.Layer):
                     autocast=False,
                     initializer=lambda shape, dtype, value=value: value,
                 )
-        vars(self)["_pending"] = False
+        self.__dict__["_pending"] = False
 
     def _tied_to(self, network: Network) -> Self:
         """A copy for `network`."""
@@ -173,9 +174,7 @@ class Prior(keras.layers.Layer):
 
     def _draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         loc, scale, basis, stretch = (variable.value for variable in self._require())
-        checks.within_memory(
-            f"{count:,} draws of {loc.shape[0]:,} weights", 4 * count * loc.shape[0], "Ask for fewer."
-        )
+        checks.within_memory(f"{count:,} draws of {loc.shape[0]:,} weights", 4 * count * loc.shape[0], "Ask for fewer.")
         draws = np.empty((count, loc.shape[0]), self.dtype)
         for start in range(0, count, 16):
             z = tf.constant(rng.standard_normal(draws[start : start + 16].shape))
@@ -203,7 +202,5 @@ def _checked(loc: Any, scale: Any, basis: Any, stretch: Any) -> tuple[np.ndarray
         if name in ("scale", "stretch") and (value <= 0).any():
             raise ValueError(f"`{name}` must be positive: at 0 the prior has no density. Try 1e-4.")
     if not np.allclose(basis.T @ basis, np.eye(len(stretch)), atol=1e-4):
-        raise ValueError(
-            "The columns of `basis` must be orthonormal. For any V, use `LowRank.from_covariance`."
-        )
+        raise ValueError("The columns of `basis` must be orthonormal. For any V, use `LowRank.from_covariance`.")
     return loc, np.broadcast_to(scale, loc.shape).copy(), basis, stretch

@@ -82,7 +82,7 @@ def write_network(prior: Prior, network: Network) -> None:
 
 def write(prior: Prior, predictor: Predictor) -> None:
     """Records the network, its inputs and its outputs in `prior`."""
-    vars(prior)["_predictor"] = predictor  # For an audit in this process, whatever the network's class.
+    prior.__dict__["_predictor"] = predictor  # For an audit in this process, whatever the network's class.
     write_network(prior, predictor.network)
     preprocess = predictor.encoder.preprocess
     prior._record["inputs"] = json.loads(json.dumps(dataclasses.asdict(predictor.encoder.schema)))
@@ -119,20 +119,15 @@ def check(prior: Prior, network: Network) -> None:
     recorded, actual = prior._record.get("network"), network.architecture()
     if recorded is None:
         if prior._parameters and (size := prior._parameters["loc"].shape[0]) != network.size:
-            raise ValueError(
-                f"The prior covers {size} weights, and the network has {network.size}. {_TRANSFER}"
-            )
+            raise ValueError(f"The prior covers {size} weights, and the network has {network.size}. {_TRANSFER}")
         return
     for key, noun in (("shapes", "trainable weights of shapes"), ("steps", "the layers")):
         if recorded[key] != actual[key]:
             raise ValueError(
-                f"The prior is for a network with {noun} {recorded[key]}, and this one has {actual[key]}. "
-                + _TRANSFER
+                f"The prior is for a network with {noun} {recorded[key]}, and this one has {actual[key]}. " + _TRANSFER
             )
     if recorded["frozen_hash"] != _frozen_hash(network):
-        raise ValueError(
-            f"The network's frozen weights differ from those that the prior was made with. {_TRANSFER}"
-        )
+        raise ValueError(f"The network's frozen weights differ from those that the prior was made with. {_TRANSFER}")
 
 
 def adopt_statistics(prior: Prior, network: Network) -> None:
