@@ -1,11 +1,14 @@
 """Imports point down the layout of docs/architecture.md."""
 
 import ast
+import re
 
 from tests.helpers import ROOT
 
-ORDER = """demo datasets auditing callbacks model fitting serving evaluation state predictive inference priors knowledge
-predictor heads likelihoods inputs preprocessing tables network compiler files randomness checks exceptions""".split()
+ORDER = re.findall(
+    r"`(\w+)/?`",
+    " ".join(re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8"), re.M)),
+)
 
 
 def test_no_import_points_up():

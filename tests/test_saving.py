@@ -167,6 +167,11 @@ def test_damaged_and_foreign_files_are_refused(saved, tmp_path):
         target.write_bytes(damaged)
         with pytest.raises(ValueError, match="truncated, damaged"):
             banana.load_prior(target)
+    target.write_bytes((saved[1] / "model.keras").read_bytes()[:-100])
+    with pytest.raises(ValueError, match="truncated, damaged"):
+        banana.load_model(target)
+    with pytest.raises(ValueError, match="holds a LowRank, not a BayesianModel"):
+        banana.load_model(source)
     with pytest.raises(ValueError, match="holds a BayesianModel, not a prior"):
         banana.load_prior(saved[1] / "model.keras")
     with pytest.raises(ValueError, match="not a prior"):
@@ -188,7 +193,7 @@ def test_a_link_out_of_the_file_is_refused(saved, tmp_path):
         banana.load_prior(rewrite(saved[1] / "prior.keras", tmp_path / "linked.keras", link))
 
 
-@pytest.mark.parametrize(("name", "load"), [("prior", banana.load_prior), ("model", keras.models.load_model)])
+@pytest.mark.parametrize(("name", "load"), [("prior", banana.load_prior), ("model", banana.load_model)])
 def test_a_newer_format_is_refused(saved, tmp_path, name, load):
     with pytest.raises(ValueError, match="format version 99.*Upgrade"):
         load(with_config(saved[1] / f"{name}.keras", tmp_path / "new.keras", format_version=99))
@@ -219,3 +224,22 @@ def test_the_export_never_replaces_other_files(saved, tmp_path):
     with pytest.raises(FileExistsError, match="not a SavedModel"):
         saved[0].export(tmp_path)
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_an_unregistered_class_loads_with_custom_objects_and_its_prior_without(tmp_path):
+    class Mine(keras.Model):
+        def __init__(self, **kwargs):
+            super().__init__(**kwargs)
+            self.last = keras.layers.Dense(3)
+
+        def call(self, x):
+            return self.last(x)
+
+    model = fitted(Mine(), X, Y)
+    model.save(tmp_path / "model.keras")
+    model.prior.save(tmp_path / "prior.keras")
+    np.testing.assert_array_equal(
+        banana.load_model(tmp_path / "model.keras", {"Mine": Mine}).predict(X), model.predict(X)
+    )
+    other = compiled(Mine(), prior=banana.load_prior(tmp_path / "prior.keras"))
+    np.testing.assert_array_equal(other.predict_draws(X, "prior"), model.predict_draws(X, "prior"))

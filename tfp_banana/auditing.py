@@ -125,17 +125,17 @@ class _Observer:
 
     def __init__(self, binding: Binding, chunk: int) -> None:
         self._binding = binding
-        step = chunk if isinstance(binding.knowledge, Staged) else binding.rows
+        self.staged = type(binding.knowledge).measure is Staged.measure
+        step = chunk if self.staged else binding.rows
         self._chunks = [
             binding.take(np.arange(start, min(start + step, binding.rows))) for start in range(0, binding.rows, step)
         ]
         self._traced: dict[int, Any] = {}
 
     def _observe(self, outputs: _Outputs, data: Any) -> Any:
-        f, knowledge = self._binding.function(outputs, data), self._binding.knowledge
-        return (
-            knowledge._observations(f) if isinstance(knowledge, Staged) else {"value": self._binding.values(f)[1][None]}
-        )
+        knowledge: Any = self._binding.knowledge
+        f = self._binding.function(outputs, data)
+        return knowledge._observations(f) if self.staged else {"value": self._binding.values(f)[1][None]}
 
     def under(self, outputs: _Outputs) -> dict[str, tf.Tensor]:
         return tf.nest.map_structure(
@@ -155,16 +155,12 @@ class _Observer:
         return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *found)
 
     def value(self, seen: dict[str, tf.Tensor]) -> float:
-        if not isinstance(self._binding.knowledge, Staged):
-            return float(np.mean(seen["value"]))
-        f = self._binding.function(lambda features: [], {})
-        f._observed = seen
-        return float(np.mean(self._binding.knowledge.measure(f, None)))
+        knowledge: Any = self._binding.knowledge
+        return float(np.mean(knowledge._measure(seen) if self.staged else seen["value"]))
 
     def std_error(self, outputs: _Outputs, seen: dict[str, tf.Tensor]) -> float:
         """By the bootstrap over rows, within the strata that the knowledge compares."""
-        binding, rng = self._binding, np.random.default_rng(0)
-        staged = isinstance(binding.knowledge, Staged)
+        binding, staged, rng = self._binding, self.staged, np.random.default_rng(0)
         if not staged and np.size(seen["value"]) > 1:
             return float(np.std(seen["value"]) / np.sqrt(binding.rows))
         members = [np.flatnonzero(binding.strata == stratum) for stratum in np.unique(binding.strata)]
@@ -204,7 +200,7 @@ def _measure(binding: Binding, subject: _Subject, predictive: Predictive, count:
     spread = float(np.sqrt(means.var(0).mean()))
     constant = len(means) > 1 and spread <= 1e-6 * np.abs(means).max()
     judged, margin = (np.mean(each), np.std(each) / np.sqrt(len(each))) if subject.is_prior else (violation, error)
-    detail = piece._detail(seen, binding.selection) if isinstance(piece, Staged) else ""
+    detail = piece._detail(seen, binding.selection) if isinstance(piece, Staged) and observer.staged else ""
     return {
         "knowledge": str(piece),
         "unit": piece.unit,

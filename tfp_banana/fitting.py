@@ -109,7 +109,7 @@ def read_labelled(x: Any, y: Any, weights: Any, name: str, rows: int | None = No
         return table, y, weights
     if y is not None or weights is not None:
         raise ValueError(f"With a data set as `{name}`, labels and weights go in it, as (x, y, sample_weight).")
-    return tables.read_stream(x, name, rows, steps)
+    return tables.read_stream(x, name, rows, steps, sort=True)
 
 
 def weigh_classes(examples: Examples, predictor: Predictor, class_weight: dict[int, float]) -> Examples:
@@ -174,7 +174,7 @@ class Fit:
     def _unlabeled(self, request: Any, labelled: Table) -> Table:
         if request.rows is None:
             return labelled
-        table = tables.read(request.rows, "x_unlabeled")
+        table = tables.read(request.rows, "x_unlabeled", sort=True)
         self._predictor.encoder.check(table, "x_unlabeled")
         return table
 

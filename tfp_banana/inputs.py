@@ -210,9 +210,9 @@ def _declared_field(name: str, tensor: Any, floats: str) -> Field:
 class Encoder:
     """Turns tables into features, which are what the network takes."""
 
-    def __init__(self, schema: Schema, preprocess: keras.layers.Layer | None, net: keras.layers.Layer) -> None:
+    def __init__(self, schema: Schema, preprocess: keras.layers.Layer | None, net: keras.layers.Layer | None) -> None:
         self.schema = schema
-        self.discrete = _looks_up(net)
+        self.discrete = net is not None and _looks_up(net)
         self.preprocess = preprocess
 
     def raw(self, table: Table, name: str = "x") -> dict[str, np.ndarray]:

@@ -472,3 +472,14 @@ class BayesianModel(keras.Model):
         several = by_name or isinstance(loss, list)
         loss = likelihoods.map_losses(likelihoods.restore, loss) if several else likelihoods.restore(loss)
         self.compile(loss=loss, **keras.saving.deserialize_keras_object(config))
+
+
+def load_model(filepath: files.PathLike, custom_objects: dict[str, Any] | None = None) -> BayesianModel:
+    """`keras.models.load_model` in safe mode, with errors that say what is wrong with a damaged file."""
+    described = files.read_config(filepath)
+    if described.get("registered_name") != keras.saving.get_registered_name(BayesianModel):
+        raise ValueError(
+            f"{filepath} holds a {described.get('class_name')}, not a BayesianModel. Open a prior with load_prior, "
+            "and another model with keras.models.load_model."
+        )
+    return keras.models.load_model(filepath, custom_objects, safe_mode=True)

@@ -1,6 +1,7 @@
 """Users' data in any accepted form, read into one: named arrays of equal length."""
 
 import dataclasses
+import hashlib
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -81,12 +82,12 @@ def levels_of(values: Any) -> list[Any]:
     return to_array(list(dtype.categories)).tolist() if isinstance(dtype, pd.CategoricalDtype) else []
 
 
-def read(data: Any, name: str = "x") -> Table:
+def read(data: Any, name: str = "x", sort: bool = False) -> Table:
     """Reads an array, a list of arrays, a dict, a DataFrame or a data set of any of them."""
     if isinstance(data, Table):
         return data
     if is_stream(data):
-        return read_stream(data, name)[0]
+        return read_stream(data, name, sort=sort)[0]
     if data is None:
         raise ValueError(f"`{name}` is None. Pass an array, a dict, a DataFrame or a tf.data.Dataset.")
     if isinstance(data, pd.DataFrame | Mapping):
@@ -117,10 +118,13 @@ def is_stream(data: Any) -> bool:
     return isinstance(data, tf.data.Dataset | keras.utils.PyDataset)
 
 
-def read_stream(stream: Any, name: str, rows: int | None = None, steps: int | None = None) -> tuple[Any, ...]:
+def read_stream(
+    stream: Any, name: str, rows: int | None = None, steps: int | None = None, sort: bool = False
+) -> tuple[Any, ...]:
     """Reads batches of `x`, `(x, y)` or `(x, y, sample_weight)` into memory, and returns all three.
 
-    Reading stops after `rows` rows or `steps` batches, if given.
+    Reading stops after `rows` rows or `steps` batches, if given. `sort` puts the rows in an order that
+    depends only on their content, so that a data set that shuffles is the same data at every reading.
     """
     if isinstance(stream, keras.utils.PyDataset):
         source: Any = (stream[i] for i in range(len(stream)))
@@ -148,8 +152,19 @@ def read_stream(stream: Any, name: str, rows: int | None = None, steps: int | No
     if rows is not None and seen < rows:
         raise ValueError(f"num_examples={rows}, but `{name}` has only {seen} rows. Leave num_examples out.")
     whole = tf.nest.map_structure(lambda *leaves: np.concatenate(leaves)[:rows], *parts)
+    if sort:
+        order = _content_order(tf.nest.flatten(whole))
+        whole = tf.nest.map_structure(lambda leaf: leaf[order], whole)
     x, y, weight = keras.utils.unpack_x_y_sample_weight(whole)
     return dataclasses.replace(read(x, name), streamed=True), y, weight
+
+
+def _content_order(leaves: list[np.ndarray]) -> np.ndarray:
+    def content(row: np.ndarray) -> bytes:
+        return repr(row.tolist()).encode() if is_text(row) else row.tobytes()
+
+    rows = (b"".join(content(leaf[i : i + 1]) for leaf in leaves) for i in range(len(leaves[0])))
+    return np.argsort([hashlib.sha256(row).digest()[:16] for row in rows])
 
 
 def check_finite(values: np.ndarray, what: str, remedy: str, *, allow_missing: bool = False) -> None:

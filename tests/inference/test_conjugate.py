@@ -63,14 +63,14 @@ def test_precision_keeps_the_target(dtype):
     assert_matches(sample(task, SGHMC, model=task.model(dtype)), CHAINS, *task.exact(), tolerance=0.1)
 
 
-def test_a_data_set_of_unknown_length_is_counted():
+def test_a_shuffling_data_set_of_unknown_length_is_counted_and_is_the_same_data_each_time():
     task = problem("isotropic")
-    stream = tf.data.Dataset.from_tensor_slices((task.x, task.y)).filter(lambda x, y: True).batch(16)
-    short = {"draws": 20, "burn_in": 100}
-    expected = weights_of(sample(task, SGLD, **short))
-    np.testing.assert_array_equal(weights_of(sample(task, SGLD, data=(stream,), **short)), expected)
-    endless = sample(task, SGLD, data=(stream.repeat(),), fit={"num_examples": ROWS}, **short)
-    np.testing.assert_array_equal(weights_of(endless), expected)
+    stream = tf.data.Dataset.from_tensor_slices((task.x, task.y)).filter(lambda x, y: True).shuffle(99).batch(16)
+    model = sample(task, SGHMC, data=(stream,), draws=1000)
+    first = weights_of(model)
+    sample(task, SGHMC, model=model, data=(stream.repeat(),), fit={"num_examples": ROWS}, draws=1000)
+    np.testing.assert_allclose(weights_of(model)[: len(first)], first, atol=1e-6)
+    assert_matches(model, CHAINS, *task.exact(), tolerance=0.1)
 
 
 def test_eager_graph_and_xla_take_the_same_steps():

@@ -146,3 +146,26 @@ def test_a_posterior_and_a_prior_from_a_file(tmp_path):
         from_file.draws_mean[0]
         < banana.audit(compiled(mlp(outputs=1), BINARY), knowledge, x, source="prior").draws_mean[0] / 50
     )
+
+
+@pytest.mark.parametrize(("knowledge", "expected"), [case[:2] for case in CASES[:-1]], ids=lambda v: str(v)[:30])
+def test_own_knowledge_can_call_built_in_knowledge(knowledge, expected):
+    assert audit(lambda f, batch: 2 * knowledge.measure(f, batch)).violation == pytest.approx(2 * expected, abs=2e-4)
+
+
+def test_built_in_knowledge_takes_any_callable_and_can_be_subclassed():
+    net = linear(WEIGHTS, "sigmoid")
+    with tf.GradientTape() as tape:
+        penalty = Ignore([1]).penalty(net, X)
+    assert float(penalty) == pytest.approx(1 / 5.25, rel=1e-4)
+    assert float(tape.gradient(penalty, net.trainable_weights[0])[1, 0]) == pytest.approx(-2 * 4.25 / 5.25**2, rel=1e-3)
+    assert float(Rule(X[:, 2] > 0, then=0).measure(net, X)) == pytest.approx((P > 0.5)[X[:, 2] > 0].mean(), abs=1e-4)
+
+    class Both(Ignore):
+        def penalty(self, f, batch):
+            return super().penalty(f, batch) + Ignore([0]).penalty(f, batch)
+
+    model = compiled(mlp())
+    model.fit(classes()[0], callbacks=[pretrain(Both([3], tolerance=0.005))], verbose=0)
+    scale = model.prior.distribution.stddev().numpy()[:32].reshape(4, 8).mean(1)
+    assert scale[[0, 3]].max() < scale[[1, 2]].min() / 4

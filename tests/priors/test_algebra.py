@@ -146,7 +146,9 @@ def test_fan_in_scales_each_kind_of_layer():
     kernels = np.sqrt(2 / np.array([18, 4, 16, 7]))
     np.testing.assert_allclose(spread[[0, 4, 5, 6]], 2 * kernels, rtol=1e-6)
     einsum = layers.EinsumDense("abc,cde->abde", (5, 2, 3))
-    np.testing.assert_allclose(spreads(layers.Embedding(9, 6), einsum, shape=(5,))[1], [1, (2 / 6) ** 0.5], rtol=1e-6)
+    np.testing.assert_allclose(
+        spreads(layers.Embedding(9, 6), einsum, shape=(5,))[1], [1, (2 * np.log2(3) / 6) ** 0.5], rtol=1e-6
+    )
 
 
 def test_centring_on_weights_and_isotropic():

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfp_banana.compiler import Mode, OverDraws
 from tfp_banana.knowledge.binding import Binding
-from tfp_banana.knowledge.function import Selection
+from tfp_banana.knowledge.selection import Selection
 from tfp_banana.predictor import Predictor
 
 COLLAPSED = 0.2

@@ -23,7 +23,8 @@ from tfp_banana.inference.phase import Progress, violation_logs
 from tfp_banana.inference.whitening import Whitening
 from tfp_banana.knowledge import consistency, serialization
 from tfp_banana.knowledge.base import Knowledge
-from tfp_banana.knowledge.binding import Binding, identity, row_size
+from tfp_banana.knowledge.binding import Binding, row_size
+from tfp_banana.knowledge.identity import identity
 from tfp_banana.predictor import Predictor
 from tfp_banana.priors import LowRank, Prior
 from tfp_banana.tables import Table

@@ -1,15 +1,19 @@
 """The base of all knowledge."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import checks
-from tfp_banana.knowledge.function import Function, Output, Selection
+from tfp_banana import checks, randomness
+from tfp_banana.knowledge import foreign
+from tfp_banana.knowledge.function import Function, to_tensors
+from tfp_banana.knowledge.identity import identity
 from tfp_banana.knowledge.rows import Rows
+from tfp_banana.knowledge.selection import Output, Selection
 
 
 class Knowledge:
@@ -119,17 +123,38 @@ class Staged(Knowledge):
     """
 
     def penalty(self, f: Function, batch: Any) -> tf.Tensor:
-        return self._penalty(self._observations(f))
+        piece, f = self._prepared(f, batch)
+        return piece._penalty(piece._observations(f))
 
     def measure(self, f: Function, batch: Any) -> tf.Tensor:
-        return self._measure(self._observations(f))
+        piece, f = self._prepared(f, batch)
+        return piece._measure(piece._observations(f))
+
+    def _prepared(self, f: Any, batch: Any) -> tuple["Staged", Function]:
+        """This knowledge and `f` with its rows prepared, also when a user's own code is the caller."""
+        if isinstance(f, Function) and f._owner is self:
+            return self, f
+        if not isinstance(f, Function) or batch is not f._batch:
+            f = foreign.adopt(f, batch)
+        key = randomness.digest(identity(self))
+        if key not in f._others:
+            with tf.init_scope():
+                piece = copy.copy(self)
+                selection = piece._select(Selection.of(f._predictor.heads, self.output, str(self)))
+                rows = dataclasses.replace(f._rows, selection=selection, owner=str(self), rng=np.random.default_rng(0))
+                strata = piece._strata(rows)
+                counted = np.ones(len(rows)) if strata is None else (strata >= 0).astype(float)
+                f._others[key] = (
+                    piece,
+                    rows,
+                    *to_tensors({"weight": counted, **piece._prepare(rows)}, f._predictor.dtype),
+                )
+        piece, rows, data, shared = f._others[key]
+        data = tf.nest.map_structure(lambda values: tf.gather(values, f._data["index"]), data)
+        f._used_units |= self._needs_units
+        return piece, Function(f._predictor, f._outputs, rows, {**data, "shared": shared}, piece, {})
 
     def _observations(self, f: Function) -> dict[str, tf.Tensor]:
-        if not isinstance(f, Function) or "batch" in f._data:
-            raise TypeError(
-                f"{self} is evaluated by PretrainPrior, Enforce and audit, which prepare its rows. To combine "
-                "it with other knowledge, pass a list; to measure it, call banana.audit."
-            )
         if f._observed is None:
             f._observed = {"weight": f._data["weight"], **self._observe(f, f._data)}
         return f._observed

@@ -2,8 +2,6 @@
 
 import copy
 import dataclasses
-import functools
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana import randomness
-from tfp_banana.knowledge.base import Knowledge, Staged
-from tfp_banana.knowledge.function import Function, Selection
+from tfp_banana.knowledge.base import Knowledge
+from tfp_banana.knowledge.function import Function, to_tensors
 from tfp_banana.knowledge.rows import Rows
+from tfp_banana.knowledge.selection import Selection
 from tfp_banana.predictor import Predictor
 from tfp_banana.tables import Table
 
@@ -55,26 +54,24 @@ class Binding:
         strata = np.zeros(len(table), int) if strata is None else strata
         index, weight = _sample(strata, limit, self.source.rng)
         self.rows, self.strata = len(index), strata[index]
-        prepared = {"weight": weight, **knowledge._prepare(dataclasses.replace(self.source, index=index))}
-
-        def to_tensor(values: np.ndarray) -> tf.Tensor:
-            return tf.constant(values, predictor.dtype if values.dtype.kind == "f" else None)
-
-        exact = tf.nest.map_structure(tf.constant, prepared.pop("exact", {}))
-        self._shared = tf.nest.map_structure(to_tensor, prepared.pop("shared", {}))
-        self.data = {**tf.nest.map_structure(to_tensor, prepared), "exact": exact}
+        self._sampled = dataclasses.replace(self.source, index=index)
+        prepared = {"weight": weight, "index": np.arange(self.rows), **knowledge._prepare(self._sampled)}
+        if "batch" not in prepared and not type(knowledge).__module__.startswith(__package__):
+            prepared.update(Knowledge._prepare(knowledge, self._sampled))  # A user's subclass may read its batch.
+        self.data, self._shared = to_tensors(prepared, predictor.dtype)
+        self._others: dict[str, Any] = {}
         self.used_units = knowledge._needs_units
 
     def take(self, index: tf.Tensor) -> dict[str, Any]:
         return tf.nest.map_structure(lambda values: tf.gather(values, index), self.data)
 
     def function(self, outputs: Callable[[Any], list[tf.Tensor]], data: dict[str, Any]) -> Function:
-        return Function(self.predictor, outputs, self.selection, {**data, "shared": self._shared})
+        data = {**data, "shared": self._shared}
+        return Function(self.predictor, outputs, self._sampled, data, self.knowledge, self._others)
 
     def values(self, f: Function) -> tuple[tf.Tensor, tf.Tensor]:
         """The penalty and the measure under `f`: scalars, or one value per row."""
-        knowledge = self.knowledge
-        batch = None if isinstance(knowledge, Staged) else f._batch()
+        knowledge, batch = self.knowledge, f._batch
         penalty = self._checked(knowledge.penalty(f, batch), f, "penalty")
         same = type(knowledge).measure is Knowledge.measure
         measure = penalty if same else self._checked(knowledge.measure(f, batch), f, "measure")
@@ -146,29 +143,3 @@ class Binding:
     def tolerance(self, baseline: float, enforcing: bool) -> float:
         default = self.knowledge._default_tolerance(baseline, enforcing, self.selection)
         return self.knowledge.tolerance or max(default, 1e-12)
-
-
-def identity(value: Any, depth: int = 3) -> Any:
-    """What tells one piece of knowledge from another, down to the code and constants of its functions."""
-    if isinstance(value, str | int | float | np.generic | None):
-        return value
-    if hasattr(value, "__array__") and not isinstance(value, type | types.ModuleType):
-        return np.asarray(value)
-    if isinstance(value, list | tuple):
-        return [identity(item, depth) for item in value]
-    if isinstance(value, dict):
-        return {str(key): identity(item, depth) for key, item in value.items()}
-    if isinstance(value, types.CodeType):
-        return [value.co_code, value.co_names, identity(value.co_consts, depth)]
-    if depth and isinstance(value, types.FunctionType):
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        named = [value.__globals__.get(name) for name in value.__code__.co_names]
-        constants = [item for item in named if isinstance(item, int | float | np.ndarray | types.FunctionType)]
-        return identity([value.__code__, value.__defaults__, cells, constants], depth - 1)
-    if depth and isinstance(value, functools.partial):
-        return identity([value.func, value.args, value.keywords], depth - 1)
-    if depth and isinstance(value, Knowledge):
-        public = {key: item for key, item in vars(value).items() if not key.startswith("_")}
-        own = not type(value).__module__.startswith(__package__)
-        return [type(value).__name__, identity([public, type(value).penalty if own else None], depth)]
-    return type(value).__name__

@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from tfp_banana import tables
 from tfp_banana.knowledge.base import Staged, changed_share
-from tfp_banana.knowledge.function import Function, Selection
+from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import Rows
+from tfp_banana.knowledge.selection import Selection
 
 
 class Invariant(Staged):

@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.knowledge.base import Staged, average
-from tfp_banana.knowledge.function import Function, Selection
+from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import Rows, as_columns
+from tfp_banana.knowledge.selection import Selection
 
 
 class Law(Staged):

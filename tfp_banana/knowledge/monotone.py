@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from tfp_banana import tables
 from tfp_banana.knowledge.base import Staged, average, share
-from tfp_banana.knowledge.function import Function, Selection
+from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import Column, Rows, as_columns
+from tfp_banana.knowledge.selection import Selection
 
 _STEP_SHARE = 0.03
 _FLAT = 1e-6

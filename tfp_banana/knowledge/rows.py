@@ -9,7 +9,7 @@ import numpy as np
 from tfp_banana import checks, tables
 from tfp_banana.inputs import Encoder
 from tfp_banana.knowledge.conditions import Condition
-from tfp_banana.knowledge.function import Selection
+from tfp_banana.knowledge.selection import Selection
 from tfp_banana.tables import Table
 
 ByRow = str | Callable[[Any], Any] | Any

@@ -10,9 +10,10 @@ import tensorflow as tf
 
 from tfp_banana import checks
 from tfp_banana.knowledge.base import average, is_plain
-from tfp_banana.knowledge.function import Function, Selection
+from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.regional import Claim, Regional
 from tfp_banana.knowledge.rows import ByRow, Rows
+from tfp_banana.knowledge.selection import Selection
 
 _SIGNIFICANT = 0.005
 

@@ -26,7 +26,7 @@ def load_prior(filepath: files.PathLike) -> Prior:
     kind = CLASSES.get(str(name))
     if kind is None or described.get("registered_name") != keras.saving.get_registered_name(kind):
         raise ValueError(
-            f"{filepath} holds a {name}, not a prior. Open a model with keras.models.load_model, and take its `.prior`."
+            f"{filepath} holds a {name}, not a prior. Open a model with load_model, and take its `.prior`."
         )
     try:
         return kind._from_state(config, files.read_arrays(filepath))

@@ -162,6 +162,7 @@ class Prior(keras.layers.Layer):
                     initializer=lambda shape, dtype, value=value: value,
                 )
         self.__dict__["_pending"] = False
+        self.built = True
 
     def _tied_to(self, network: Network) -> Self:
         """A copy for `network`."""

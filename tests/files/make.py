@@ -1,0 +1,39 @@
+"""Writes the sample files of the current format version: `python -m tests.files.make`.
+
+Run it once per version, on the oldest supported Keras. The files of a released version never change.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import tfp_banana as banana
+from tests.helpers import compiled, mlp, pretrain, quick
+from tfp_banana import files
+from tfp_banana.knowledge import Bounds, Ignore, Monotone, Parity, Rule
+
+ROWS = pd.DataFrame({"dose": np.linspace(0, 50, 60), "site": ["a", "b", "c"] * 20, "sex": ["f", "m"] * 30})
+KNOWLEDGE = [
+    Monotone("dose"),
+    Ignore("site", tolerance=0.05),
+    Bounds(0, 400, "dose > 5"),
+    Parity("sex", tolerance=5),
+    Rule("dose < 2", then=100, tolerance=30),
+]
+
+
+def fit(model):
+    model.fit(ROWS, 100 + 3 * ROWS.dose + 9 * np.sin(ROWS.dose), callbacks=[pretrain(KNOWLEDGE), quick()], verbose=0)
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / f"v{files.FORMAT_VERSION}"
+    folder.mkdir()
+    tabular = banana.preprocessing.Tabular().adapt(ROWS[["dose", "site"]])
+    model = compiled(mlp(tabular.width, 1), "mse", ["mae"], preprocess=tabular)
+    fit(model)
+    model.save(folder / "model.keras")
+    model.prior.save(folder / "prior.keras")
+    expected = {"draws": model.predict_draws(ROWS), "upper": model.predict_interval(ROWS)[1]}
+    np.savez(folder / "expected.npz", prior=model.predict_draws(ROWS, "prior", draws=5), **expected)

@@ -1,0 +1,29 @@
+"""A file of every released format version opens whole."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tfp_banana as banana
+from tests.files.make import KNOWLEDGE, ROWS, fit
+from tests.helpers import compiled, mlp
+from tfp_banana import files
+
+
+@pytest.mark.parametrize("version", range(1, files.FORMAT_VERSION + 1))
+def test_released_files_open(version):
+    folder = Path(__file__).parent / "files" / f"v{version}"
+    expected, model = np.load(folder / "expected.npz"), banana.load_model(folder / "model.keras")
+    np.testing.assert_allclose(model.predict_draws(ROWS), expected["draws"], rtol=1e-5)
+    np.testing.assert_allclose(model.predict_interval(ROWS)[1], expected["upper"], rtol=1e-5)
+
+    prior = banana.load_prior(folder / "prior.keras")
+    assert list(map(str, prior.knowledge)) == list(map(str, KNOWLEDGE))
+    fresh = compiled(mlp(4, 1), "mse", prior=prior, preprocess=model.preprocess)
+    for holder in (model, fresh):
+        np.testing.assert_allclose(holder.predict_draws(ROWS, "prior", draws=5), expected["prior"], rtol=1e-4)
+
+    learned = model.prior
+    fit(model)
+    assert model.prior is learned and model.evaluate(ROWS, 100 + 3 * ROWS.dose, verbose=0)[1] < 10

@@ -1,0 +1,45 @@
+"""Lets built-in knowledge be evaluated on any callable, such as a plain Keras model."""
+
+import types
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana import tables
+from tfp_banana.heads import Head
+from tfp_banana.inputs import Encoder, Field, Schema
+from tfp_banana.knowledge.function import Function
+from tfp_banana.knowledge.rows import Rows
+from tfp_banana.knowledge.selection import Selection
+from tfp_banana.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood
+
+
+def _meaning(f: Any, batch: Any, output: tf.Tensor) -> Likelihood:
+    """What the output is, judged by `f.mean` or the last activation."""
+    if hasattr(output, "_keras_logits"):
+        return (Categorical if np.allclose(np.sum(output, -1), 1) else Bernoulli)(from_logits=False)
+    mean = f.mean(batch) if hasattr(f, "mean") else output
+    kinds = (kind for kind in (Bernoulli(), Categorical()) if np.allclose(kind._mean(output), mean, atol=1e-5))
+    return next(kinds, Gaussian())
+
+
+def adopt(f: Any, batch: Any) -> Function:
+    """`f`, a function with one output, on the rows of an eager `batch`."""
+    if not tf.executing_eagerly():
+        raise ValueError(
+            "Built-in knowledge prepares its rows outside the compiled loop. Inside your own penalty, pass it the "
+            "`f` and `batch` that you were given, unchanged."
+        )
+    table = tables.read(batch, "batch")
+    floats = "float64" if tf.is_tensor(batch) and batch.dtype == tf.float64 else "float32"
+    fields = [Field(k, "string" if tables.is_text(v) else floats, v.shape[1:]) for k, v in table.columns.items()]
+    layout = {"array": "tensor", "list": "list", "named": "dict"}[table.kind]
+    encoder = Encoder(Schema(table.kind, layout, tuple(fields)), None, None)
+    inputs = encoder(encoder.raw(table))
+    output = f(inputs)
+    heads = [Head("output", tuple(output.shape[1:]), _meaning(f, inputs, output))]
+    rows = Rows(table, np.arange(len(table)), encoder, Selection.of(heads, None, ""), "", np.random.default_rng(0))
+    predictor: Any = types.SimpleNamespace(heads=heads, encoder=encoder, dtype=output.dtype.name)
+    data = {"weight": tf.ones(len(table), output.dtype), "index": tf.range(len(table))}
+    return Function(predictor, lambda features: [f(features)], rows, data, None, {})

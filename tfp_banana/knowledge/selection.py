@@ -1,0 +1,88 @@
+"""The part of the network's output that a piece of knowledge speaks of, on the scales that it needs."""
+
+import dataclasses
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from tfp_banana import checks
+from tfp_banana.heads import Head
+from tfp_banana.likelihoods import Categorical, Classification
+
+Output = int | str | tuple[int | str, int] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """The part of the network's output that a piece of knowledge speaks of."""
+
+    heads: dict[int, Head]
+    column: int | None
+
+    @classmethod
+    def of(cls, heads: list[Head], output: Output, owner: str) -> "Selection":
+        if output is None:
+            return cls(dict(enumerate(heads)), None)
+        key: int | str
+        if isinstance(output, tuple):
+            key, column = output
+        elif isinstance(output, str) or len(heads) > 1:
+            key, column = output, None
+        else:
+            key, column = 0, output
+        names = [head.name for head in heads]
+        if key not in (*names, *range(len(heads))):
+            raise ValueError(f"{owner} has output={output!r}, which is none. " + checks.suggest(str(key), names))
+        index = names.index(key) if isinstance(key, str) else key
+        if column is not None and not 0 <= column < heads[index].width:
+            raise ValueError(f"{owner} has output={output!r}, and the network has {heads[index].width} outputs.")
+        return cls({index: heads[index]}, column)
+
+    def only_head(self, owner: str) -> Head:
+        if len(self.heads) > 1:
+            names = [head.name for head in self.heads.values()]
+            raise ValueError(f"{owner} must say which of the outputs {names} it means. Pass output=.")
+        return next(iter(self.heads.values()))
+
+    @property
+    def is_softmax(self) -> bool:
+        return all(isinstance(head.likelihood, Categorical) for head in self.heads.values())
+
+    def directed(self, owner: str) -> "Selection":
+        """For knowledge with a direction: a softmax cannot move all its classes one way."""
+        head = self.only_head(owner)
+        if self.column is not None or not self.is_softmax:
+            return self
+        if head.width > 2:
+            raise ValueError(f"{owner} must say which of the {head.width} classes it means. Pass output=.")
+        return Selection(self.heads, 1)
+
+    def scores(self, outputs: list[tf.Tensor]) -> tf.Tensor:
+        """`(rows, values)` on an unbounded scale: centred logits, one class's log-odds, or raw outputs."""
+        parts = []
+        for index, head in self.heads.items():
+            score = head.score(outputs[index])
+            if self.column is not None:
+                score = tf.reshape(score, (-1, math.prod(outputs[index].shape[1:-1]), head.width))
+                rest = tf.concat([score[..., : self.column], score[..., self.column + 1 :]], -1)
+                score = score[..., self.column]
+                if isinstance(head.likelihood, Categorical):
+                    score -= tf.reduce_logsumexp(rest, -1)
+            parts.append(score)
+        return tf.concat(parts, 1)
+
+    def means(self, outputs: list[tf.Tensor]) -> tf.Tensor:
+        """`(rows, values)` as probabilities or in the user's units."""
+        parts = [self.pick(head.mean(outputs[index])) for index, head in self.heads.items()]
+        return tf.concat([tf.reshape(part, (-1, math.prod(part.shape[1:]))) for part in parts], 1)
+
+    def decisions(self, outputs: list[tf.Tensor]) -> tf.Tensor:
+        """`(rows, values)`: 1 where the classifier decides for the selected class, and 0 elsewhere."""
+        ((index, head),) = self.heads.items()
+        assert isinstance(head.likelihood, Classification)
+        votes = self.pick(head.likelihood._votes(head.logits(outputs[index])))
+        return tf.reshape(votes, (-1, math.prod(votes.shape[1:])))
+
+    def pick(self, output: Any) -> Any:
+        return output if self.column is None else output[..., self.column : self.column + 1]
