@@ -1,6 +1,18 @@
 """Bayesian Keras models that obey what you know."""
 
-from tfp_banana import callbacks, datasets, exceptions, knowledge, likelihoods, preprocessing, priors
+from tfp_banana import (
+    calibration,
+    callbacks,
+    datasets,
+    exceptions,
+    knowledge,
+    likelihoods,
+    measures,
+    plots,
+    preprocessing,
+    priors,
+    summary,
+)
 from tfp_banana.auditing import audit
 from tfp_banana.model import BayesianModel, load_model
 from tfp_banana.priors.loading import load_prior
@@ -9,6 +21,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BayesianModel",
     "audit",
+    "calibration",
     "callbacks",
     "datasets",
     "exceptions",
@@ -16,6 +29,9 @@ __all__ = [
     "likelihoods",
     "load_model",
     "load_prior",
+    "measures",
+    "plots",
     "preprocessing",
     "priors",
+    "summary",
 ]

@@ -6,7 +6,6 @@ from pathlib import Path
 import keras
 import numpy as np
 import sklearn.datasets
-import tensorflow as tf
 from matplotlib.figure import Figure
 
 import tfp_banana as banana
@@ -33,15 +32,6 @@ def fit(data: Decoy, callbacks: list[keras.callbacks.Callback]) -> banana.Bayesi
     return model
 
 
-def saliency(model: banana.BayesianModel, x: np.ndarray) -> np.ndarray:
-    """How strongly the log-probability of the predicted class depends on each pixel, on average."""
-    inputs = tf.constant(x)
-    with tf.GradientTape() as tape:
-        tape.watch(inputs)
-        chosen = tf.reduce_max(model(inputs), axis=1)
-    return np.abs(tape.gradient(chosen, inputs)).mean(0).reshape(_SIDE, _SIDE)
-
-
 def main(arguments: list[str] | None = None) -> dict[str, float]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", default="demo_output", type=Path, help="where the results go")
@@ -62,7 +52,7 @@ def main(arguments: list[str] | None = None) -> dict[str, float]:
         model = fit(data, list(callbacks))
         accuracies[name] = model.evaluate(data.x_test, data.y_test, verbose=0)[1]
         print(f"{name}: test accuracy {accuracies[name]:.1%}", flush=True)
-        panel.imshow(saliency(model, data.x_test), cmap="magma", vmin=0)
+        banana.plots.saliency(model, data.x_test, (_SIDE, _SIDE), panel)
         panel.set_title(f"{name}: {accuracies[name]:.1%}\nsaliency (brighter is more)")
 
     with files.replacing(folder / "saliency.png") as scratch:

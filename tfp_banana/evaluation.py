@@ -9,7 +9,6 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_banana.heads import Head
-from tfp_banana.likelihoods import Categorical
 from tfp_banana.predictive import Ensemble, Predictive
 from tfp_banana.predictor import Examples, Predictor, take
 from tfp_banana.state import State
@@ -26,7 +25,7 @@ class Reading:
 
     def __init__(self, spec: Any, head: Head, prefix: str, weighted: bool) -> None:
         self.weighted = weighted
-        self._categorical = isinstance(head.likelihood, Categorical)
+        self._categorical = head.is_softmax
         metric = keras.metrics.Accuracy(name=spec) if spec in ("accuracy", "acc") else keras.metrics.get(spec)
         source = type(metric) if isinstance(metric, keras.metrics.Metric) else metric
         self._stock = getattr(source, "__module__", "").startswith("keras.")

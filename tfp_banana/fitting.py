@@ -15,18 +15,18 @@ import tensorflow as tf
 from tfp_banana import checks, likelihoods, randomness, tables
 from tfp_banana.compiler import Mode
 from tfp_banana.evaluation import Evaluator
-from tfp_banana.inference import chains, posterior, pretraining
+from tfp_banana.exceptions import SamplingWarning
+from tfp_banana.inference import chains, convergence, posterior, pretraining, variational
 from tfp_banana.inference.density import Density, Term
 from tfp_banana.inference.runner import DEFAULT_EPOCHS, Epochs, Runner
 from tfp_banana.knowledge import Knowledge, consistency
-from tfp_banana.likelihoods import Categorical
 from tfp_banana.predictor import Examples, Predictor, take
 from tfp_banana.state import State
 from tfp_banana.tables import Table
 
 _FULL_BATCH, _BATCH = 512, 256
 _MONITORED_ROWS = 1024
-_METHODS = {"chains": chains.Settings}
+_METHODS = {"chains": chains.Settings, "descent": variational.Settings}
 
 
 @dataclasses.dataclass
@@ -44,6 +44,7 @@ class TermRequest:
     rows: Any
     build: Callable[[State, Table], Sequence[Term]]
     pieces: Sequence[Knowledge] = ()
+    guides_prior: bool = False
 
 
 @dataclasses.dataclass
@@ -114,7 +115,7 @@ def read_labelled(x: Any, y: Any, weights: Any, name: str, rows: int | None = No
 
 def weigh_classes(examples: Examples, predictor: Predictor, class_weight: dict[int, float]) -> Examples:
     head, labels = predictor.heads[0], examples.labels[0]
-    categorical = isinstance(head.likelihood, Categorical)
+    categorical = head.is_softmax
     classes = labels.argmax(-1) if categorical and labels.dtype.kind == "f" else np.round(labels)
     if len(predictor.heads) > 1 or not head.classifies or classes.size != len(examples):
         raise ValueError("`class_weight` needs one class per row. Use `sample_weight`.")
@@ -155,6 +156,7 @@ class Fit:
         self._model, self._state, self._predictor, self._evaluator = model, state, state.predictor, evaluator
         self._mode, self._schedule, self._verbose = mode, schedule, verbose
         self._plan = Plan.of(callbacks)
+        self._tables: dict[int, Table] = {}
         self._callbacks = keras.callbacks.CallbackList(
             list(callbacks), add_history=True, add_progbar=verbose != 0, model=model
         )
@@ -174,9 +176,10 @@ class Fit:
     def _unlabeled(self, request: Any, labelled: Table) -> Table:
         if request.rows is None:
             return labelled
-        table = tables.read(request.rows, "x_unlabeled", sort=True)
-        self._predictor.encoder.check(table, "x_unlabeled")
-        return table
+        if id(request.rows) not in self._tables:
+            table = self._tables[id(request.rows)] = tables.read(request.rows, "x_unlabeled", sort=True)
+            self._predictor.encoder.check(table, "x_unlabeled")
+        return self._tables[id(request.rows)]
 
     def _begin(self, epochs: Epochs) -> None:
         """Starts the callbacks. BackupAndRestore may replace the whole state here."""
@@ -185,13 +188,17 @@ class Fit:
         self._model.stop_training = self._state.restored = False
         self._callbacks.on_train_begin()
 
-    def _pretraining(self, table: Table) -> pretraining.Pretraining | None:
-        """The phase, or None if the prior in force was learned from this very request."""
+    def _pretraining(self, x: Table) -> pretraining.Pretraining | None:
+        """The phase, or None if none is asked for or the prior in force was learned from this very request."""
+        if not self._plan.priors:
+            return None
         state, request = self._state, self._plan.priors[0]
-        key = pretraining.problem_key(request.pieces, table, request.settings)
+        table = self._unlabeled(request, x)
+        guides, guides_key = self._terms(x, [term for term in self._plan.terms if term.guides_prior])
+        key = pretraining.problem_key(request.pieces, table, request.settings) + "".join(guides_key)
         if state.prior._record.get("learned_from") == key:
             return None
-        arguments = (request.pieces, table, request.settings, state.seed, self._mode)
+        arguments = (request.pieces, guides, table, request.settings, state.seed, self._mode)
         return pretraining.Pretraining(self._predictor, state.base, *arguments, key, state.pretraining)
 
     def _adopt(self, phase: pretraining.Pretraining) -> None:
@@ -208,20 +215,20 @@ class Fit:
         return history
 
     def prior_only(self, x: Table) -> keras.callbacks.History:
-        if not self._plan.priors or self._plan.methods or self._plan.terms:
+        plan = self._plan
+        if not plan.priors or plan.methods or not all(term.guides_prior for term in plan.terms):
             raise ValueError(
-                "`y` is missing. Without labels `fit` can only learn a prior, with PretrainPrior as its only "
-                "tfp_banana callback."
+                "`y` is missing. Without labels `fit` can only learn a prior, with PretrainPrior and perhaps a "
+                "SummaryLikelihood."
             )
-        state, request = self._state, self._plan.priors[0]
-        table = self._unlabeled(request, x)
+        state, request = self._state, plan.priors[0]
         with self._all_or_nothing():
-            state.settle(table)
-            phase = self._pretraining(table)
+            state.settle(self._unlabeled(request, x))
+            phase = self._pretraining(x)
         count = min(DEFAULT_EPOCHS, request.settings.steps)
         epochs = Epochs(0, count, request.settings.steps / count, 0)
         self._begin(epochs)
-        phase = self._pretraining(table) if state.restored else phase
+        phase = self._pretraining(x) if state.restored else phase
         logs: dict[str, float] = {}
         if phase is not None:
             state.pretraining, state.settled = phase.progress, True
@@ -241,13 +248,13 @@ class Fit:
             for head, labels in zip(predictor.heads, examples.labels, strict=True):
                 head.adapt(labels, log=state.target == "log")
             self._rehearse(examples, validation)
-            learning = self._pretraining(unlabeled) if plan.priors else None
-            terms, terms_key = self._terms(examples.table)
+            learning = self._pretraining(examples.table)
+            terms, terms_key = self._terms(examples.table, plan.terms)
             self._warn_of_conflicts(examples)
         self._begin(epochs)
         if state.restored:
-            learning = self._pretraining(unlabeled) if plan.priors else None
-            terms, terms_key = self._terms(examples.table)
+            learning = self._pretraining(examples.table)
+            terms, terms_key = self._terms(examples.table, plan.terms)
         state.settled = True
         state.write_record()
 
@@ -270,7 +277,21 @@ class Fit:
             return logs
 
         logs = self._runner.run(phase, dataclasses.replace(epochs, origin=state.run["origin"]), measure)
+        self._warn_of_disagreement(posterior.by_chain(phase.progress) if phase.done else None, sample.table)
         return self._end(logs, curves)
+
+    def _warn_of_disagreement(self, draws: np.ndarray | None, table: Table) -> None:
+        if draws is None or len(draws) < convergence.MIN_DRAWS or draws.shape[1] < 2:
+            return
+        thinned, rows = draws[:: -(-len(draws) // 200)], table.take(slice(64))
+        r_hat = np.median(convergence.r_hat(self._evaluator.predictive.by_chain(thinned, rows)))
+        if not r_hat <= convergence.DISAGREE:
+            warnings.warn(
+                f"The chains disagree: the median R-hat of their predictions is {r_hat:.2f}. The average is still an "
+                "ensemble, but its uncertainty is not the posterior's. Use SGHMC, a larger batch, or a longer run.",
+                SamplingWarning,
+                stacklevel=2,
+            )
 
     def _method(self, rows: int) -> tuple[Any, int]:
         """The method and the batch size. What is left out stays as in the last `fit`."""
@@ -302,10 +323,10 @@ class Fit:
         for piece, aligned in pieces.values():
             consistency.warn_of_conflict(piece, self._predictor, examples, aligned)
 
-    def _terms(self, labelled: Table) -> tuple[list[Term], list[str]]:
+    def _terms(self, labelled: Table, requests: list[TermRequest]) -> tuple[list[Term], list[str]]:
         """The further terms, in an order that does not depend on that of the callbacks."""
         keyed = {}
-        for request in self._plan.terms:
+        for request in requests:
             table = self._unlabeled(request, labelled)
             keyed[randomness.digest(request.identity, table.columns)] = request.build(self._state, table)
         return [term for key in sorted(keyed) for term in keyed[key]], sorted(keyed)
@@ -316,12 +337,15 @@ class Fit:
         data = (tf.nest.flatten(examples.features), examples.labels, examples.weights)
         heads = [likelihoods.describe(head.likelihood) for head in predictor.heads]
         key = randomness.digest(data, state.prior._arrays(), heads, settings, batch_size, terms_key)
+        optimizer = state.optimizer if isinstance(method, variational.Settings) else None
+        if optimizer is not None:
+            key = randomness.digest(key, type(optimizer).__name__, {**optimizer.get_config(), "name": None})
         phase: Any = state.compiled.get("inference")
         if phase is None or phase.progress.key != key or phase.progress is not state.inference:
             density = Density(
                 predictor, state.prior, examples, terms, batch_size, method.beta, method.whiten, self._mode
             )
-            phase = state.compiled["inference"] = method.start(density, state.seed, key, state.inference)
+            phase = state.compiled["inference"] = method.start(density, state.seed, key, state.inference, optimizer)
         resumed = state.restored and phase.progress is state.inference
         state.inference = phase.progress
         state.run = {

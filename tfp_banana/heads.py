@@ -92,6 +92,10 @@ class Head:
         return isinstance(self.likelihood, Classification)
 
     @property
+    def is_softmax(self) -> bool:
+        return isinstance(self.likelihood, Categorical)
+
+    @property
     def regresses(self) -> bool:
         return isinstance(self.likelihood, Regression)
 

@@ -58,6 +58,11 @@ class Ensemble:
             return likelihood._output(self.values)
         return self.head.mapping.to_user(self.values)
 
+    def means(self) -> tf.Tensor:
+        """Each draw's probabilities, or its values in the user's units."""
+        likelihood = self.head.likelihood
+        return likelihood._squash(self.values) if isinstance(likelihood, Classification) else self.draws()
+
     def prediction(self, average: str = "probability") -> tf.Tensor:
         if average == "probability" and not self.head.classifies:
             return tf.reduce_mean(self.draws(), 0)
@@ -182,6 +187,11 @@ class Predictive:
         size = max(1, min(4096, 2**20 // width, 2**23 // (draws * self.predictor.output_size)))
         step = size if batch_size is None else checks.count("batch_size", batch_size)
         return (slice(start, start + step) for start in range(0, rows, step))
+
+    def by_chain(self, draws: np.ndarray, table: Table) -> np.ndarray:
+        """Probabilities or means under `(draws, chains, size)`, as `(draws, chains, rows, values)`."""
+        found = self.apply(Ensemble.means, draws.reshape(-1, draws.shape[2]), table, None, axis=1)
+        return np.concatenate([part.reshape(*draws.shape[:2], len(table), -1) for part in found], 3)
 
     def apply(
         self, function: Callable[[Ensemble], Any], draws: np.ndarray, table: Table, batch_size: Any, axis: int = 0

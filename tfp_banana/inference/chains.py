@@ -51,7 +51,7 @@ class Settings:
             "Lower `draws` or `chains`, raise `thin`, or freeze some layers.",
         )
 
-    def start(self, density: Density, seed: int, key: str, progress: Progress | None) -> "Chains":
+    def start(self, density: Density, seed: int, key: str, progress: Progress | None, optimizer: Any) -> "Chains":
         return Chains(density, self, seed, key, progress)
 
 
@@ -147,9 +147,7 @@ class Chains:
         """
         density, settings = self.density, self.settings
         arrays, first = dict(self.progress.arrays), self.progress.values["step"]
-        rows = np.zeros((langevin.MAX_STEPS, 1 if density.full_batch else density.batch_size), np.int32)
-        if not density.full_batch:
-            rows[:count] = randomness.batches(self._seed, density.rows, density.batch_size, first, count)
+        rows = density.batches(self._seed, first, count, langevin.MAX_STEPS)
         rates = np.resize(rates, langevin.MAX_STEPS).astype(density.dtype)
         ends = np.append(due, [count] * (self._notes - len(due))).astype(np.int32)
         for attempt in range(_RETRIES + 1):
@@ -245,9 +243,7 @@ class Chains:
 
     def finish(self) -> None:
         if self.done:
-            draws = posterior.pooled(self.progress)
-            for term, measure in zip(self.density.terms, self.progress.arrays["measures"], strict=False):
-                term.review(float(measure), draws)
+            self.density.review(self.progress.arrays["measures"], posterior.pooled(self.progress))
 
 
 class BurnIn:

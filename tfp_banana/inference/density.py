@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
+from tfp_banana import randomness
 from tfp_banana.compiler import Mode, OverDraws
 from tfp_banana.inference.phase import violation_logs
 from tfp_banana.inference.whitening import Whitening
@@ -20,11 +21,13 @@ class Term(Protocol):
     Attributes:
         group: The entry of the history that it adds to.
         strength: Its first strength.
+        adapts: Whether that changes during a warm-up.
     """
 
     group: str
     name: str
     strength: float
+    adapts: bool
 
     def evaluate(self, weights: tf.Tensor) -> tf.Tensor:
         """The penalty and its measure, as a vector of two."""
@@ -72,7 +75,7 @@ class Density:
         self.start_spread = prior._start_spread
         self.beta = beta
         self._white, self._whiten = Whitening(prior), whiten
-        self._total_weight = float(examples.weights.sum())
+        self.total_weight = float(examples.weights.sum())
         pairs = zip(predictor.heads, examples.labels, strict=True)
         labels = [head.to_network(y, self.dtype) for head, y in pairs]
         # The only place where the size of the data enters.
@@ -85,6 +88,22 @@ class Density:
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return self._over_draws.compile(function)
+
+    @property
+    def units(self) -> tf.Tensor:
+        """The change of each weight that one unit of its whitened coordinate makes, low-rank part aside."""
+        return tf.concat([self._white.scale, tf.ones(self.predictor.noise_size, self.dtype)], 0)
+
+    def batches(self, seed: int, first: int, count: int, length: int) -> np.ndarray:
+        """The rows of `count` steps from `first` on, padded to `length` steps so that the shape never changes."""
+        rows = np.zeros((length, 1 if self.full_batch else self.batch_size), np.int32)
+        if not self.full_batch:
+            rows[:count] = randomness.batches(seed, self.rows, self.batch_size, first, count)
+        return rows
+
+    def review(self, measures: np.ndarray, draws: np.ndarray) -> None:
+        for term, measure in zip(self.terms, measures, strict=False):
+            term.review(float(measure), draws)
 
     def _batch(self, rows: tf.Tensor) -> Any:
         return self._data if self.full_batch else tf.nest.map_structure(lambda a: tf.gather(a, rows), self._data)
@@ -131,7 +150,7 @@ class Density:
         logs = {"loss": 0.0, "likelihood": 0.0, "prior": 0.0, "knowledge": 0.0}
         for group, value in zip(["likelihood", "prior", *(t.group for t in self.terms)], terms, strict=True):
             for name in (group, "loss"):
-                logs[name] = logs.get(name, 0.0) + float(value) / self._total_weight
+                logs[name] = logs.get(name, 0.0) + float(value) / self.total_weight
         held = [float(m) for term, m in zip(self.terms, measures, strict=False) if term.group == "knowledge"]
         return {**logs, **violation_logs(held)}
 

@@ -32,7 +32,7 @@ class Enforced:
     group = "knowledge"
 
     def __init__(self, binding: Binding, draws: np.ndarray, weight: float | None, seed: int) -> None:
-        self._binding, self._fixed = binding, weight is not None
+        self._binding, self.adapts = binding, weight is None
         penalty, measure = binding.baseline(draws, binding.rows)
         self.name = str(binding.knowledge)
         self.tolerance = binding.tolerance(measure, enforcing=True)
@@ -44,7 +44,7 @@ class Enforced:
         return self._binding.evaluate(weights, self._binding.data)[:2]
 
     def adapt(self, strength: float, measure: float, gain: float) -> float:
-        if self._fixed:
+        if not self.adapts:
             return strength
         excess = np.clip(math.log(max(measure, 1e-30) / (_AIM * self.tolerance)), -0.5, 1.0)
         return float(np.clip(strength * math.exp(gain * excess), self.strength, _MAX_RISE * self.strength))
@@ -53,7 +53,7 @@ class Enforced:
         knowledge = self._binding.knowledge
         weights = draws[:: max(1, len(draws) // 8), : self._binding.predictor.network.size]
         self._binding.survey(weights, self._binding.rows)
-        if not self._fixed and not measure <= _SLACK * self.tolerance:
+        if self.adapts and not measure <= _SLACK * self.tolerance:
             warnings.warn(
                 f"The posterior missed its tolerance: {knowledge} is at {measure:.3g} against {self.tolerance:.3g} "
                 f"({knowledge.unit}). It may contradict other knowledge or the labels. Otherwise lengthen the "

@@ -17,6 +17,7 @@ from tfp_banana.compiler import Mode, OverDraws
 from tfp_banana.exceptions import DivergenceError, KnowledgeWarning
 from tfp_banana.heads import TargetMap
 from tfp_banana.inference import adam
+from tfp_banana.inference.density import Term
 from tfp_banana.inference.families import Family, FixedSigma, Narrowed
 from tfp_banana.inference.guards import COLLAPSED, Guards
 from tfp_banana.inference.phase import Progress, violation_logs
@@ -63,6 +64,7 @@ class Pretraining:
         predictor: Predictor,
         base: Prior,
         pieces: list[Knowledge],
+        guides: list[Term],
         table: Table,
         settings: Settings,
         seed: int,
@@ -72,7 +74,7 @@ class Pretraining:
     ) -> None:
         self.length = settings.steps
         self._predictor, self._base, self._settings, self._seed = predictor, base, settings, seed
-        self._table_rows = len(table)
+        self._table_rows, self._guides = len(table), guides
         size = predictor.network.size
         checks.within_memory(
             f"A prior of rank {settings.rank} over {size:,} weights",
@@ -95,13 +97,14 @@ class Pretraining:
         self._units = np.where(penalties > 0, penalties, 1.0).astype(predictor.dtype)
         self._fix_units()
         self._guards = Guards(predictor, self._bindings, seed)
-        self._guarded = self._guards.active and settings.beta is None
+        self._guarded = self._guards.active and settings.beta is None and not guides  # A summary guards.
         self._base_spread = self._guards.spread(draws)
 
         shapes = [block.shape for block in predictor.network.blocks]
         # Knowledge about one output of several needs units that differ, to serve it and the others.
         tied = all(piece.output is None for piece in pieces)
-        self._family: Family = Narrowed(base, shapes, settings.rank, any(p.moves_mean for p in pieces), tied)
+        moves_mean = bool(guides) or any(piece.moves_mean for piece in pieces)
+        self._family: Family = Narrowed(base, shapes, settings.rank, moves_mean, tied)
         if settings.sigma is not None:
             self._family = FixedSigma(base, settings.rank, settings.sigma)
         parameters = self._family.init(randomness.generator(seed, "pretraining"))
@@ -144,10 +147,11 @@ class Pretraining:
             tape.watch(weights)
             pairs = zip(self._bindings, batches, strict=True)
             found = tf.stack([binding.evaluate(weights, data, power) for binding, data in pairs])
-            energy = tf.reduce_sum(multipliers * found[:, 0])
+            guided = sum((guide.evaluate(weights)[0] for guide in self._guides), tf.zeros((), weights.dtype))
+            energy = tf.reduce_sum(multipliers * found[:, 0]) + guided
             if self._guarded:
                 energy += self._guards.energy(weights, pull)
-        return found, tape.gradient(energy, weights)
+        return found, guided, tape.gradient(energy, weights)
 
     def _compile(self, example: tf.Tensor, mode: Mode) -> None:
         pull = tf.zeros_like(self._guards._statistics(example))
@@ -163,7 +167,7 @@ class Pretraining:
                 return step + 1, state, totals + logged, tf.minimum(least, lowest)
 
             zeros = tf.zeros_like(self._units)
-            start = (first, state, tf.concat([tf.zeros(2, zeros.dtype), zeros], 0), zeros)
+            start = (first, state, tf.concat([tf.zeros(3, zeros.dtype), zeros], 0), zeros)
             return tf.while_loop(lambda step, *_: step < stop, body, start)[1:]
 
         self._block = self._over_draws.compile(block)
@@ -194,7 +198,7 @@ class Pretraining:
                 if self._guarded:
                     costs = multipliers * state["penalty"]
                     pull = self._guards.pull(draws, self._white.to_weights(z), multipliers, costs)
-                found, gradients = self._over_draws(draws, self._batch(step), multipliers, pull)
+                found, guided, gradients = self._over_draws(draws, self._batch(step), multipliers, pull)
             surrogate = kl_weight * kl + tf.reduce_sum(draws * gradients) / settings.draws
         penalties, measures, _ = tf.unstack(tf.reduce_mean(found, 0), axis=1)
 
@@ -211,7 +215,7 @@ class Pretraining:
         state["log_multiplier"] = tf.clip_by_value(raised, -5, _MAX_LOG_MULTIPLIER)
         state["smoothed"] += 0.1 * (measures - state["smoothed"])
         state["penalty"] += 0.1 * (penalties - state["penalty"])
-        terms = tf.stack([kl_weight * kl, tf.reduce_sum(multipliers * penalties)])
+        terms = tf.stack([kl_weight * kl, tf.reduce_sum(multipliers * penalties), tf.reduce_mean(guided)])
         return state, tf.concat([terms, measures], 0), tf.reduce_min(found[:, :, 2], 0)
 
     def advance(self, steps: int) -> dict[str, float]:
@@ -225,8 +229,9 @@ class Pretraining:
                 "and check that the knowledge and its gradient are finite for every function."
             )
         self.progress.arrays, self.progress.values["step"] = state, self.done + steps
-        prior, knowledge, *measures = (totals / steps).tolist()
-        return {"loss": prior + knowledge, "prior": prior, "knowledge": knowledge, **violation_logs(measures)}
+        prior, knowledge, summary, *measures = (totals / steps).tolist()
+        terms = {"prior": prior, "knowledge": knowledge, **({"summary": summary} if self._guides else {})}
+        return {"loss": sum(terms.values()), **terms, **violation_logs(measures)}
 
     def finish(self) -> None:
         """Sets `result` to the learned prior."""

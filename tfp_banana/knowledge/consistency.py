@@ -11,7 +11,6 @@ import numpy as np
 from tfp_banana.exceptions import KnowledgeWarning
 from tfp_banana.knowledge.base import Knowledge
 from tfp_banana.knowledge.binding import Binding, all_rows
-from tfp_banana.likelihoods import Categorical
 from tfp_banana.predictor import Examples, Predictor
 
 _MAX_ROWS = 5000
@@ -38,7 +37,7 @@ def warn_of_conflict(piece: Knowledge, predictor: Predictor, examples: Examples,
     if not (head.classifies or head.regresses):
         return
     labels = examples.labels[number][rows.index]
-    if isinstance(head.likelihood, Categorical) and labels.dtype.kind == "i":
+    if head.is_softmax and labels.dtype.kind == "i":
         labels = np.eye(head.width)[labels]
     try:
         reason = piece._conflict(rows, rows.selection.pick(labels).reshape(len(labels), -1))

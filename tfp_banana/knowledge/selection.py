@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfp_banana import checks
 from tfp_banana.heads import Head
-from tfp_banana.likelihoods import Categorical, Classification
+from tfp_banana.likelihoods import Classification
 
 Output = int | str | tuple[int | str, int] | None
 
@@ -47,7 +47,7 @@ class Selection:
 
     @property
     def is_softmax(self) -> bool:
-        return all(isinstance(head.likelihood, Categorical) for head in self.heads.values())
+        return all(head.is_softmax for head in self.heads.values())
 
     def directed(self, owner: str) -> "Selection":
         """For knowledge with a direction: a softmax cannot move all its classes one way."""
@@ -67,7 +67,7 @@ class Selection:
                 score = tf.reshape(score, (-1, math.prod(outputs[index].shape[1:-1]), head.width))
                 rest = tf.concat([score[..., : self.column], score[..., self.column + 1 :]], -1)
                 score = score[..., self.column]
-                if isinstance(head.likelihood, Categorical):
+                if head.is_softmax:
                     score -= tf.reduce_logsumexp(rest, -1)
             parts.append(score)
         return tf.concat(parts, 1)

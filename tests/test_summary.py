@@ -1,0 +1,102 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.special
+import scipy.stats
+import tensorflow as tf
+
+from tests.helpers import BINARY, LOGITS, classes, compiled, fitted, mlp, pretrain, quick
+from tfp_banana import summary
+from tfp_banana.callbacks import MAP, SGLD, Enforce, SummaryLikelihood, Variational
+from tfp_banana.knowledge import Monotone
+from tfp_banana.summary.makers import beta_for
+
+(X, Y), POPULATION = classes(), classes(1000, 1)[0]
+
+
+@pytest.mark.parametrize("alpha", [3.0, 10_000.0])
+def test_the_log_density_is_scipys_dirichlet(alpha):
+    known, predicted = summary.from_beta(2, 3, 4), np.array([0.0, 0.5, 0.2, 0.3])
+    np.testing.assert_allclose(known.mass, np.diff(scipy.stats.beta.cdf([0, 0.25, 0.5, 0.75, 1], 2, 3)))
+    expected = scipy.stats.dirichlet.logpdf(known.mass, alpha * predicted + 1e-4)
+    assert float(known.log_prob(predicted, alpha)) == pytest.approx(expected, rel=1e-9)
+
+
+def test_the_beta_of_an_accuracy():
+    np.testing.assert_allclose([beta_for(0.98, 0.5), beta_for(0.9, 0.5)], [[0.0305] * 2, [0.1968] * 2], atol=1e-4)
+    p = np.random.default_rng(0).beta(*beta_for(0.88, 0.2), 400_000)
+    np.testing.assert_allclose([p.mean(), np.maximum(p, 1 - p).mean()], [0.2, 0.88], atol=2e-3)
+
+
+FORMS = [
+    summary.from_histogram([0, 0.01, 0.5, 0.99, 1], [0.5, 0, 0, 0.5]),
+    summary.from_prevalence(0.2),
+    summary.from_confidence([0.5, 0.5], 0.6, 0.4),
+]
+
+
+@pytest.mark.parametrize("known", FORMS)
+@pytest.mark.parametrize("logits", [[[0.0, 100.0]], [[0.0, -100.0], [0.0, 100.0]], [[0.0, 0.0]]])
+def test_empty_bins_saturated_logits_and_one_row_stay_finite(known, logits):
+    logits = tf.constant(logits)
+    with tf.GradientTape() as tape:
+        tape.watch(logits)
+        cells = known._cells(logits, 0.1)
+        value = known.log_prob(tf.reduce_mean(cells, 0), 1000)
+    np.testing.assert_allclose(np.sum(cells, 1), 1, atol=1e-6)
+    assert np.isfinite(value) and np.isfinite(tape.gradient(value, logits)).all()
+
+
+def test_confidence_regions():
+    p = np.array([[0.97, 0.02, 0.01], [0.05, 0.9, 0.05], [0.5, 0.3, 0.2]])
+    cells = summary.from_confidence([1 / 3] * 3, 0.3, 0.3)._cells(tf.constant(np.log(p)), 0.01)
+    np.testing.assert_allclose(cells, np.eye(7)[[0, 4, 6]], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [quick(burn_in=600), SGLD(burn_in=600, draws=7), Variational(steps=1000), MAP(steps=1000)],
+    ids=lambda m: type(m).__name__,
+)
+def test_a_prevalence_moves_the_predictions_with_any_method_and_with_knowledge(method):
+    term = SummaryLikelihood(summary.from_prevalence(0.15), POPULATION, alpha=5000)
+    model = fitted(mlp(outputs=1), X, X[:, 0] > 0, term, Enforce(Monotone(0), weight=10), method, loss=BINARY)
+    assert model.predict_proba(POPULATION).mean() == pytest.approx(0.15, abs=0.04)
+    history = pd.DataFrame(model.history.history)
+    np.testing.assert_allclose(history.loss, history[["likelihood", "prior", "knowledge", "summary"]].sum(axis=1))
+
+
+def test_a_histogram_is_followed_at_any_batch_size():
+    known, found = summary.from_beta(5, 5), []
+    for batch_size in (8, 120):
+        model = compiled(mlp(outputs=1), BINARY)
+        model.fit(X, X[:, 0] > 0, batch_size, callbacks=[SummaryLikelihood(known, POPULATION, 3000), MAP()], verbose=0)
+        found.append(np.histogram(model.predict_proba(POPULATION), 10, (0, 1))[0] / 1000)
+    assert np.abs(found[0] - known.mass).sum() / 2 < 0.1 and np.abs(found[0] - found[1]).sum() / 2 < 0.05
+
+
+def test_class_fractions_guide_a_prior():
+    model = compiled(mlp())
+    term = SummaryLikelihood(summary.from_class_fractions([0.7, 0.2, 0.1]), alpha=300)
+    model.fit(POPULATION, callbacks=[term, pretrain()], verbose=0)
+    shares = scipy.special.softmax(model.predict_draws(POPULATION, "prior"), -1).mean((0, 1))
+    np.testing.assert_allclose(shares, [0.7, 0.2, 0.1], atol=0.04)
+
+
+@pytest.mark.parametrize(
+    ("make", "loss", "message"),
+    [
+        (lambda: summary.from_class_fractions([0.5, 0.6]), LOGITS, "must sum to one, and sums to 1.1"),
+        (lambda: summary.from_class_fractions([1.5, -0.5]), LOGITS, "none negative"),
+        (lambda: summary.from_accuracy(0.7, 0.2), LOGITS, "impossible"),
+        (lambda: summary.from_confidence([0.5, 0.5], 0.7, 0.7), LOGITS, "impossible"),
+        (lambda: summary.from_prevalence(18), LOGITS, "between 0 and 1"),
+        (lambda: summary.from_histogram([0, 0.5, 0.4, 1], [0.2, 0.3, 0.5]), LOGITS, "must rise"),
+        (lambda: summary.from_histogram([0, 0.5, 1], [0.2, 0.3, 0.5]), LOGITS, "make 2 bins"),
+        (lambda: summary.from_prevalence(0.2), LOGITS, "for 2 classes, and the network has 3"),
+        (lambda: summary.from_prevalence(0.2), "mse", "needs a classifier"),
+    ],
+)
+def test_bad_summaries_are_refused(make, loss, message):
+    with pytest.raises(ValueError, match=message):
+        compiled(mlp(), loss).fit(X, np.eye(3)[Y], callbacks=[SummaryLikelihood(make())])

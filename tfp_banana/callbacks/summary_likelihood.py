@@ -1,0 +1,57 @@
+"""The callback that adds a summary of the scores to the evidence."""
+
+import dataclasses
+from typing import Any
+
+from tfp_banana import checks
+from tfp_banana.callbacks.base import Request
+from tfp_banana.fitting import Plan, TermRequest
+from tfp_banana.inference import summary_term
+from tfp_banana.state import State
+from tfp_banana.summary import Summary
+from tfp_banana.tables import Table
+
+
+class SummaryLikelihood(Request):
+    """Treats a summary s₀ as one more observation: log Dirichlet(s₀; α·s_θ), where s_θ is the model's own.
+
+    From "Incorporating functional summary information in Bayesian neural networks using a Dirichlet process
+    likelihood approach". It works with every inference method, and guides a `PretrainPrior` in the same `fit`.
+
+    Args:
+        summary: From `tfp_banana.summary`.
+        x_unlabeled: Rows of the population that the summary describes. By default the `x` of `fit`.
+        alpha: How much the summary weighs: about as much as a survey of that many rows.
+        softness: The width of a bin's edge, in log-odds. Sharper edges leave less gradient.
+        rows: The most rows on which s_θ is taken. They are the same at every step.
+        output: The name or number of the output, if the network has several.
+
+    Example:
+        >>> model.fit(x, y, callbacks=[SummaryLikelihood(summary.from_prevalence(0.18), x_population)])
+    """
+
+    def __init__(
+        self,
+        summary: Summary,
+        x_unlabeled: Any = None,
+        alpha: float = 1000.0,
+        *,
+        softness: float = 0.1,
+        rows: int = 1024,
+        output: int | str | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(summary, Summary):
+            raise TypeError(f"`summary` must come from a banana.summary.from_* function. Received: {summary!r:.60}")
+        self._summary, self._unlabeled = summary, x_unlabeled
+        self._settings = summary_term.Settings(
+            checks.positive("alpha", alpha), checks.positive("softness", softness), checks.count("rows", rows), output
+        )
+
+    def _request(self, plan: Plan) -> None:
+        described = [type(self._summary).__name__, vars(self._summary), dataclasses.astuple(self._settings)]
+        plan.terms.append(TermRequest(described, self._unlabeled, self._build, guides_prior=True))
+
+    def _build(self, state: State, table: Table) -> list[summary_term.SummaryTerm]:
+        assert state.predictor is not None
+        return [summary_term.SummaryTerm(self._summary, self._settings, state.predictor, table, state.seed)]

@@ -1,0 +1,209 @@
+"""Inference by optimisation: a Gaussian that maximises the ELBO, or the density's mode.
+
+In the prior's whitened coordinates q = N(m, S (I + AAᵀ)⁻¹ S), with S diagonal and A of the given rank. The
+loss is E_q[U without the prior] + KL(q ‖ prior), with the KL in closed form. With a summary among the terms
+it is the negative Summary ELBO of "Incorporating functional summary information in Bayesian neural networks
+using a Dirichlet process likelihood approach".
+"""
+
+import dataclasses
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana import checks, randomness
+from tfp_banana.exceptions import DivergenceError
+from tfp_banana.inference import adam, posterior
+from tfp_banana.inference.density import Density
+from tfp_banana.inference.families import tightened
+from tfp_banana.inference.phase import Progress
+
+_MAX_STEPS = 256
+_WARM_UP, _WINDOW = 1600, 40
+_FIRST_LOG_SCALE = -3.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The arguments of `Variational`, or with `point` those of `MAP`."""
+
+    point: bool
+    steps: int
+    learning_rate: float
+    rank: int = 0
+    samples: int = 1
+    draws: int = 1
+
+    beta = 1.0
+    whiten = True
+
+    @property
+    def length(self) -> int:
+        return self.steps
+
+    def check_size(self, draw_bytes: int, steps: int) -> None:
+        size = (self.draws + 3 * self.rank) * draw_bytes
+        checks.within_memory(f"{self.draws:,} draws at rank {self.rank}", size, "Lower `draws` or `rank`.")
+
+    def start(self, density: Density, seed: int, key: str, progress: Progress | None, optimizer: Any) -> "Descent":
+        return Descent(density, self, seed, key, progress, optimizer)
+
+
+class UsersOptimizer:
+    """A copy of a Keras optimizer as a pure function, like `adam`.
+
+    It sees the mean in units of the weights and the loss per row, so its learning rate means what it does in
+    a plain `fit`.
+    """
+
+    def __init__(self, optimizer: keras.optimizers.Optimizer, parameters: dict[str, Any], density: Density) -> None:
+        self._optimizer = optimizer.from_config(optimizer.get_config())
+        self._variables = {
+            name: keras.Variable(value, name=name, dtype=density.dtype) for name, value in parameters.items()
+        }
+        self._optimizer.build(list(self._variables.values()))
+        self._units, self._rows = {"mean": density.units}, density.total_weight
+
+    def init(self) -> dict[str, np.ndarray]:
+        return {f"slot.{i}": variable.numpy() for i, variable in enumerate(self._optimizer.variables)}
+
+    def update(self, state: dict[str, tf.Tensor], gradients: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        slots = {f"slot.{i}": variable for i, variable in enumerate(self._optimizer.variables)}
+        units = {name: self._units.get(name, 1.0) for name in self._variables}
+        for name, variable in {**slots, **self._variables}.items():
+            variable.assign(state[name] * units[name] if name in units else state[name])
+        self._optimizer.apply(
+            [gradients[name] / units[name] / self._rows for name in units], list(self._variables.values())
+        )
+        moved = {name: variable.value / units[name] for name, variable in self._variables.items()}
+        return {**state, **moved, **{name: variable.value.read_value() for name, variable in slots.items()}}
+
+
+class Descent:
+    """The optimising phase. `warm_up` finds the strengths of any terms that adapt."""
+
+    def __init__(
+        self, density: Density, settings: Settings, seed: int, key: str, progress: Progress | None, optimizer: Any
+    ) -> None:
+        self.density, self._settings, self._seed = density, settings, seed
+        self.title = "Finding the mode" if settings.point else "Fitting the variational posterior"
+        self.length, self.warm_up = settings.steps, WarmUp(self)
+        self._rank = min(settings.rank, density.size)
+        rng = randomness.generator(seed, "descent")
+        parameters = {"mean": 0.5 * density.start_spread * rng.standard_normal(density.size)}
+        if not settings.point:
+            parameters["log_scale"] = np.full(density.size, _FIRST_LOG_SCALE)
+            parameters["factor"] = 0.1 * rng.standard_normal((density.size, self._rank)) / np.sqrt(density.size)
+        parameters = {name: value.astype(density.dtype) for name, value in parameters.items() if value.size}
+        self._names = list(parameters)
+        self._optimizer = None if optimizer is None else UsersOptimizer(optimizer, parameters, density)
+        state = {**parameters, **self._optimizer.init()} if self._optimizer else adam.init(parameters)
+        self._dynamic = [*state, "strengths"]
+        if progress is None or progress.key != key:
+            arrays = {
+                "strengths": density.strengths,
+                "healthy": np.ones(1),
+                "measures": np.zeros(len(density.terms) + 1),
+            }
+            progress = Progress(key, {"step": 0}, {**state, **arrays})
+        self.progress = progress
+        self._block = density.compile(self._run)
+        self._noise = tf.constant(
+            rng.standard_normal((-(-settings.draws // 2), density.size + self._rank)), density.dtype
+        )
+
+    @property
+    def done(self) -> int:
+        return max(0, self.progress.values["step"] - self.warm_up.length)
+
+    def _draw(self, state: dict[str, Any], noise: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """Positions in antithetic pairs, and the prior's part of the loss."""
+        mean, size = state["mean"], self.density.size
+        if self._settings.point:
+            return mean[None], tf.nn.l2_loss(mean)
+        factor = state.get("factor", tf.zeros((size, 0), mean.dtype))
+        offsets, kl = tightened(state["log_scale"], factor, noise[:, :size], noise[:, size:])
+        return mean + tf.concat([offsets, -offsets], 0)[:count], kl + tf.nn.l2_loss(mean)
+
+    def _run(self, state: dict[str, tf.Tensor], rows: tf.Tensor, first: tf.Tensor, count: tf.Tensor) -> Any:
+        density, settings = self.density, self._settings
+        key = tf.constant(randomness.derive(self._seed, "descent"))
+
+        def step(i: tf.Tensor, state: dict[str, tf.Tensor], terms: tf.Tensor, measures: tf.Tensor) -> Any:
+            shape = (-(-settings.samples // 2), density.size + self._rank)
+            noise = None if settings.point else randomness.normal(shape, key, first + i, density.dtype)
+            parameters = {name: state[name] for name in self._names}
+            with tf.GradientTape() as tape:
+                tape.watch(parameters)
+                positions, kl = self._draw(parameters, noise, settings.samples)
+                with tape.stop_recording():
+                    found = density(positions, rows[i], state["strengths"])
+                    pull = found.gradient - positions  # Without the prior's own part, which the KL has exactly.
+                surrogate = kl + tf.reduce_sum(positions * pull) / settings.samples
+            gradients = tape.gradient(surrogate, parameters)
+            if self._optimizer is None:
+                decay = adam.decay(first + i - self.warm_up.length, settings.steps, density.dtype)
+                state = adam.update(state, gradients, first + i, settings.learning_rate * decay)
+            else:
+                state = self._optimizer.update(state, gradients)
+            energies = tf.reduce_mean(found.terms, 0)
+            terms += tf.concat([energies[:1], [kl], energies[2:]], 0)
+            return i + 1, state, terms, measures + tf.reduce_mean(found.measures, 0)
+
+        sums = (tf.zeros(len(density.terms) + extra, density.dtype) for extra in (2, 1))
+        return tf.while_loop(lambda i, *_: i < count, step, (0, state, *sums))[1:]
+
+    def move(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Takes up to 256 steps, and returns their mean energies and measures."""
+        progress, first = self.progress, self.progress.values["step"]
+        state = {name: progress.arrays[name] for name in self._dynamic}
+        rows = self.density.batches(self._seed, first, count, _MAX_STEPS)
+        state, terms, measures = tf.nest.map_structure(
+            np.asarray, self._block(state, rows, np.int32(first), np.int32(count))
+        )
+        if not all(np.isfinite(value).all() for value in (terms, *state.values())):
+            raise DivergenceError(
+                f"The optimisation gave NaN or infinity by step {first + count}. Lower the learning rate."
+            )
+        progress.arrays = {**progress.arrays, **state, "measures": measures / count}
+        progress.values["step"] += count
+        return terms / count, measures / count
+
+    def advance(self, steps: int) -> dict[str, float]:
+        logs = self.density.logs(*self.move(steps))
+        state = {name: tf.constant(self.progress.arrays[name]) for name in self._names}
+        draws = self.density.to_draws(self._draw(state, self._noise, self._settings.draws)[0]).numpy()
+        latest = self.density.to_draws(state["mean"][None]).numpy()
+        self.progress.arrays = {**self.progress.arrays, "draws": draws[:, None], "latest": latest}
+        return logs
+
+    def finish(self) -> None:
+        if self.done:
+            self.density.review(self.progress.arrays["measures"], posterior.pooled(self.progress))
+
+
+class WarmUp:
+    """Steps at the full learning rate, in windows after each of which the strengths adapt."""
+
+    title = "Weighing the knowledge"
+
+    def __init__(self, descent: Descent) -> None:
+        self._descent = descent
+        self.length = _WARM_UP if any(term.adapts for term in descent.density.terms) else 0
+
+    @property
+    def done(self) -> int:
+        return min(self._descent.progress.values["step"], self.length)
+
+    def advance(self, steps: int) -> dict[str, float]:
+        descent = self._descent
+        for _ in range(-(-steps // _WINDOW)):
+            terms, measures = descent.move(_WINDOW)
+            strengths = descent.density.adapt(descent.progress.arrays["strengths"], measures, self.done / self.length)
+            descent.progress.arrays = {**descent.progress.arrays, "strengths": strengths}
+        return descent.density.logs(terms, measures)
+
+    def finish(self) -> None:
+        pass

@@ -1,0 +1,128 @@
+"""Numbers to judge predictions and posteriors by.
+
+Probabilities are `(rows, classes)`, or for a binary task that of class 1, as `(rows,)` or `(rows, 1)`. Labels
+are class numbers or one-hot rows.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.special
+
+from tfp_banana import checks, tables
+from tfp_banana.inference import convergence, posterior
+from tfp_banana.model import BayesianModel
+from tfp_banana.predictive import Ensemble
+
+__all__ = ["brier", "coverage", "diagnose", "ece", "entropy", "nll", "reliability"]
+
+
+def by_class(probabilities: Any) -> np.ndarray:
+    """Checked probabilities as `(rows, classes)`."""
+    p = np.asarray(probabilities, np.float64)
+    p = p[:, None] if p.ndim == 1 else p
+    if p.ndim == 2 and p.shape[1] == 1:
+        p = np.hstack([1 - p, p])
+    if p.ndim != 2 or not len(p) or not (p >= 0).all() or np.abs(p.sum(1) - 1).max() > 1e-3:
+        raise ValueError("Expected one row of probabilities per example, each summing to one. Use `predict_proba`.")
+    return p
+
+
+def with_labels(y: Any, probabilities: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Class numbers `(rows,)` and probabilities `(rows, classes)`."""
+    p, labels = by_class(probabilities), tables.to_array(y)
+    labels = labels.argmax(1) if labels.shape == p.shape else labels.ravel()
+    if len(labels) != len(p) or not np.isin(labels, np.arange(p.shape[1])).all():
+        raise ValueError(f"`y` must hold a class from 0 to {p.shape[1] - 1} for each of the {len(p)} rows.")
+    return labels.astype(int), p
+
+
+def nll(y: Any, probabilities: Any) -> float:
+    """The mean negative log-probability of the labels, with probabilities floored at 1e-12."""
+    labels, p = with_labels(y, probabilities)
+    return float(-np.log(np.maximum(p[np.arange(len(p)), labels], 1e-12)).mean())
+
+
+def brier(y: Any, probabilities: Any) -> float:
+    """The mean squared error of the probabilities: of class 1 for two classes, else summed over classes."""
+    labels, p = with_labels(y, probabilities)
+    return float(np.square(p - np.eye(p.shape[1])[labels]).sum(1).mean() / (2 if p.shape[1] == 2 else 1))
+
+
+def reliability(y: Any, probabilities: Any, bins: int = 10) -> pd.DataFrame:
+    """For each occupied bin of equal width: its `rows`, the mean `predicted` probability and the `observed` rate.
+
+    With two classes the probability is that of class 1, and with more that of the most probable class.
+    """
+    labels, p = with_labels(y, probabilities)
+    chosen = np.ones(len(p), int) if p.shape[1] == 2 else p.argmax(1)
+    table = pd.DataFrame({"predicted": p[np.arange(len(p)), chosen], "observed": labels == chosen})
+    groups = table.groupby(np.minimum(table.predicted * checks.count("bins", bins), bins - 1).astype(int).rename("bin"))
+    return groups.mean().assign(rows=groups.size())
+
+
+def ece(y: Any, probabilities: Any, bins: int = 10) -> float:
+    """The expected calibration error: the mean gap between predicted and observed over the bins of `reliability`."""
+    table = reliability(y, probabilities, bins)
+    return float(np.average(np.abs(table.predicted - table.observed), weights=table.rows))
+
+
+def coverage(y: Any, lower: Any, upper: Any) -> float:
+    """The share of labels that lie in their interval."""
+    values, low, high = (np.asarray(part, np.float64).ravel() for part in (y, lower, upper))
+    if not len(values) == len(low) == len(high) > 0 or np.isnan([values, low, high]).any():
+        raise ValueError("`y`, `lower` and `upper` must have the same size, and no NaN.")
+    return float(np.mean((low <= values) & (values <= high)))
+
+
+def entropy(model: BayesianModel, x: Any) -> pd.DataFrame:
+    """A classifier's predictive entropy for each row, in nats: `total` = `aleatoric` + `epistemic`.
+
+    The aleatoric part is the mean entropy of single draws. The rest is what the draws disagree on.
+    """
+
+    def parts(ensemble: Ensemble) -> np.ndarray:
+        ensemble._classifier("Entropy")
+        p = ensemble.means().numpy().astype(np.float64)
+        p = p if ensemble.head.is_softmax else np.stack([1 - p, p], -1)
+        p = p.reshape(*p.shape[:2], -1)
+        return np.stack([scipy.special.entr(p.mean(0)).sum(1), scipy.special.entr(p).sum(2).mean(0)], 1)
+
+    total, aleatoric = only(model._apply(parts, x, None, only="classifies")).T
+    return pd.DataFrame({"total": total, "aleatoric": aleatoric, "epistemic": np.maximum(total - aleatoric, 0)})
+
+
+def only(outputs: Any) -> np.ndarray:
+    """The one output that a measure applies to."""
+    listed = (
+        list(outputs.values())
+        if isinstance(outputs, dict)
+        else outputs
+        if isinstance(outputs, list | tuple)
+        else [outputs]
+    )
+    found = [output for output in listed if output is not None]
+    if len(found) != 1:
+        raise ValueError(f"This needs a model with one output of its kind, and this one has {len(found)}.")
+    return np.asarray(found[0])
+
+
+def chain_predictions(model: BayesianModel, x: Any) -> np.ndarray:
+    """Probabilities or means as `(draws, chains, rows, values)`."""
+    table, draws = tables.read(x), posterior.by_chain(model._state.inference)
+    model._check_size(model._draws(), table)
+    return model._evaluator.predictive.by_chain(draws, table)
+
+
+def diagnose(model: BayesianModel, x: Any) -> pd.DataFrame:
+    """For each row, the worst split `r_hat` and effective sample size `ess` among its predictions.
+
+    R-hat near 1 says that the chains agree; above about 1.1, run them longer.
+    """
+    values = chain_predictions(model, x)
+    if model._state.run["method"] != "chains" or len(values) < convergence.MIN_DRAWS:
+        raise ValueError(f"R-hat needs chains of {convergence.MIN_DRAWS} draws or more. Fit with SGLD or SGHMC.")
+    return pd.DataFrame(
+        {"r_hat": convergence.r_hat(values).max(1), "ess": convergence.effective_sample_size(values).min(1)}
+    )

@@ -1,0 +1,118 @@
+"""Pictures of a fitted model. Each draws on `ax`, or on a new pyplot figure, and returns the axes."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from tfp_banana import measures, tables
+from tfp_banana.inference import convergence
+from tfp_banana.model import BayesianModel
+from tfp_banana.summary import Summary
+from tfp_banana.summary.forms import Histogram
+
+__all__ = ["bands", "reliability", "saliency", "score_histogram", "traces"]
+
+
+def _axes(ax: Any) -> Any:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot  # Importing it picks a display, which a server must not pay for.
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def score_histogram(model: BayesianModel, x: Any, summary: Summary | None = None, ax: Any = None) -> Any:
+    """The share of rows in each cell of `summary`, or in ten bins of a binary score.
+
+    A summary speaks of single draws, so they are shown as well as the model average.
+    """
+    ax, head = _axes(ax), model._predictor.heads[0]
+    form = summary or Histogram(np.full(10, 0.1), np.linspace(0, 1, 11))
+    form._check(head)
+    draws = measures.chain_predictions(model, x)
+    draws = draws.reshape(-1, *draws.shape[2:])
+
+    def shares(p: np.ndarray) -> np.ndarray:
+        return np.mean(form._cells(tf.constant(np.log(np.maximum(measures.by_class(p), 1e-30))), 1e-6), 0)
+
+    edges = form.edges if isinstance(form, Histogram) else np.arange(len(form.mass) + 1) - 0.5
+    ax.stairs(np.mean([shares(p) for p in draws], 0), edges, fill=True, alpha=0.45, label="single draws")
+    ax.stairs(shares(draws.mean(0)), edges, linewidth=1.5, color="C1", label="model average")
+    if summary is not None:
+        ax.stairs(summary.mass, edges, color="black", linestyle="--", linewidth=1.5, label="summary")
+    ax.set(xlabel="predicted probability" if isinstance(form, Histogram) else "cell", ylabel="share of rows")
+    ax.legend()
+    return ax
+
+
+def reliability(y: Any, probabilities: Any, bins: int = 10, ax: Any = None) -> Any:
+    """Observed rates against predicted probabilities, with the sampling error of a calibrated model."""
+    ax, table = _axes(ax), measures.reliability(y, probabilities, bins)
+    ax.plot([0, 1], [0, 1], "--", color="grey")
+    ax.errorbar(
+        table.predicted, table.observed, np.sqrt(table.predicted * (1 - table.predicted) / table.rows), fmt="o-"
+    )
+    title = f"ECE {measures.ece(y, probabilities, bins):.3f}"
+    ax.set(xlabel="predicted probability", ylabel="observed rate", xlim=(0, 1), ylim=(-0.02, 1.02), title=title)
+    return ax
+
+
+def traces(model: BayesianModel, x: Any, ax: Any = None) -> Any:
+    """Each chain's draws of the prediction, among those for `x`, on which the chains agree least."""
+    ax, values = _axes(ax), measures.chain_predictions(model, x)
+    worst = measures.diagnose(model, x).r_hat
+    row = int(worst.argmax())
+    lines = ax.plot(values[:, :, row, convergence.r_hat(values[:, :, row]).argmax()], linewidth=1)
+    ax.legend(lines, [f"chain {i}" for i in range(len(lines))], ncols=2)
+    ax.set(xlabel="draw", ylabel="prediction", title=f"Row {row}: R-hat {worst[row]:.2f}")
+    return ax
+
+
+def saliency(model: BayesianModel, x: Any, shape: tuple[int, int] | None = None, ax: Any = None) -> Any:
+    """The mean size of the gradient of the largest output with respect to each input, for one array `x`.
+
+    Images are shown summed over channels, and flat inputs as bars unless `shape` folds them.
+    """
+    raw = model._predictor.encoder.raw(tables.read(x))
+    if len(raw) != 1 or next(iter(raw.values())).dtype.kind != "f":
+        raise ValueError("`saliency` needs one array of floats as input. For a table, audit `Ignore(column)`.")
+    inputs, total = next(iter(raw.values())), 0.0
+    for start in range(0, len(inputs), 256):
+        batch = tf.constant(inputs[start : start + 256])
+        with tf.GradientTape() as tape:
+            tape.watch(batch)
+            largest = tf.reduce_max(tf.reshape(tf.nest.flatten(model(batch))[0], (len(batch), -1)), 1)
+        total += np.abs(tape.gradient(largest, batch, unconnected_gradients="zero")).sum(0)
+    sizes, ax = np.reshape(total, shape or np.shape(total)) / len(inputs), _axes(ax)
+    if sizes.ndim == 1:
+        ax.bar(np.arange(len(sizes)), sizes)
+        ax.set(xlabel="input", ylabel="mean size of the gradient")
+    else:
+        ax.imshow(sizes.reshape(*sizes.shape[:2], -1).sum(2), cmap="magma", vmin=0)
+        ax.set(xticks=[], yticks=[])
+    return ax
+
+
+def bands(
+    model: BayesianModel, x: Any, y: Any = None, column: int | str = 0, level: float = 0.9, ax: Any = None
+) -> Any:
+    """The first output's prediction and interval along one column of `x`, with the labels `y` if given.
+
+    The band is smooth if the other columns of `x` are held constant.
+    """
+    if isinstance(column, str):
+        along = tables.read(x).column(column, "`bands`")
+    else:
+        along = x.iloc[:, column].to_numpy() if isinstance(x, pd.DataFrame) else np.reshape(x, (len(x), -1))[:, column]
+    order, ax = np.argsort(along), _axes(ax)
+    found = (model.predict(x), *model.predict_interval(x, level))
+    mean, lower, upper = (measures.only(part).reshape(len(along), -1)[order, 0] for part in found)
+    ax.fill_between(along[order], lower, upper, alpha=0.3, linewidth=0, label=f"{level:.0%} interval")
+    ax.plot(along[order], mean, label="prediction")
+    if y is not None:
+        ax.scatter(along, np.reshape(y, (len(along), -1))[:, 0], 10, "black", label="labels")
+    ax.set(xlabel=str(column) if isinstance(column, str) else f"column {column}", ylabel="y")
+    ax.legend()
+    return ax
