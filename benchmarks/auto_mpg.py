@@ -1,4 +1,4 @@
-"""Fuel economy from 30 labelled cars, knowing that bigger cars use more and newer cars less."""
+"""Fuel economy from 30 labelled cars, knowing that heavier and stronger cars use more and newer cars less."""
 
 from typing import Any
 
@@ -7,7 +7,10 @@ import numpy as np
 import tfp_banana as banana
 from benchmarks import harness, models, tasks
 
-KNOWLEDGE = banana.knowledge.Monotone(["year"], ["cylinders", "displacement", "horsepower", "weight"])
+KNOWLEDGE = banana.knowledge.Monotone(["year"], ["horsepower", "weight"])
+# At equal weight and power, these two have next to no effect, so insisting on one costs accuracy.
+TOO_MUCH = banana.knowledge.Monotone(["year"], ["horsepower", "weight", "cylinders", "displacement"])
+CASES = (*models.WAYS, "monotone boosting", "learned prior, with engine size too")
 
 
 def main() -> None:
@@ -18,7 +21,7 @@ def main() -> None:
         few = tasks.labelled(pool, 30, seed)
         if "boosting" in case:
             return {"RMSE": np.sqrt(np.mean((models.boosting(few, KNOWLEDGE, False).predict(held.x) - held.y) ** 2))}
-        model = models.bayesian(case, KNOWLEDGE, few, pool, "mse", seed)
+        model = models.bayesian(case, TOO_MUCH if "engine" in case else KNOWLEDGE, few, pool, "mse", seed)
         lower, upper = (bound[:, 0] for bound in model.predict_interval(held.x, 0.9))
         return {
             "RMSE": np.sqrt(np.mean((model.predict(held.x)[:, 0] - held.y) ** 2)),
@@ -26,7 +29,7 @@ def main() -> None:
             "90% coverage, %": 100 * np.mean((lower <= held.y) & (held.y <= upper)),
         }
 
-    table = harness.Results("auto_mpg", options).run([*models.WAYS, "monotone boosting"], measure)
+    table = harness.Results("auto_mpg", options).run(CASES, measure)
     if not options.only:
         means = table.groupby(level=0).mean()
         for way in models.WAYS[1:]:

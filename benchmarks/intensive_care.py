@@ -63,15 +63,16 @@ def main() -> None:
 
     @functools.cache
     def hours(seed: int) -> tuple[Task, Task]:
+        """A test split has only ten patients, so each seed takes another."""
         folder = options.data / "mimic_iv_demo"
         subset = folder / "derived" / "chartevents_subset.csv.gz"
         train, validation, test = banana.datasets.mimic_hypotension(
-            folder, chartevents=subset if subset.exists() else None
+            folder, chartevents=subset if subset.exists() else None, seed=seed
         )
         return train, validation if options.validation else test
 
     def hypotension(case: str, seed: int) -> dict[str, Any]:
-        pool, held = hours(0)
+        pool, held = hours(seed)
         rule = Rule(CLINICAL_RULE, then=0 if "reversed" in case else 1)
         few = tasks.labelled(pool, 100, seed)
         model, conflict = watching(lambda: models.bayesian(case, rule, few, pool, models.BINARY, seed))

@@ -102,9 +102,8 @@ def test_plots_show_the_numbers(classifier, regressor):
     np.testing.assert_allclose(
         [patch.get_data().values for patch in histogram.patches], [p.mean(0), p.mean(0), [0.2, 0.3, 0.5]], atol=1e-5
     )
-    np.testing.assert_allclose(
-        plots.reliability(y, p, ax=panels[1]).lines[1].get_ydata(), measures.reliability(y, p).observed
-    )
+    observed = plots.reliability(y, p, ax=panels[1]).lines[1].get_ydata().astype(float)
+    np.testing.assert_allclose(observed, measures.reliability(y, p).observed)
     assert [len(chain.get_ydata()) for chain in plots.traces(classifier, x, panels[2]).lines] == [16, 16]
     assert np.argmin([bar.get_height() for bar in plots.saliency(classifier, x, ax=panels[3]).patches]) == 3
     np.testing.assert_allclose(

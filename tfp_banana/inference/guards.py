@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.compiler import Mode, OverDraws
+from tfp_banana.knowledge.base import average, variance
 from tfp_banana.knowledge.binding import Binding
 from tfp_banana.knowledge.selection import Selection
 from tfp_banana.predictor import Predictor
@@ -20,9 +21,9 @@ _BAND = (math.log(0.5), 0.0)
 class Guards:
     """Compares the functions of a prior with those of its base, on a few rows.
 
-    Two statistics of a draw are watched: the log of its spread over the rows, and its level on the rows
-    that no rule speaks of. With a free mean, built-in knowledge keeps the first between half of the
-    base's and all of it, and the second at the base's. Other knowledge is only reported on.
+    Two statistics of a draw are watched, on the rows that no rule speaks of: the log of its spread, and its
+    level. With a free mean, built-in knowledge keeps the first between half of the base's and all of it, and
+    a rule keeps the second at the base's. Other knowledge is only reported on.
     """
 
     def __init__(self, predictor: Predictor, bindings: list[Binding], seed: int) -> None:
@@ -41,15 +42,16 @@ class Guards:
             if covered is not None:
                 free &= ~covered[index]
         anchored = free.mean() >= 0.1
-        self._free = tf.constant(free / max(free.sum(), 1), predictor.dtype)
+        free = free if anchored else np.ones_like(free)
+        self._weight = tf.constant(free, predictor.dtype)
         self._holds_level = np.array([anchored and covered is not None for covered in rules], predictor.dtype)
         self._holds_spread = np.array([binding.knowledge._guarded for binding in bindings], predictor.dtype)
         self.active = bool(self._holds_spread.any())
 
     def _statistics(self, weights: tf.Tensor) -> tf.Tensor:
         score = self._selection.scores(self._predictor.outputs(weights, self._features))
-        spread = tf.math.log(tf.reduce_mean(tf.math.reduce_variance(score, 0)) + 1e-30) / 2
-        return tf.concat([[spread], tf.reduce_sum(self._free[:, None] * score, 0)], 0)
+        spread = tf.math.log(tf.reduce_mean(variance(score, self._weight)) + 1e-30) / 2
+        return tf.concat([[spread], average(score, self._weight)], 0)
 
     def spread(self, draws: np.ndarray) -> float:
         """The typical standard deviation over rows of the score, under `draws`."""

@@ -150,7 +150,7 @@ class Rule(Regional):
         chance = scipy.stats.fisher_exact(table, "less").pvalue
         if inside.all():
             chance = scipy.stats.binom.cdf(table[0][0], total, 0.5)
-        if chance < 2 * _SIGNIFICANT:
+        if chance < 4 * _SIGNIFICANT:
             others = f"{table[1][0]} of the other {len(rows) - total}"
             return f"only {table[0][0]} of its {total} labelled rows have that answer, and {others}"
         return None
