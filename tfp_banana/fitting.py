@@ -1,142 +1,33 @@
-"""Turns the arguments and callbacks of `fit` into phases, and runs them."""
+"""Turns the plan of a `fit` into phases, and runs them."""
 
 import contextlib
 import copy
 import dataclasses
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import checks, likelihoods, randomness, tables
+from tfp_banana import likelihoods, randomness, tables
 from tfp_banana.compiler import Mode
 from tfp_banana.evaluation import Evaluator
 from tfp_banana.exceptions import SamplingWarning
 from tfp_banana.inference import chains, convergence, posterior, pretraining, variational
 from tfp_banana.inference.density import Density, Term
 from tfp_banana.inference.runner import DEFAULT_EPOCHS, Epochs, Runner
-from tfp_banana.knowledge import Knowledge, consistency
-from tfp_banana.predictor import Examples, Predictor, take
+from tfp_banana.knowledge import consistency
+from tfp_banana.plan import Plan, Schedule, TermRequest
+from tfp_banana.predictor import Examples, take
 from tfp_banana.state import State
 from tfp_banana.tables import Table
 
 _FULL_BATCH, _BATCH = 512, 256
 _MONITORED_ROWS = 1024
 _METHODS = {"chains": chains.Settings, "descent": variational.Settings}
-
-
-@dataclasses.dataclass
-class PriorRequest:
-    pieces: list[Knowledge]
-    rows: Any
-    settings: pretraining.Settings
-
-
-@dataclasses.dataclass
-class TermRequest:
-    """Further terms of the density. `identity` is what tells them from others, besides their rows."""
-
-    identity: Any
-    rows: Any
-    build: Callable[[State, Table], Sequence[Term]]
-    pieces: Sequence[Knowledge] = ()
-    guides_prior: bool = False
-
-
-@dataclasses.dataclass
-class Plan:
-    """What the callbacks of one `fit` ask for."""
-
-    priors: list[PriorRequest] = dataclasses.field(default_factory=list)
-    methods: list[Any] = dataclasses.field(default_factory=list)
-    terms: list[TermRequest] = dataclasses.field(default_factory=list)
-
-    @classmethod
-    def of(cls, callbacks: Sequence[Any]) -> "Plan":
-        plan = cls()
-        for callback in callbacks:
-            if not isinstance(callback, keras.callbacks.Callback):
-                raise TypeError(
-                    f"`callbacks` holds {callback!r:.60}, which is no Keras 3 callback. Make an instance, such as "
-                    "SGLD(), and give knowledge to PretrainPrior or Enforce."
-                )
-            if hasattr(callback, "_request"):
-                callback._request(plan)
-        if len(plan.methods) > 1:
-            raise ValueError("`fit` takes one inference method, and `callbacks` has several. Keep one.")
-        if len(plan.priors) > 1:
-            raise ValueError("`fit` takes one PretrainPrior. Give it a list of all the knowledge.")
-        return plan
-
-
-@dataclasses.dataclass(frozen=True)
-class Schedule:
-    """The arguments of `fit` that say how long it runs."""
-
-    batch_size: int | None
-    epochs: int | None
-    initial_epoch: int
-    steps_per_epoch: int | None
-    validation_freq: int | Sequence[int]
-
-    def __post_init__(self) -> None:
-        for name in ("batch_size", "epochs", "steps_per_epoch"):
-            if getattr(self, name) is not None:
-                checks.count(name, getattr(self, name))
-        checks.count("initial_epoch", self.initial_epoch, 0)
-
-    def epochs_for(self, length: int, steps_per_pass: int) -> Epochs:
-        first, steps = self.initial_epoch, self.steps_per_epoch
-        if self.epochs is not None:
-            return Epochs(first, self.epochs, steps or steps_per_pass, 0)
-        count = math.ceil(length / steps) if steps else min(DEFAULT_EPOCHS, length)
-        return Epochs(first, first + count, steps or length / count, 0)
-
-    def validates(self, epoch: int) -> bool:
-        frequency = self.validation_freq
-        return (epoch + 1) % frequency == 0 if isinstance(frequency, int) else epoch + 1 in frequency
-
-
-def read_labelled(x: Any, y: Any, weights: Any, name: str, rows: int | None = None, steps: Any = None) -> Any:
-    """The table, labels and row weights of arrays or of a data set."""
-    if not tables.is_stream(x):
-        table = tables.read(x, name)
-        if rows not in (None, len(table)):
-            raise ValueError(f"num_examples={rows}, but `{name}` has {len(table)} rows. Leave num_examples out.")
-        return table, y, weights
-    if y is not None or weights is not None:
-        raise ValueError(f"With a data set as `{name}`, labels and weights go in it, as (x, y, sample_weight).")
-    return tables.read_stream(x, name, rows, steps, sort=True)
-
-
-def weigh_classes(examples: Examples, predictor: Predictor, class_weight: dict[int, float]) -> Examples:
-    head, labels = predictor.heads[0], examples.labels[0]
-    categorical = head.is_softmax
-    classes = labels.argmax(-1) if categorical and labels.dtype.kind == "f" else np.round(labels)
-    if len(predictor.heads) > 1 or not head.classifies or classes.size != len(examples):
-        raise ValueError("`class_weight` needs one class per row. Use `sample_weight`.")
-    if unknown := set(class_weight) - set(range(max(2, head.width))):
-        raise ValueError(f"`class_weight` names {sorted(unknown, key=str)}, which are no classes of the network.")
-    warnings.warn(
-        "`class_weight` counts rows more or less than once, which shifts the predicted probabilities. For "
-        "calibrated ones, leave it out and move the decision threshold.",
-        stacklevel=3,
-    )
-    factors = {key: checks.positive("class_weight", value, or_zero=True) for key, value in class_weight.items()}
-    weights = examples.weights * [factors.get(int(label), 1.0) for label in classes.flat]
-    return dataclasses.replace(examples, weights=weights)
-
-
-def split_off(examples: Examples, fraction: float) -> tuple[Examples, Examples]:
-    """The last `fraction` of the rows become validation data, as in Keras."""
-    cut = int(len(examples) * (1 - checks.fraction("validation_split", fraction)))
-    if not 0 < cut < len(examples):
-        raise ValueError(f"validation_split={fraction} leaves one side of {len(examples)} rows empty.")
-    return examples.take(slice(cut)), examples.take(slice(cut, None))
 
 
 class Fit:

@@ -10,12 +10,13 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfp_banana import checks, files, fitting, likelihoods, randomness, serving, tables
+from tfp_banana import checks, files, fitting, labelled, likelihoods, randomness, serving, tables
 from tfp_banana.compiler import Mode
 from tfp_banana.evaluation import Evaluator
 from tfp_banana.heads import TargetMap
 from tfp_banana.inference import posterior
 from tfp_banana.network import check_keras, refresh
+from tfp_banana.plan import Schedule
 from tfp_banana.predictive import AVERAGES, Ensemble
 from tfp_banana.predictor import Predictor
 from tfp_banana.priors import FanIn, Prior
@@ -188,9 +189,9 @@ class BayesianModel(keras.Model):
             Keras' history. `loss` is the sum of `likelihood`, `prior` and any further terms, per row. Its
             attribute `pretraining` has the curves of the first phase.
         """
-        schedule = fitting.Schedule(batch_size, epochs, initial_epoch, steps_per_epoch, validation_freq)
+        schedule = Schedule(batch_size, epochs, initial_epoch, steps_per_epoch, validation_freq)
         rows = None if num_examples is None else checks.count("num_examples", num_examples)
-        table, y, sample_weight = fitting.read_labelled(x, y, sample_weight, "x", rows)
+        table, y, sample_weight = labelled.read_labelled(x, y, sample_weight, "x", rows)
         predictor = self._state.build(table)
         listed = tf.nest.flatten(getattr(callbacks, "callbacks", callbacks) or [])
         verbosity = 1 if verbose == "auto" else int(verbose)
@@ -202,12 +203,12 @@ class BayesianModel(keras.Model):
         if validation_data is not None:
             parts = validation_data if isinstance(validation_data, tuple | list) else (validation_data,)
             x, y, weights = keras.utils.unpack_x_y_sample_weight(tuple(parts))
-            x, y, weights = fitting.read_labelled(x, y, weights, "validation_data", steps=validation_steps)
+            x, y, weights = labelled.read_labelled(x, y, weights, "validation_data", steps=validation_steps)
             validation = predictor.examples(x, y, weights, "validation_data")
         elif validation_split:
-            examples, validation = fitting.split_off(examples, validation_split)
+            examples, validation = labelled.split_off(examples, validation_split)
         if class_weight:
-            examples = fitting.weigh_classes(examples, predictor, class_weight)
+            examples = labelled.weigh_classes(examples, predictor, class_weight)
         return run.posterior(examples, validation)
 
     def evaluate(
@@ -223,7 +224,7 @@ class BayesianModel(keras.Model):
     ) -> Any:
         """The loss and metrics of the model average. The loss is the mean negative log predictive density."""
         draws = self._draws()
-        examples = self._predictor.examples(*fitting.read_labelled(x, y, sample_weight, "x", steps=steps))
+        examples = self._predictor.examples(*labelled.read_labelled(x, y, sample_weight, "x", steps=steps))
         listeners = keras.callbacks.CallbackList(callbacks, model=self)
         listeners.on_test_begin()
         logs = self._evaluator.evaluate(examples, draws, batch_size)

@@ -101,3 +101,12 @@ def test_a_tiny_sigma_gives_a_stable_chain():
 def test_draws_that_cannot_fit_are_refused_at_once():
     with pytest.raises(ValueError, match=r"GiB.*Lower `draws`"):
         compiled(mlp()).fit(*classes(), callbacks=[quick(draws=10**8)])
+
+
+def test_no_chain_is_thrown_off_as_the_inferred_noise_shrinks():
+    train, validation, _ = banana.datasets.pendulum(0.1)
+    few = train.take(np.random.default_rng(1).permutation(len(train.y))[:50])
+    tabular = banana.preprocessing.Tabular().adapt(train.x)
+    model = fitted(mlp(4, 4, 32), few.x, few.y, banana.callbacks.SGHMC(), loss="mse", preprocess=tabular, seed=1)
+    errors = np.abs(model.predict_draws(validation.x) - validation.y).mean((1, 2))
+    assert errors.max() < np.abs(validation.y).mean() / 5

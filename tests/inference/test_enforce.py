@@ -49,6 +49,7 @@ def length(state):
     return tf.reduce_sum(state**2, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*in conflict with the labels")
 @pytest.mark.parametrize(
     ("knowledge", "y", "loss"),

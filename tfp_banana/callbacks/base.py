@@ -2,8 +2,8 @@
 
 import keras
 
-from tfp_banana.fitting import Plan
 from tfp_banana.model import BayesianModel
+from tfp_banana.plan import Plan
 
 
 class Request(keras.callbacks.Callback):

@@ -4,10 +4,10 @@ from typing import Any
 
 from tfp_banana import checks
 from tfp_banana.callbacks.base import Request
-from tfp_banana.fitting import Plan, TermRequest
 from tfp_banana.inference import enforcement
 from tfp_banana.knowledge.base import KnowledgeLike, as_list
 from tfp_banana.knowledge.identity import identity
+from tfp_banana.plan import Plan, TermRequest
 from tfp_banana.state import State
 from tfp_banana.tables import Table
 

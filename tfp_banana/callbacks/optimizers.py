@@ -2,8 +2,8 @@
 
 from tfp_banana import checks
 from tfp_banana.callbacks.base import Request
-from tfp_banana.fitting import Plan
 from tfp_banana.inference import variational
+from tfp_banana.plan import Plan
 
 
 class Variational(Request):

@@ -4,9 +4,9 @@ from typing import Any
 
 from tfp_banana import checks
 from tfp_banana.callbacks.base import Request
-from tfp_banana.fitting import Plan, PriorRequest
 from tfp_banana.inference import pretraining
 from tfp_banana.knowledge.base import KnowledgeLike, as_list
+from tfp_banana.plan import Plan, PriorRequest
 
 
 class PretrainPrior(Request):

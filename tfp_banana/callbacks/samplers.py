@@ -5,8 +5,8 @@ from typing import Any
 
 from tfp_banana import checks
 from tfp_banana.callbacks.base import Request
-from tfp_banana.fitting import Plan
 from tfp_banana.inference import chains
+from tfp_banana.plan import Plan
 
 _DEFAULT = chains.Settings()
 

@@ -15,6 +15,8 @@ from tfp_banana.inference.phase import Progress
 
 _STEPS_PER_DRAW = 64
 _RETRIES = 6
+_TOO_FAST = 15.0
+_SETTLED = 100  # Before this step a chain may be fast because it is still falling.
 _WARM_MOMENTUM = 0.9
 _DYNAMIC = ("position", "velocity", "step_size", "momentum", "preconditioner", "strengths")
 
@@ -153,14 +155,18 @@ class Chains:
         for attempt in range(_RETRIES + 1):
             result = self._loop({name: arrays[name] for name in _DYNAMIC}, rows, rates, np.int32(first), ends)
             position, velocity, noted, sums = tf.nest.map_structure(np.asarray, result)
+            # A brief instability can throw a chain far off at little cost in energy, as when it inflates an
+            # inferred noise. Its speed gives it away, since velocities are normal with variance T.
+            jolted = (sums.pop("fastest") > _TOO_FAST * max(1.0, settings.temperature) ** 0.5) & (first >= _SETTLED)
             with np.errstate(all="ignore"):
                 sums = {name: total / count for name, total in sums.items()}
                 energy = sums["terms"].sum(1)
                 blown = self._blown(arrays, position, velocity, energy) & (arrays["healthy"] > 0)
-            if not blown.any() or settings.step_size is not None or attempt == _RETRIES:
+            again = blown | jolted
+            if not again.any() or settings.step_size is not None or attempt == _RETRIES:
                 break
-            arrays["step_size"] = np.where(blown, arrays["step_size"] / 3, arrays["step_size"])
-            arrays["velocity"] = np.where(blown[:, None], 0, arrays["velocity"])
+            arrays["step_size"] = np.where(again, arrays["step_size"] / 3, arrays["step_size"])
+            arrays["velocity"] = np.where(again[:, None], 0, arrays["velocity"])
         if blown.any():
             self._give_up(arrays, blown, first + count)
         alive = arrays["healthy"][:, None] > 0

@@ -44,7 +44,7 @@ def loop(density: Density, temperature: float, seed: int) -> Any:
 
     It takes steps from number `first` on, with the batches `rows` and the step size times `rates`. It notes
     the draw after each of the counts in `ends`, and stops at the last. It returns the position, the
-    velocity, those draws, and sums over the steps.
+    velocity, those draws, sums over the steps, and the fastest that any coordinate of each chain moved.
     """
     key = tf.constant(randomness.derive(seed, "langevin"))
 
@@ -56,9 +56,11 @@ def loop(density: Density, temperature: float, seed: int) -> Any:
         def step(i: tf.Tensor, position: tf.Tensor, velocity: tf.Tensor, sums: Any) -> Any:
             found = density(position, rows[i], state["strengths"])
             noise = randomness.normal(position.shape, key, first + i, dtype)
-            moved = update(position, velocity, found.gradient, noise, stride * tf.sqrt(rates[i]), momentum, temperature)
+            reach = stride * tf.sqrt(rates[i])
+            moved = update(position, velocity, found.gradient, noise, reach, momentum, temperature)
             news = {"terms": found.terms, "measures": found.measures, "squares": tf.square(found.gradient)}
-            return i + 1, *moved, {name: sums[name] + news[name] for name in sums}
+            fastest = tf.maximum(sums["fastest"], tf.reduce_max(tf.abs(velocity - reach * found.gradient), 1))
+            return i + 1, *moved, {"fastest": fastest, **{name: sums[name] + news[name] for name in news}}
 
         def segment(k: tf.Tensor, carried: Any, noted: tf.TensorArray) -> Any:
             carried = tf.while_loop(lambda i, *_: i < ends[k], step, carried)
@@ -67,6 +69,7 @@ def loop(density: Density, temperature: float, seed: int) -> Any:
         sums = {
             "terms": tf.zeros((chains, 2 + len(density.terms)), dtype),
             "measures": tf.zeros((chains, 1 + len(density.terms)), dtype),
+            "fastest": tf.zeros(chains, dtype),
             "squares": tf.zeros_like(state["position"]),
         }
         noted = tf.TensorArray(dtype, ends.shape[0], element_shape=state["position"].shape)

@@ -22,7 +22,7 @@ class Rule(Regional):
     """Where `when` holds, the answer is `then`; or its mean probability is `rate`.
 
     With `then`, the measure is the share of those rows whose decision is another class; the default
-    tolerance is 0.05 in a prior and 0.02 with `Enforce`. For regression it is the mean distance from `then`,
+    tolerance is 0.02. For regression it is the mean distance from `then`,
     and the default a tenth of the base prior's. With `rate`, it is how far the mean probability lies from
     the rate; the defaults are 0.03 and 0.01.
 
@@ -65,7 +65,7 @@ class Rule(Regional):
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         if self.rate is not None:
             return 0.01 if enforcing else 0.03
-        return (0.02 if enforcing else 0.05) if self._classifies else baseline / 10
+        return 0.02 if self._classifies else baseline / 10
 
     def _select(self, selection: Selection) -> Selection:
         head = selection.only_head(str(self))
