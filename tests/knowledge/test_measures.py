@@ -53,7 +53,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("knowledge", "expected", "rows"), CASES, ids=lambda value: str(value)[:30])
+@pytest.mark.parametrize(("knowledge", "expected", "rows"), CASES, ids=lambda value: str(value)[:20])
 def test_measure(knowledge, expected, rows):
     found = audit(knowledge)
     assert found.violation == pytest.approx(expected, abs=1e-4)
@@ -148,7 +148,7 @@ def test_a_posterior_and_a_prior_from_a_file(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("knowledge", "expected"), [case[:2] for case in CASES[:-1]], ids=lambda v: str(v)[:30])
+@pytest.mark.parametrize(("knowledge", "expected"), [case[:2] for case in CASES[:-1]], ids=lambda v: str(v)[:20])
 def test_own_knowledge_can_call_built_in_knowledge(knowledge, expected):
     assert audit(lambda f, batch: 2 * knowledge.measure(f, batch)).violation == pytest.approx(2 * expected, abs=2e-4)
 
