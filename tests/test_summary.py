@@ -66,6 +66,7 @@ def test_a_prevalence_moves_the_predictions_with_any_method_and_with_knowledge(m
     np.testing.assert_allclose(history.loss, history[["likelihood", "prior", "knowledge", "summary"]].sum(axis=1))
 
 
+@pytest.mark.slow
 def test_a_histogram_is_followed_at_any_batch_size():
     known, found = summary.from_beta(5, 5), []
     for batch_size in (8, 120):

@@ -47,6 +47,7 @@ def test_beta_weighs_the_prior_and_sample_weight_counts_rows():
     assert_matches(model, CHAINS, *task.exact(0.3, weights), tolerance=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [{"precondition": None}, {"precondition": "prior"}, {"cycle_length": 40}, {"step_size": 2e-3, "thin": 30}],
@@ -57,6 +58,7 @@ def test_options_keep_the_target(settings):
     assert_matches(sample(task, SGLD, **{"thin": 60, **settings}), CHAINS, *task.exact(), tolerance=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float64", "mixed_float16", "mixed_bfloat16"])
 def test_precision_keeps_the_target(dtype):
     task = problem("isotropic")

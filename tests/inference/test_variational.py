@@ -66,6 +66,7 @@ def test_a_saved_run_continues_with_its_optimizer(tmp_path):
     np.testing.assert_array_equal(loaded.predict_draws(x), models[0].predict_draws(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [Variational(steps=1000), MAP(steps=1000)])
 def test_enforce_works_with_optimisers(method):
     x, _ = classes(400)

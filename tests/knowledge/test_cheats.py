@@ -53,6 +53,7 @@ def learn(knowledge, outputs=1, loss=BINARY):
     return model, before, model.predict_draws(X, "prior", draws=400)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("knowledge", "outputs", "loss"),
     [
