@@ -45,11 +45,13 @@ class Results:
         self._path = RUNS / f"{name}-{version[:8]}.json"
         self._found: dict[str, dict[str, Any]] = json.loads(self._path.read_text()) if self._path.exists() else {}
 
-    def run(self, cases: Iterable[str], measure: Callable[[str, int], dict[str, Any]]) -> pd.DataFrame:
+    def run(
+        self, cases: Iterable[str], measure: Callable[[str, int], dict[str, Any]], seeds: int | None = None
+    ) -> pd.DataFrame:
         """`measure(case, seed)` for each, printed and returned with the index (case, seed)."""
         rows = {}
         for case in (case for case in cases if self._options.only in case):
-            for seed in range(self._options.seeds):
+            for seed in range(seeds or self._options.seeds):
                 key = f"{case} / seed {seed}"
                 if key not in self._found:
                     keras.utils.set_random_seed(seed)
