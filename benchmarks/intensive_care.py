@@ -1,6 +1,5 @@
 """Intensive care with 100 labels: death in PhysioNet 2012, and hypotension in the MIMIC-IV demo."""
 
-import functools
 import warnings
 from typing import Any
 
@@ -61,18 +60,8 @@ def main() -> None:
         scores = models.binary_scores(held.y, model.predict_proba(held.x)[:, 0])
         return {**scores, "wrong slopes, %": 100 * wrong, "conflict reported": float(conflict)}
 
-    @functools.cache
-    def hours(seed: int) -> tuple[Task, Task]:
-        """A test split has only ten patients, so each seed takes another."""
-        folder = options.data / "mimic_iv_demo"
-        subset = folder / "derived" / "chartevents_subset.csv.gz"
-        train, validation, test = banana.datasets.mimic_hypotension(
-            folder, chartevents=subset if subset.exists() else None, seed=seed
-        )
-        return train, validation if options.validation else test
-
     def hypotension(case: str, seed: int) -> dict[str, Any]:
-        pool, held = hours(seed)
+        pool, held = tasks.hypotension(options.data, options.validation, seed)
         rule = Rule(CLINICAL_RULE, then=0 if "reversed" in case else 1)
         few = tasks.labelled(pool, 100, seed)
         model, conflict = watching(lambda: models.bayesian(case, rule, few, pool, models.BINARY, seed))

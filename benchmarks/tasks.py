@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfp_banana.datasets import Task
+from tfp_banana.datasets import Task, mimic_hypotension
 
 
 def split(task: Task, validation: bool, held: float = 0.5) -> tuple[Task, Task]:
@@ -61,6 +61,15 @@ def physionet(data: Path, part: str) -> Task:
 def intensive_care(data: Path, validation: bool) -> tuple[Task, Task]:
     """Set a to learn from and set b to score on; to tune, two halves of set a."""
     return split(physionet(data, "a"), False) if validation else (physionet(data, "a"), physionet(data, "b"))
+
+
+@functools.cache
+def hypotension(data: Path, validation: bool, seed: int) -> tuple[Task, Task]:
+    """Hours of the MIMIC-IV demo. A test split has only ten patients, so each seed takes another."""
+    folder = data / "mimic_iv_demo"
+    subset = folder / "derived" / "chartevents_subset.csv.gz"
+    parts = mimic_hypotension(folder, chartevents=subset if subset.exists() else None, seed=seed)
+    return parts[0], parts[1 if validation else 2]
 
 
 def auto_mpg(data: Path) -> Task:

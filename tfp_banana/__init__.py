@@ -16,10 +16,12 @@ from tfp_banana import (
 from tfp_banana.auditing import audit
 from tfp_banana.model import BayesianModel, load_model
 from tfp_banana.priors.loading import load_prior
+from tfp_banana.transfer import PriorTransfer
 
 __version__ = "0.1.0"
 __all__ = [
     "BayesianModel",
+    "PriorTransfer",
     "audit",
     "calibration",
     "callbacks",

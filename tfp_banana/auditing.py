@@ -18,7 +18,7 @@ from tfp_banana.model import BayesianModel
 from tfp_banana.network import Network, check_keras
 from tfp_banana.predictive import Predictive
 from tfp_banana.predictor import Predictor, build_encoder
-from tfp_banana.priors import FanIn, Prior, record
+from tfp_banana.priors import FanIn, Prior, record, units
 from tfp_banana.tables import Table
 
 _MAX_VALUES = 2**25
@@ -84,6 +84,7 @@ def audit(
 def _bayesian(subject: BayesianModel | Prior, table: Table, source: str) -> _Subject:
     if isinstance(subject, Prior):
         predictor = subject._predictor or record.rebuild(subject)
+        units.warn(subject, predictor.encoder, table)
         return _Subject(
             predictor, predictor.with_noise(subject._draw(randomness.generator(0, "prior"), 100)), subject, True
         )

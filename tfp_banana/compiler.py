@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 _LOOPS = {"While", "StatelessWhile", "If", "StatelessIf"}
+XLA_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError)
 _HOST_ONLY = ("PyFunc", "EagerPyFunc", "Lookup", "String", "AsString")
 
 
@@ -33,7 +34,7 @@ class OverDraws:
     def __init__(self, function: Callable[..., Any], draw: Any, *shared: Any, mode: Mode) -> None:
         self._mode = mode
         self._function = function
-        self._vectorize = self._jit = False
+        self._vectorize = self.jit = False
         if mode.eager:
             return
         self._function = traced = tf.function(function, autograph=False).get_concrete_function(draw, *shared)
@@ -44,7 +45,7 @@ class OverDraws:
         # On a CPU, convolutions inside an XLA loop are several times slower than outside.
         slower = convolves and not tf.config.list_logical_devices("GPU")
         possible = not any(name.startswith(_HOST_ONLY) for name in operations)
-        self._jit = (possible and not slower) if mode.jit is None else mode.jit
+        self.jit = (possible and not slower) if mode.jit is None else mode.jit
 
     def __call__(self, draws: tf.Tensor, *shared: Any) -> Any:
         def one(draw: tf.Tensor) -> Any:
@@ -56,26 +57,38 @@ class OverDraws:
             return tf.vectorized_map(one, draws, fallback_to_while_loop=False)
         return tf.map_fn(one, draws, fn_output_signature=self._types)
 
+    def trace(self, caller: Callable[..., Any], *args: Any) -> Callable[..., Any]:
+        """The graph of a function that calls this one, over all draws at once if that can be built."""
+        if self._mode.eager:
+            return caller
+        try:
+            return tf.function(caller, jit_compile=self.jit, autograph=False).get_concrete_function(*args)
+        except (ValueError, TypeError, NotImplementedError, AssertionError):
+            if not self._vectorize:
+                raise
+            self._vectorize = False
+            return self.trace(caller, *args)
+
+    def give_up_xla(self) -> bool:
+        """After one of `XLA_ERRORS`: whether a plain graph is left to try."""
+        if not self.jit or self._mode.jit:
+            return False
+        self.jit = False
+        return True
+
     def compile(self, caller: Callable[..., Any]) -> Callable[..., Any]:
         """Compiles a function that calls this one, stepping down to slower paths until one runs."""
-        if self._mode.eager:
-            return lambda *args: caller(*tf.nest.map_structure(tf.convert_to_tensor, args))
         proven: list[Callable[..., Any]] = []
 
         def run(*args: Any) -> Any:
             args = tf.nest.map_structure(tf.convert_to_tensor, args)
             while not proven:
+                attempt = self.trace(caller, *args)
                 try:
-                    attempt = tf.function(caller, jit_compile=self._jit, autograph=False).get_concrete_function(*args)
                     result = attempt(*args)
-                except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
-                    if not self._jit or self._mode.jit:
+                except XLA_ERRORS:
+                    if not self.give_up_xla():
                         raise
-                    self._jit = False
-                except (ValueError, TypeError, NotImplementedError, AssertionError):
-                    if not self._vectorize:
-                        raise
-                    self._vectorize = False
                 else:
                     proven.append(attempt)
                     return result

@@ -16,7 +16,7 @@ from tfp_banana import likelihoods, randomness, tables
 from tfp_banana.compiler import Mode
 from tfp_banana.evaluation import Evaluator
 from tfp_banana.exceptions import SamplingWarning
-from tfp_banana.inference import chains, convergence, posterior, pretraining, variational
+from tfp_banana.inference import chains, convergence, posterior, pretraining, swag, variational
 from tfp_banana.inference.density import Density, Term
 from tfp_banana.inference.runner import DEFAULT_EPOCHS, Epochs, Runner
 from tfp_banana.knowledge import consistency
@@ -25,9 +25,8 @@ from tfp_banana.predictor import Examples, take
 from tfp_banana.state import State
 from tfp_banana.tables import Table
 
-_FULL_BATCH, _BATCH = 512, 256
 _MONITORED_ROWS = 1024
-_METHODS = {"chains": chains.Settings, "descent": variational.Settings}
+_METHODS = {"chains": chains.Settings, "descent": variational.Settings, "swag": swag.Settings}
 
 
 class Fit:
@@ -70,6 +69,7 @@ class Fit:
         if id(request.rows) not in self._tables:
             table = self._tables[id(request.rows)] = tables.read(request.rows, "x_unlabeled", sort=True)
             self._predictor.encoder.check(table, "x_unlabeled")
+            self._state.check_units(table)
         return self._tables[id(request.rows)]
 
     def _begin(self, epochs: Epochs) -> None:
@@ -131,7 +131,8 @@ class Fit:
         state, plan, predictor = self._state, self._plan, self._predictor
         method, batch_size = self._method(len(examples))
         epochs = self._schedule.epochs_for(method.length, math.ceil(len(examples) / batch_size))
-        size = predictor.network.size + predictor.noise_size
+        components = (plan.priors[0].settings.components or 1) if plan.priors else state.prior._count
+        size = components * (predictor.network.size + predictor.noise_size)
         method.check_size(size * np.dtype(predictor.dtype).itemsize, epochs.end(epochs.stop - 1))
         with self._all_or_nothing():
             unlabeled = self._unlabeled(plan.priors[0], examples.table) if plan.priors else examples.table
@@ -168,14 +169,16 @@ class Fit:
             return logs
 
         logs = self._runner.run(phase, dataclasses.replace(epochs, origin=state.run["origin"]), measure)
-        self._warn_of_disagreement(posterior.by_chain(phase.progress) if phase.done else None, sample.table)
+        if phase.done and isinstance(method, chains.Settings):
+            self._warn_of_disagreement(posterior.by_component(phase.progress, state.prior._count), sample.table)
         return self._end(logs, curves)
 
-    def _warn_of_disagreement(self, draws: np.ndarray | None, table: Table) -> None:
-        if draws is None or len(draws) < convergence.MIN_DRAWS or draws.shape[1] < 2:
+    def _warn_of_disagreement(self, components: list[np.ndarray], table: Table) -> None:
+        usable = [draws for draws in components if len(draws) >= convergence.MIN_DRAWS and draws.shape[1] > 1]
+        if not usable:
             return
-        thinned, rows = draws[:: -(-len(draws) // 200)], table.take(slice(64))
-        r_hat = np.median(convergence.r_hat(self._evaluator.predictive.by_chain(thinned, rows)))
+        rows, predictive = table.take(slice(64)), self._evaluator.predictive
+        r_hat = np.median([convergence.r_hat(predictive.by_chain(d[:: -(-len(d) // 200)], rows)) for d in usable])
         if not r_hat <= convergence.DISAGREE:
             warnings.warn(
                 f"The chains disagree: the median R-hat of their predictions is {r_hat:.2f}. The average is still an "
@@ -191,8 +194,9 @@ class Fit:
             method = self._plan.methods[0]
         else:
             method = _METHODS[run["method"]](**run["settings"]) if run else chains.Settings()
-        earlier = run["batch_size"] if run.get("rows") == rows else None
-        return method, min(rows, self._schedule.batch_size or earlier or (rows if rows <= _FULL_BATCH else _BATCH))
+        alike = run.get("rows") == rows and (run["method"] == "swag") == isinstance(method, swag.Settings)
+        earlier = run["batch_size"] if alike else None
+        return method, min(rows, self._schedule.batch_size or earlier or method.batch_size(rows))
 
     def _rehearse(self, examples: Examples, validation: Examples | None) -> None:
         """Runs the likelihood and the metrics once, so that their faults do not wait for pretraining."""

@@ -1,7 +1,7 @@
 """How a user's columns become the network's inputs: by name, checked, and through `preprocess`."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -208,12 +208,16 @@ def _declared_field(name: str, tensor: Any, floats: str) -> Field:
 
 
 class Encoder:
-    """Turns tables into features, which are what the network takes."""
+    """Turns tables into features, which are what the network takes.
+
+    `backbone` is the network's frozen start, if it has one: rows go through it here, once and not once per draw.
+    """
 
     def __init__(self, schema: Schema, preprocess: keras.layers.Layer | None, net: keras.layers.Layer | None) -> None:
         self.schema = schema
         self.discrete = net is not None and _looks_up(net)
         self.preprocess = preprocess
+        self.backbone: Callable[[Any], Any] | None = None
 
     def raw(self, table: Table, name: str = "x") -> dict[str, np.ndarray]:
         """The input columns of `table`, checked and typed."""
@@ -238,13 +242,14 @@ class Encoder:
         inputs = tf.nest.map_structure(tf.convert_to_tensor, self.schema.assemble(raw))
         return inputs if self.preprocess is None else call_layer(self.preprocess, inputs)
 
-    def features(self, table: Table, name: str = "x") -> Any:
-        """The features of every row as arrays, computed a chunk at a time."""
+    def features(self, table: Table, name: str = "x", cached: bool = True) -> Any:
+        """The features of every row as arrays, computed a chunk at a time. `cached` includes the backbone."""
         raw = self.raw(table, name)
         step = max(1, _CHUNK_VALUES // sum(values[:1].size for values in raw.values()))
         chunks = []
         for start in range(0, len(table), step):
             chunk = self({key: values[start : start + step] for key, values in raw.items()})
+            chunk = self.backbone(chunk) if cached and self.backbone else chunk
             chunks.append(tf.nest.map_structure(np.asarray, chunk))
             size = sum(part.nbytes for part in tf.nest.flatten(chunks[0])) * max(1, len(table) / step)
             checks.within_memory(f"The features of `{name}`", size, "Pass fewer rows.")
@@ -255,16 +260,3 @@ class Encoder:
             for part in tf.nest.flatten(features):
                 tables.check_finite(part, f"The output of `preprocess` on `{name}`", remedy)
         return features
-
-
-def ranges(raw: dict[str, np.ndarray]) -> dict[str, dict[str, Any]]:
-    """The 1st, 50th and 99th percentiles of each numeric input: per column of a table, else overall."""
-    found = {}
-    for name, values in raw.items():
-        if not tables.is_text(values):
-            sample = np.asarray(values[:: max(1, len(values) // 2000)], np.float64)
-            axis = 0 if sample.ndim == 2 and sample.shape[1] <= 256 else None
-            filled = np.where(np.isnan(sample).all(axis=axis), 0, sample)
-            low, median, high = np.nanpercentile(filled, [1, 50, 99], axis=axis).tolist()
-            found[name] = {"low": low, "median": median, "high": high}
-    return found

@@ -108,21 +108,23 @@ def only(outputs: Any) -> np.ndarray:
     return np.asarray(found[0])
 
 
-def chain_predictions(model: BayesianModel, x: Any) -> np.ndarray:
-    """Probabilities or means as `(draws, chains, rows, values)`."""
-    table, draws = tables.read(x), posterior.by_chain(model._state.inference)
+def chain_predictions(model: BayesianModel, x: Any) -> list[np.ndarray]:
+    """Probabilities or means as `(draws, chains, rows, values)`, for each component of the prior."""
+    table = tables.read(x)
     model._check_size(model._draws(), table)
-    return model._evaluator.predictive.by_chain(draws, table)
+    components = posterior.by_component(model._state.inference, model.prior._count)
+    return [model._evaluator.predictive.by_chain(draws, table) for draws in components]
 
 
 def diagnose(model: BayesianModel, x: Any) -> pd.DataFrame:
     """For each row, the worst split `r_hat` and effective sample size `ess` among its predictions.
 
-    R-hat near 1 says that the chains agree; above about 1.1, run them longer.
+    R-hat near 1 says that the chains agree; above about 1.1, run them longer. Under a mixture only the chains of
+    one component should agree: R-hat is that of the worst component, and the sample sizes add up.
     """
-    values = chain_predictions(model, x)
-    if model._state.run["method"] != "chains" or len(values) < convergence.MIN_DRAWS:
+    components = chain_predictions(model, x)
+    if model._state.run["method"] != "chains" or len(components[0]) < convergence.MIN_DRAWS:
         raise ValueError(f"R-hat needs chains of {convergence.MIN_DRAWS} draws or more. Fit with SGLD or SGHMC.")
-    return pd.DataFrame(
-        {"r_hat": convergence.r_hat(values).max(1), "ess": convergence.effective_sample_size(values).min(1)}
-    )
+    r_hat = np.max([convergence.r_hat(values) for values in components], 0)
+    ess = np.sum([convergence.effective_sample_size(values) for values in components], 0)
+    return pd.DataFrame({"r_hat": r_hat.max(1), "ess": ess.min(1)})

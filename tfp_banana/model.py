@@ -19,7 +19,7 @@ from tfp_banana.network import check_keras, refresh
 from tfp_banana.plan import Schedule
 from tfp_banana.predictive import AVERAGES, Ensemble
 from tfp_banana.predictor import Predictor
-from tfp_banana.priors import FanIn, Prior
+from tfp_banana.priors import FanIn, Prior, units
 from tfp_banana.state import State, describe_prior, restore_prior
 
 _PRIOR_DRAWS = 100
@@ -37,7 +37,7 @@ class BayesianModel(keras.Model):
         seed: Fixes every random choice. None takes one from Python's `random`.
         inputs: Which columns or keys reach the network; by default all. Knowledge sees the rest too.
         preprocess: A fixed Keras layer or model in front of the network. It runs once per row, outside the
-            compiled loop, and travels in files and in the export.
+            compiled loop, and travels in files and in the export. For named columns, by default the prior's own.
         target: For regression, the map from the network's output to the units of `y`. "standardize" and
             "log" infer it from `y` once; None is the identity; `(shift, scale)` gives it.
 
@@ -193,6 +193,7 @@ class BayesianModel(keras.Model):
         rows = None if num_examples is None else checks.count("num_examples", num_examples)
         table, y, sample_weight = labelled.read_labelled(x, y, sample_weight, "x", rows)
         predictor = self._state.build(table)
+        self._state.check_units(table)
         listed = tf.nest.flatten(getattr(callbacks, "callbacks", callbacks) or [])
         verbosity = 1 if verbose == "auto" else int(verbose)
         run = fitting.Fit(self, self._state, self._evaluator, self._mode, listed, schedule, verbosity)
@@ -289,7 +290,7 @@ class BayesianModel(keras.Model):
         """
         table = tables.read(x)
         if source == "prior":
-            self._state.build(table)
+            units.warn(self._state.given, self._state.build(table).encoder, table)
         chosen = self._draws(source, draws)
         self._check_size(chosen, table)
         return self._predictor.pack(self._evaluator.predictive.apply(Ensemble.draws, chosen, table, batch_size, 1))

@@ -9,8 +9,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfp_banana import backbone
+
 _NO_EFFECT = ("InputLayer", "Flatten", "Reshape", "Identity", "GaussianNoise", "Dropout")
 _GEOMETRY = ("strides", "padding", "dilation_rate", "pool_size")
+_SMALL_FEATURES = 4096
 
 
 def check_keras(name: str, value: Any) -> None:
@@ -81,11 +84,44 @@ class Network:
         self.size = sum(self.sizes)
         self.dtype = "float64" if any(b.variable.dtype == "float64" for b in self.blocks) else "float32"
         self.fixed = [tf.Variable(block.variable.value, trainable=False) for block in self.fixed_blocks]
+        self._cut: backbone.Cut | None = None
 
     def __call__(self, weights: tf.Tensor, features: Any) -> Any:
         with keras.StatelessScope(self._mapping(weights)):
-            outputs = call_layer(self.net, features)
+            if self._cut is not None and isinstance(features, backbone.Cached):
+                outputs = self._cut.head(list(features.parts))
+            else:
+                outputs = call_layer(self.net, features)
         return tf.nest.map_structure(lambda output: tf.cast(output, self.dtype), outputs)
+
+    def cache(self, features: Any) -> Any:
+        """`features` after the frozen backbone, if there is one. The network takes them in either form."""
+        if self._cut is None or isinstance(features, backbone.Cached):
+            return features
+        pairs = zip(tf.nest.flatten(features), self._cut.backbone.inputs, strict=True)
+        with keras.StatelessScope(self._fixed_mapping()):
+            return backbone.Cached(list(self._cut.backbone([tf.cast(part, own.dtype) for part, own in pairs])))
+
+    def find_backbone(self, features: Any) -> bool:
+        """Sets a frozen backbone apart, if that gives the same outputs and its features are worth keeping."""
+        self._cut = backbone.cut(self.net, {id(block.variable) for block in self.blocks})
+        if self._cut is None:
+            return False
+        weights = tf.constant(0.1 * np.random.default_rng(0).standard_normal(self.size), self.dtype)
+        try:
+            cached = self.cache(features)
+            pairs = zip(*(tf.nest.flatten(self(weights, form)) for form in (features, cached)), strict=True)
+            before, after = (sum(math.prod(t.shape[1:]) for t in tf.nest.flatten(f)) for f in (features, cached))
+            usable = after <= max(2 * before, _SMALL_FEATURES) and all(np.allclose(a, b, 1e-4, 1e-6) for a, b in pairs)
+        except (ValueError, TypeError, tf.errors.OpError):  # The model adjusts its inputs in a way of its own.
+            usable = False
+        self._cut = self._cut if usable else None
+        return usable
+
+    def _fixed_mapping(self) -> list[tuple[keras.Variable, tf.Tensor]]:
+        return [
+            (block.variable, value.read_value()) for block, value in zip(self.fixed_blocks, self.fixed, strict=True)
+        ]
 
     def _mapping(self, weights: tf.Tensor) -> list[tuple[keras.Variable, tf.Tensor]]:
         parts = tf.split(weights, self.sizes) if self.sizes else []
@@ -93,8 +129,7 @@ class Network:
             (block.variable, tf.cast(tf.reshape(part, block.shape), block.variable.dtype))
             for block, part in zip(self.blocks, parts, strict=True)
         ]
-        fixed = zip(self.fixed_blocks, self.fixed, strict=True)
-        return random + [(block.variable, value.read_value()) for block, value in fixed]
+        return random + self._fixed_mapping()
 
     def current_weights(self) -> np.ndarray:
         parts = [np.ravel(block.variable.numpy()) for block in self.blocks]

@@ -31,7 +31,7 @@ def score_histogram(model: BayesianModel, x: Any, summary: Summary | None = None
     ax, head = _axes(ax), model._predictor.heads[0]
     form = summary or Histogram(np.full(10, 0.1), np.linspace(0, 1, 11))
     form._check(head)
-    draws = measures.chain_predictions(model, x)
+    draws = np.concatenate(measures.chain_predictions(model, x), 1)
     draws = draws.reshape(-1, *draws.shape[2:])
 
     def shares(p: np.ndarray) -> np.ndarray:
@@ -61,10 +61,11 @@ def reliability(y: Any, probabilities: Any, bins: int = 10, ax: Any = None) -> A
 
 def traces(model: BayesianModel, x: Any, ax: Any = None) -> Any:
     """Each chain's draws of the prediction, among those for `x`, on which the chains agree least."""
-    ax, values = _axes(ax), measures.chain_predictions(model, x)
+    ax, components = _axes(ax), measures.chain_predictions(model, x)
     worst = measures.diagnose(model, x).r_hat
     row = int(worst.argmax())
-    lines = ax.plot(values[:, :, row, convergence.r_hat(values[:, :, row]).argmax()], linewidth=1)
+    values = max((own[:, :, row] for own in components), key=lambda own: convergence.r_hat(own).max())
+    lines = ax.plot(values[:, :, convergence.r_hat(values).argmax()], linewidth=1)
     ax.legend(lines, [f"chain {i}" for i in range(len(lines))], ncols=2)
     ax.set(xlabel="draw", ylabel="prediction", title=f"Row {row}: R-hat {worst[row]:.2f}")
     return ax

@@ -174,7 +174,7 @@ class Predictive:
 
     def __call__(self, draws: tf.Tensor, features: Any) -> list[Ensemble]:
         weights, noise = self.predictor.split(draws)
-        specs = signature(self.predictor.feature_spec)
+        specs, features = signature(self.predictor.feature_spec), self.predictor.network.cache(features)
         leaves = zip(tf.nest.flatten(features), tf.nest.flatten(specs), strict=True)
         features = tf.nest.pack_sequence_as(specs, [tf.cast(tf.convert_to_tensor(a), s.dtype) for a, s in leaves])
         parts = zip(self.predictor.heads, self._compiled(weights, features), noise, strict=True)

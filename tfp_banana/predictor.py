@@ -99,7 +99,9 @@ class Predictor:
         self.dtype = network.dtype
         features = tf.nest.map_structure(tf.convert_to_tensor, features)
         varying = any(None in field.shape for field in encoder.schema.fields)
-        self.feature_spec = _describe(features, declared_inputs(network.net) if varying else None)
+        self.input_spec = self.feature_spec = _describe(features, declared_inputs(network.net) if varying else None)
+        if network.find_backbone(features):
+            encoder.backbone, self.feature_spec = network.cache, _describe(network.cache(features), None)
         outputs = network(tf.constant(network.current_weights()), features)
         self._structure = tf.nest.map_structure(lambda _: 0, outputs)
         flat = tf.nest.flatten(outputs)

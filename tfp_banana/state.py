@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import files, inputs, likelihoods, randomness
+from tfp_banana import files, likelihoods, randomness
 from tfp_banana.heads import TargetMap
 from tfp_banana.inference.phase import Progress
 from tfp_banana.inputs import Encoder, Schema
 from tfp_banana.network import Network, call_layer
 from tfp_banana.predictor import Predictor, build_encoder, placeholders
-from tfp_banana.priors import Prior, record
+from tfp_banana.priors import Prior, compatibility, record, units
 from tfp_banana.priors.loading import CLASSES
 from tfp_banana.tables import Table
 
@@ -62,32 +62,40 @@ class State:
             network = Network(self.net)
             if not network.size:
                 raise ValueError("The network has no trainable weights to make random. Unfreeze a layer.")
-            record.check(self.given, network)
-            record.adopt_statistics(self.given, network)
+            self._take_fixed_state(network)
             self.base = self.prior = self.given._tied_to(network)
             record.write_network(self.prior, network)
             self.network = network
         return self.network
 
+    def _take_fixed_state(self, network: Network) -> None:
+        network.copy_fixed_state()
+        compatibility.check_network(self.given, network)
+        compatibility.adopt_statistics(self.given, network)
+
     def build(self, table: Table) -> Predictor:
         """The predictor, made from the first data that the model sees."""
+        if self.network is not None and self.network.fixed and not self.settled:
+            self._take_fixed_state(self.network)  # Before any row goes through a frozen backbone.
         if self.predictor is None:
-            names = self.names or (record.input_names(self.given) if table.kind == "named" else None)
-            encoder = build_encoder(self.net, self.preprocess, names, table)
-            record.check_inputs(self.given, encoder.schema)
+            present = table.columns if table.kind == "named" else {}
+            names = compatibility.choose_columns(self.given, self.names, present) if present else self.names
+            preprocess = compatibility.choose_preprocess(self.given, self.preprocess, present)
+            encoder = build_encoder(self.net, preprocess, names, table)
+            compatibility.check_inputs(self.given, encoder.schema)
             predictor = Predictor(self.attach_network(), encoder, encoder.features(table.take(slice(2))))
             stored = record.targets(self.given) or [None] * len(predictor.heads)
             for head, likelihood, target in zip(
                 predictor.heads, self._spread(predictor, self.loss), stored, strict=True
             ):
                 head.likelihood, head.target = likelihood, self._target(target)
-            self.predictor = predictor
+            self.predictor, self.preprocess = predictor, preprocess
             self.write_record()
         return self.predictor
 
     def _target(self, stored: TargetMap | None) -> TargetMap | None:
         own = TargetMap.given(self.target)
-        if stored is None or "report" not in self.given._record:
+        if stored is None or not self.given._informative:
             return own
         if stored.log != (self.target == "log") or (own is not None and not own.close_to(stored)):
             raise ValueError(
@@ -120,15 +128,17 @@ class State:
         assert self.network is not None and self.predictor is not None
         if self.settled:
             return
-        self.network.copy_fixed_state()
-        record.check(self.given, self.network)
-        record.adopt_statistics(self.given, self.network)
+        self._take_fixed_state(self.network)
         rng = randomness.generator(self.seed, "calibration")
         sample = table.take(rng.permutation(len(table))[:_CALIBRATION_ROWS])
         if self.network.untrained_statistics():
-            features = tf.nest.map_structure(tf.constant, self.predictor.encoder.features(sample))
+            features = tf.nest.map_structure(tf.constant, self.predictor.encoder.features(sample, cached=False))
             self.network.calibrate(self.base._draw(rng, _CALIBRATION_DRAWS), features)
-        self.base._record.setdefault("ranges", inputs.ranges(self.predictor.encoder.raw(sample)))
+        self.base._record.setdefault("ranges", units.ranges(self.predictor.encoder.raw(sample)))
+
+    def check_units(self, table: Table) -> None:
+        assert self.predictor is not None
+        units.check(self.given, self.predictor.encoder, table)
 
     def write_record(self) -> None:
         assert self.predictor is not None
@@ -153,7 +163,7 @@ class State:
             groups["fixed"] = {str(i): value for i, value in enumerate(self.network.fixed_state())}
         if self.predictor is not None:
             meta["schema"] = dataclasses.asdict(self.predictor.encoder.schema)
-            meta["features"] = self.predictor.feature_spec
+            meta["features"] = self.predictor.input_spec
             meta["heads"] = [head.describe() for head in self.predictor.heads]
         for name in ("pretraining", "inference"):
             if (progress := getattr(self, name)) is not None:
@@ -205,7 +215,10 @@ class State:
             self.network.write_fixed_state()
         if features is not None:
             if self.predictor is None:
-                encoder = Encoder(Schema.from_config(meta["schema"]), self.preprocess, self.net)
+                schema = Schema.from_config(meta["schema"])
+                if schema.kind == "named" and not self.owns_net:
+                    self.preprocess = compatibility.choose_preprocess(self.given, self.preprocess, schema.names)
+                encoder = Encoder(schema, self.preprocess, self.net)
                 self.predictor = Predictor(self.network, encoder, features)
             compiled = self._spread(self.predictor, self.loss)
             for head, described, current in zip(self.predictor.heads, meta["heads"], compiled, strict=True):

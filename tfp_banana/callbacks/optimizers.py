@@ -2,7 +2,7 @@
 
 from tfp_banana import checks
 from tfp_banana.callbacks.base import Request
-from tfp_banana.inference import variational
+from tfp_banana.inference import swag, variational
 from tfp_banana.plan import Plan
 
 
@@ -56,6 +56,54 @@ class MAP(Request):
         super().__init__()
         rate = checks.positive("learning_rate", learning_rate)
         self._settings = variational.Settings(point=True, steps=checks.count("steps", steps), learning_rate=rate)
+
+    def _request(self, plan: Plan) -> None:
+        plan.methods.append(self._settings)
+
+
+class SWAG(Request):
+    """Fits a Gaussian to the path of stochastic gradient descent; with several runs, MultiSWAG.
+
+    The spread comes from the noise of minibatches, so the default batch is a sixteenth of the rows, 256 at most.
+    The step sets itself so that the path is about as wide as the posterior in the directions that the labels
+    inform. In the others it is too narrow, which more runs make up for in part.
+
+    Args:
+        runs: Independent runs, each from a start of its own.
+        rank: How many of the last snapshots give the low-rank half of the covariance.
+        warm_up: Steps of Adam before the first snapshot. They come before the epochs, and are not repeated.
+        steps: The length of a `fit` without `epochs`.
+        thin: Steps between snapshots.
+        draws: Draws kept from each run's Gaussian.
+        learning_rate: That of the warm-up, as for `Variational`. An optimizer given to `compile` takes all the
+            steps instead, and its learning rate then sets the spread.
+
+    Example:
+        >>> model.fit(x, y, callbacks=[SWAG(runs=5)])
+    """
+
+    def __init__(
+        self,
+        runs: int = 1,
+        *,
+        rank: int = 20,
+        warm_up: int = 1500,
+        steps: int = 2000,
+        thin: int = 25,
+        draws: int = 50,
+        learning_rate: float = 0.03,
+    ) -> None:
+        super().__init__()
+        self._settings = swag.Settings(
+            point=True,
+            steps=checks.count("steps", steps),
+            learning_rate=checks.positive("learning_rate", learning_rate),
+            rank=checks.count("rank", rank, 0),
+            draws=checks.count("draws", draws),
+            runs=checks.count("runs", runs),
+            warm_up=checks.count("warm_up", warm_up),
+            thin=checks.count("thin", thin),
+        )
 
     def _request(self, plan: Plan) -> None:
         plan.methods.append(self._settings)

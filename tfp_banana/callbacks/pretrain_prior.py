@@ -31,6 +31,9 @@ class PretrainPrior(Request):
             `sigma`, 0.01 in those of the weights.
         beta: The paper's β_pretrain, a fixed weight on the KL. Tolerances then play no part.
         sigma: The paper's fixed σ, in place of a learned diagonal.
+        components: Learns a mixture of this many Gaussians by MultiSWAG instead: each is fitted to the second
+            half of one run, from `rank` snapshots, and `draws` plays no part. The runs are Langevin dynamics; with
+            `beta`, plain descent as in the paper.
 
     Example:
         >>> model.fit(x, y, callbacks=[PretrainPrior(Ignore(corners), x_unlabeled)])
@@ -48,16 +51,21 @@ class PretrainPrior(Request):
         learning_rate: float | None = None,
         beta: float | None = None,
         sigma: float | None = None,
+        components: int | None = None,
     ) -> None:
         super().__init__()
+        components = checks.optional(checks.count, "components", components)
+        if components is not None and sigma is not None:
+            raise ValueError("With `components`, each run finds its own diagonal. Leave `sigma` out.")
         settings = pretraining.Settings(
             rank=checks.count("rank", rank, 0),
             steps=checks.count("steps", steps),
-            draws=checks.count("draws", draws),
+            draws=components or checks.count("draws", draws),
             batch_size=checks.optional(checks.count, "batch_size", batch_size),
             learning_rate=checks.optional(checks.positive, "learning_rate", learning_rate),
             beta=checks.optional(checks.positive, "beta", beta),
             sigma=checks.optional(checks.positive, "sigma", sigma),
+            components=components,
         )
         self._asked = PriorRequest(as_list(knowledge), x_unlabeled, settings)
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfp_banana import checks, randomness
 from tfp_banana.exceptions import DivergenceError, SamplingWarning
 from tfp_banana.inference import langevin, posterior, tuning
-from tfp_banana.inference.density import Density
+from tfp_banana.inference.density import Density, default_batch_size
 from tfp_banana.inference.phase import Progress
 
 _STEPS_PER_DRAW = 64
@@ -44,6 +44,9 @@ class Settings:
     def length(self) -> int:
         return self.draws * (self.thin or _STEPS_PER_DRAW) * (2 if self.cycle_length else 1)
 
+    def batch_size(self, rows: int) -> int:
+        return default_batch_size(rows)
+
     def check_size(self, draw_bytes: int, steps: int) -> None:
         """Refuses a run of `steps` steps whose draws cannot be kept."""
         draws = self.chains * (steps // self.thin if self.thin else min(self.draws, steps))
@@ -54,7 +57,7 @@ class Settings:
         )
 
     def start(self, density: Density, seed: int, key: str, progress: Progress | None, optimizer: Any) -> "Chains":
-        return Chains(density, self, seed, key, progress)
+        return Chains(density, dataclasses.replace(self, chains=self.chains * density.components), seed, key, progress)
 
 
 class Chains:

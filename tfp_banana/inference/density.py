@@ -14,6 +14,12 @@ from tfp_banana.inference.whitening import Whitening
 from tfp_banana.predictor import Examples, Predictor
 from tfp_banana.priors import Prior
 
+_FULL_BATCH, _BATCH = 512, 256
+
+
+def default_batch_size(rows: int) -> int:
+    return rows if rows <= _FULL_BATCH else _BATCH
+
 
 class Term(Protocol):
     """A further term of the energy: strength × penalty(weights).
@@ -52,7 +58,8 @@ class Density:
     """The energy U = -log density at positions `(chains, size)`, estimated on a batch.
 
     A position is the weights, in the prior's whitened coordinates unless `whiten` is off, and then the
-    coordinates of any inferred noise. The prior's normalising constant is left out.
+    coordinates of any inferred noise. The prior's normalising constant is left out. Under a mixture, the
+    positions fall into equal runs, one for each of its `components`.
     """
 
     def __init__(
@@ -72,7 +79,7 @@ class Density:
         self.full_batch = batch_size == self.rows
         self.size = predictor.network.size + predictor.noise_size
         self.block_sizes = [*predictor.network.sizes, *[1] * predictor.noise_size]
-        self.start_spread = prior._start_spread
+        self.start_spread, self.components = prior._start_spread, prior._count
         self.beta = beta
         self._white, self._whiten = Whitening(prior), whiten
         self.total_weight = float(examples.weights.sum())
@@ -89,10 +96,10 @@ class Density:
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return self._over_draws.compile(function)
 
-    @property
-    def units(self) -> tf.Tensor:
-        """The change of each weight that one unit of its whitened coordinate makes, low-rank part aside."""
-        return tf.concat([self._white.scale, tf.ones(self.predictor.noise_size, self.dtype)], 0)
+    def units(self, count: int) -> tf.Tensor:
+        """For `count` positions, the change of each weight per unit of its coordinate, low-rank part aside."""
+        scale = tf.repeat(tf.reshape(self._white.scale, (self.components, -1)), count // self.components, 0)
+        return tf.pad(scale, [(0, 0), (0, self.predictor.noise_size)], constant_values=1)
 
     def batches(self, seed: int, first: int, count: int, length: int) -> np.ndarray:
         """The rows of `count` steps from `first` on, padded to `length` steps so that the shape never changes."""

@@ -12,7 +12,7 @@ from tfp_banana.inference.guards import Guards
 from tfp_banana.knowledge import Knowledge, consistency
 from tfp_banana.knowledge.binding import Binding, row_size
 from tfp_banana.predictor import Predictor
-from tfp_banana.priors import FanIn, LowRank, Prior
+from tfp_banana.priors import FanIn, Prior
 from tfp_banana.tables import Table
 
 _AIM, _SLACK = 0.8, 1.5
@@ -22,7 +22,7 @@ _COLLAPSED = 0.05
 
 def reference_draws(predictor: Predictor, base: Prior, seed: int) -> np.ndarray:
     """Draws of a prior that knows nothing yet, against which default tolerances are set."""
-    plain = FanIn()._tied_to(predictor.network) if isinstance(base, LowRank) else base
+    plain = FanIn()._tied_to(predictor.network) if base._informative else base
     return plain._draw(randomness.generator(seed, "survey"), 32)
 
 

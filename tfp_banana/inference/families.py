@@ -1,7 +1,6 @@
 """Families of Gaussians to optimise over, each with reparameterised draws and an exact KL to a base."""
 
 import math
-from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -13,18 +12,35 @@ from tfp_banana.priors.distribution import compose, principal_axes
 Parameters = dict[str, tf.Tensor]
 
 
-class Family(Protocol):
+class Family:
+    """What an optimiser of priors needs.
+
+    Attributes:
+        rank: The width of `extra`.
+        anneals: Whether the learning rate falls towards the end.
+    """
+
     rank: int
     learning_rate: float
+    anneals = True
 
-    def init(self, rng: np.random.Generator) -> dict[str, np.ndarray]: ...
+    def init(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """The parameters to optimise."""
+        raise NotImplementedError
+
+    def memory(self) -> dict[str, np.ndarray]:
+        """Any further state."""
+        return {}
 
     def draw(self, parameters: Parameters, z: tf.Tensor, extra: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Weights from standard normal `z` `(draws, n)` and `extra` `(draws, rank)`, and KL(q ‖ base)."""
+        raise NotImplementedError
 
-    def project(self, parameters: Parameters) -> Parameters: ...
+    def after_step(self, state: Parameters, step: tf.Tensor, rate: tf.Tensor) -> Parameters:
+        return state
 
-    def to_prior(self, parameters: dict[str, np.ndarray]) -> LowRank: ...
+    def to_prior(self, parameters: dict[str, np.ndarray]) -> Prior:
+        raise NotImplementedError
 
 
 def tightened(log_scale: tf.Tensor, factor: tf.Tensor, z: tf.Tensor, extra: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -46,11 +62,11 @@ def tightened(log_scale: tf.Tensor, factor: tf.Tensor, z: tf.Tensor, extra: tf.T
     return scale * draws, kl - tf.reduce_sum(tf.square(scale)[:, None] * solved * factor) / 2
 
 
-class Narrowed:
+class Narrowed(Family):
     """The base with each scale shrunk, a few directions tightened, and perhaps the mean moved.
 
-    Parameters live in the base's whitened coordinates, so one learning rate suits every layer. Nothing can
-    grow wider than the base: a wider prior would cheat a ratio by inflating its denominator.
+    Parameters live in the base's whitened coordinates, so one learning rate suits every layer. No scale
+    grows beyond `widest` times the base's: knowledge would cheat a ratio by inflating its denominator.
 
     The weights that leave one input of a layer share their scale, if `tied`. Otherwise the cheapest way to
     meet knowledge is to switch hidden units off and teach only the few that remain.
@@ -58,8 +74,10 @@ class Narrowed:
 
     learning_rate = 0.03
 
-    def __init__(self, base: Prior, shapes: list[tuple[int, ...]], rank: int, moves_mean: bool, tied: bool) -> None:
-        self._base = base
+    def __init__(
+        self, base: Prior, shapes: list[tuple[int, ...]], rank: int, moves_mean: bool, tied: bool, widest: float = 1.0
+    ) -> None:
+        self._base, self._widest = base, math.log(widest)
         widths = [shape[-1] if shape and tied else 1 for shape in shapes]
         self._groups = [(math.prod(shape) // width, width) for shape, width in zip(shapes, widths, strict=True)]
         self._white = Whitening(base)
@@ -82,8 +100,8 @@ class Narrowed:
             white, kl = white + parameters["shift"], kl + tf.nn.l2_loss(parameters["shift"])
         return self._white.to_weights(white), kl
 
-    def project(self, parameters: Parameters) -> Parameters:
-        return {**parameters, "log_scale": tf.clip_by_value(parameters["log_scale"], -12, 0)}
+    def after_step(self, state: Parameters, step: tf.Tensor, rate: tf.Tensor) -> Parameters:
+        return {**state, "log_scale": tf.clip_by_value(state["log_scale"], -12, self._widest)}
 
     def to_prior(self, parameters: dict[str, np.ndarray]) -> LowRank:
         mean, scale, outer, stretch = self._base._arrays()
@@ -96,7 +114,7 @@ class Narrowed:
         return LowRank(mean, scale * shrink, basis, tightening, dtype=self._base.dtype)
 
 
-class FixedSigma:
+class FixedSigma(Family):
     """The paper's family: N(μ, σ²I + VVᵀ), with σ fixed."""
 
     learning_rate = 0.01
@@ -123,9 +141,6 @@ class FixedSigma:
         kl += tf.nn.l2_loss(factor / scale[:, None]) + tf.nn.l2_loss(self._white.to_white(mean))
         kl -= tf.cast(tf.reduce_sum(tf.math.log(tf.linalg.diag_part(root))), z.dtype)
         return mean + self._sigma * z + tf.matmul(extra, factor, transpose_b=True), kl
-
-    def project(self, parameters: Parameters) -> Parameters:
-        return parameters
 
     def to_prior(self, parameters: dict[str, np.ndarray]) -> LowRank:
         return LowRank.from_covariance(parameters["mean"], self._sigma, parameters["factor"], dtype=self._dtype)

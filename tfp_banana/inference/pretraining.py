@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import checks, inputs, randomness
+from tfp_banana import checks, randomness
 from tfp_banana.compiler import Mode, OverDraws
 from tfp_banana.exceptions import DivergenceError, KnowledgeWarning
 from tfp_banana.heads import TargetMap
@@ -21,13 +21,14 @@ from tfp_banana.inference.density import Term
 from tfp_banana.inference.families import Family, FixedSigma, Narrowed
 from tfp_banana.inference.guards import COLLAPSED, Guards
 from tfp_banana.inference.phase import Progress, violation_logs
+from tfp_banana.inference.trajectories import Trajectories
 from tfp_banana.inference.whitening import Whitening
 from tfp_banana.knowledge import consistency, serialization
 from tfp_banana.knowledge.base import Knowledge
 from tfp_banana.knowledge.binding import Binding, row_size
 from tfp_banana.knowledge.identity import identity
 from tfp_banana.predictor import Predictor
-from tfp_banana.priors import LowRank, Prior
+from tfp_banana.priors import Mixture, Prior, units
 from tfp_banana.tables import Table
 
 _POOL_VALUES = 2**25
@@ -48,10 +49,18 @@ class Settings:
     learning_rate: float | None
     beta: float | None
     sigma: float | None
+    components: int | None = None
 
 
 def problem_key(pieces: list[Knowledge], table: Table, settings: Settings) -> str:
-    return randomness.digest(identity(pieces), table.columns, dataclasses.astuple(settings))
+    *values, components = dataclasses.astuple(settings)  # Saved models hold keys that have no `components`.
+    return randomness.digest(identity(pieces), table.columns, values + ([components] if components else []))
+
+
+def kl_bound(prior: Prior, base: Prior) -> float:
+    """KL(prior ‖ base); for a mixture the mean over its components, which is at most log K more."""
+    parts = prior.components if isinstance(prior, Mixture) else [prior]
+    return float(np.mean([part.kl_divergence(base) for part in parts]))
 
 
 class Pretraining:
@@ -72,6 +81,11 @@ class Pretraining:
         key: str,
         progress: Progress | None,
     ) -> None:
+        if isinstance(base, Mixture):
+            raise ValueError(
+                "PretrainPrior cannot start from a Mixture. Pretrain each of its `components` and mix the results, "
+                "or add the knowledge with Enforce."
+            )
         self.length = settings.steps
         self._predictor, self._base, self._settings, self._seed = predictor, base, settings, seed
         self._table_rows, self._guides = len(table), guides
@@ -107,11 +121,14 @@ class Pretraining:
         self._family: Family = Narrowed(base, shapes, settings.rank, moves_mean, tied)
         if settings.sigma is not None:
             self._family = FixedSigma(base, settings.rank, settings.sigma)
+        if settings.components is not None:
+            noise = seed if settings.beta is None else None
+            self._family = Trajectories(base, settings.components, settings.rank, settings.steps, noise)
         parameters = self._family.init(randomness.generator(seed, "pretraining"))
         self._names = list(parameters)
         if progress is None or progress.key != key:
             state = {**adam.init(parameters), "log_multiplier": np.zeros(len(pieces)), "penalty": penalties}
-            state.update(smoothed=self._baselines, earlier=self._baselines)
+            state.update(self._family.memory(), smoothed=self._baselines, earlier=self._baselines)
             progress = Progress(key, {"step": 0}, {k: v.astype(predictor.dtype) for k, v in state.items()})
         self.progress = progress
         self._compile(tf.constant(draws[0]), mode)
@@ -203,9 +220,9 @@ class Pretraining:
         penalties, measures, _ = tf.unstack(tf.reduce_mean(found, 0), axis=1)
 
         decay = adam.decay(step, settings.steps, dtype)
-        rate = (settings.learning_rate or family.learning_rate) * decay
+        rate = (settings.learning_rate or family.learning_rate) * (decay if family.anneals else 1.0)
         gradients = tape.gradient(surrogate, parameters, unconnected_gradients="zero")
-        state = family.project(adam.update(state, gradients, step, rate))
+        state = family.after_step(adam.update(state, gradients, step, rate), step, rate)
         # Judge by where the violation is heading, or the multiplier overshoots while Adam catches up.
         heading = tf.clip_by_value(
             ratio + tf.math.log((state["smoothed"] + tiny) / (state["earlier"] + tiny)), -0.5, 1.5
@@ -253,17 +270,17 @@ class Pretraining:
             )
         described = (serialization.describe(binding.knowledge) for binding in self._bindings)
         prior._record.update(
-            ranges=inputs.ranges(self._bindings[0].source.sample_raw()),
+            ranges=units.ranges(self._bindings[0].source.sample_raw()),
             learned_from=self.progress.key,
             start_spread=self._base._start_spread,
             knowledge=[*self._base._record.get("knowledge", []), *filter(None, described)],
             report={
-                "kl": float(prior.kl_divergence(self._base)),
+                "kl": kl_bound(prior, self._base),
                 "spread": self._guards.spread(draws) / max(self._base_spread, 1e-30),
                 "knowledge": entries,
             },
         )
-        self.result: LowRank = prior
+        self.result = prior
 
     def warn(self) -> None:
         report = self.result._record["report"]

@@ -16,7 +16,7 @@ import tensorflow as tf
 from tfp_banana import checks, randomness
 from tfp_banana.exceptions import DivergenceError
 from tfp_banana.inference import adam, posterior
-from tfp_banana.inference.density import Density
+from tfp_banana.inference.density import Density, default_batch_size
 from tfp_banana.inference.families import tightened
 from tfp_banana.inference.phase import Progress
 
@@ -43,6 +43,9 @@ class Settings:
     def length(self) -> int:
         return self.steps
 
+    def batch_size(self, rows: int) -> int:
+        return default_batch_size(rows)
+
     def check_size(self, draw_bytes: int, steps: int) -> None:
         size = (self.draws + 3 * self.rank) * draw_bytes
         checks.within_memory(f"{self.draws:,} draws at rank {self.rank}", size, "Lower `draws` or `rank`.")
@@ -64,7 +67,8 @@ class UsersOptimizer:
             name: keras.Variable(value, name=name, dtype=density.dtype) for name, value in parameters.items()
         }
         self._optimizer.build(list(self._variables.values()))
-        self._units, self._rows = {"mean": density.units}, density.total_weight
+        units = density.units(len(parameters["mean"]) // density.size)
+        self._units, self._rows = {"mean": tf.reshape(units, [-1])}, density.total_weight
 
     def init(self) -> dict[str, np.ndarray]:
         return {f"slot.{i}": variable.numpy() for i, variable in enumerate(self._optimizer.variables)}
@@ -82,20 +86,31 @@ class UsersOptimizer:
 
 
 class Descent:
-    """The optimising phase. `warm_up` finds the strengths of any terms that adapt."""
+    """The optimising phase. `warm_up` finds the strengths of any terms that adapt.
+
+    It fits `runs` copies for each component of the prior. Their parameters lie end to end.
+    """
 
     def __init__(
-        self, density: Density, settings: Settings, seed: int, key: str, progress: Progress | None, optimizer: Any
+        self,
+        density: Density,
+        settings: Settings,
+        seed: int,
+        key: str,
+        progress: Progress | None,
+        optimizer: Any,
+        runs: int = 1,
+        warm_up: int = 0,
     ) -> None:
         self.density, self._settings, self._seed = density, settings, seed
         self.title = "Finding the mode" if settings.point else "Fitting the variational posterior"
-        self.length, self.warm_up = settings.steps, WarmUp(self)
-        self._rank = min(settings.rank, density.size)
-        rng = randomness.generator(seed, "descent")
-        parameters = {"mean": 0.5 * density.start_spread * rng.standard_normal(density.size)}
+        self.length, self.warm_up = settings.steps, WarmUp(self, warm_up)
+        self._rank, self._copies = 0 if settings.point else min(settings.rank, density.size), runs * density.components
+        rng, size = randomness.generator(seed, "descent"), self._copies * density.size
+        parameters = {"mean": 0.5 * density.start_spread * rng.standard_normal(size)}
         if not settings.point:
-            parameters["log_scale"] = np.full(density.size, _FIRST_LOG_SCALE)
-            parameters["factor"] = 0.1 * rng.standard_normal((density.size, self._rank)) / np.sqrt(density.size)
+            parameters["log_scale"] = np.full(size, _FIRST_LOG_SCALE)
+            parameters["factor"] = 0.1 * rng.standard_normal((size, self._rank)) / np.sqrt(density.size)
         parameters = {name: value.astype(density.dtype) for name, value in parameters.items() if value.size}
         self._names = list(parameters)
         self._optimizer = None if optimizer is None else UsersOptimizer(optimizer, parameters, density)
@@ -104,7 +119,7 @@ class Descent:
         if progress is None or progress.key != key:
             arrays = {
                 "strengths": density.strengths,
-                "healthy": np.ones(1),
+                "healthy": np.ones(self._copies),
                 "measures": np.zeros(len(density.terms) + 1),
             }
             progress = Progress(key, {"step": 0}, {**state, **arrays})
@@ -119,13 +134,23 @@ class Descent:
         return max(0, self.progress.values["step"] - self.warm_up.length)
 
     def _draw(self, state: dict[str, Any], noise: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
-        """Positions in antithetic pairs, and the prior's part of the loss."""
-        mean, size = state["mean"], self.density.size
+        """Positions `(copies, count, size)` in antithetic pairs, and the prior's part of the loss, summed."""
+        size, kl = self.density.size, tf.nn.l2_loss(state["mean"])
+        means = tf.reshape(state["mean"], (self._copies, 1, size))
         if self._settings.point:
-            return mean[None], tf.nn.l2_loss(mean)
-        factor = state.get("factor", tf.zeros((size, 0), mean.dtype))
-        offsets, kl = tightened(state["log_scale"], factor, noise[:, :size], noise[:, size:])
-        return mean + tf.concat([offsets, -offsets], 0)[:count], kl + tf.nn.l2_loss(mean)
+            return means, kl
+        factor = state.get("factor", tf.zeros((self._copies * size, 0), means.dtype))
+        parts = zip(tf.split(state["log_scale"], self._copies), tf.split(factor, self._copies), strict=True)
+        offsets, kls = zip(*(tightened(*part, noise[:, :size], noise[:, size:]) for part in parts), strict=True)
+        stacked = tf.stack(offsets)
+        return means + tf.concat([stacked, -stacked], 1)[:, :count], kl + tf.add_n(kls)
+
+    def _update(self, state: dict[str, tf.Tensor], gradients: dict[str, tf.Tensor], step: tf.Tensor) -> Any:
+        decay = adam.decay(step - self.warm_up.length, self._settings.steps, self.density.dtype)
+        return adam.update(state, gradients, step, self._settings.learning_rate * decay)
+
+    def _batches(self, first: int, count: int) -> np.ndarray:
+        return self.density.batches(self._seed, first, count, _MAX_STEPS)
 
     def _run(self, state: dict[str, tf.Tensor], rows: tf.Tensor, first: tf.Tensor, count: tf.Tensor) -> Any:
         density, settings = self.density, self._settings
@@ -138,18 +163,18 @@ class Descent:
             with tf.GradientTape() as tape:
                 tape.watch(parameters)
                 positions, kl = self._draw(parameters, noise, settings.samples)
+                positions = tf.reshape(positions, (-1, density.size))
                 with tape.stop_recording():
                     found = density(positions, rows[i], state["strengths"])
                     pull = found.gradient - positions  # Without the prior's own part, which the KL has exactly.
                 surrogate = kl + tf.reduce_sum(positions * pull) / settings.samples
             gradients = tape.gradient(surrogate, parameters)
             if self._optimizer is None:
-                decay = adam.decay(first + i - self.warm_up.length, settings.steps, density.dtype)
-                state = adam.update(state, gradients, first + i, settings.learning_rate * decay)
+                state = self._update(state, gradients, first + i)
             else:
                 state = self._optimizer.update(state, gradients)
             energies = tf.reduce_mean(found.terms, 0)
-            terms += tf.concat([energies[:1], [kl], energies[2:]], 0)
+            terms += tf.concat([energies[:1], [kl / self._copies], energies[2:]], 0)
             return i + 1, state, terms, measures + tf.reduce_mean(found.measures, 0)
 
         sums = (tf.zeros(len(density.terms) + extra, density.dtype) for extra in (2, 1))
@@ -159,7 +184,7 @@ class Descent:
         """Takes up to 256 steps, and returns their mean energies and measures."""
         progress, first = self.progress, self.progress.values["step"]
         state = {name: progress.arrays[name] for name in self._dynamic}
-        rows = self.density.batches(self._seed, first, count, _MAX_STEPS)
+        rows = self._batches(first, count)
         state, terms, measures = tf.nest.map_structure(
             np.asarray, self._block(state, rows, np.int32(first), np.int32(count))
         )
@@ -174,9 +199,10 @@ class Descent:
     def advance(self, steps: int) -> dict[str, float]:
         logs = self.density.logs(*self.move(steps))
         state = {name: tf.constant(self.progress.arrays[name]) for name in self._names}
-        draws = self.density.to_draws(self._draw(state, self._noise, self._settings.draws)[0]).numpy()
-        latest = self.density.to_draws(state["mean"][None]).numpy()
-        self.progress.arrays = {**self.progress.arrays, "draws": draws[:, None], "latest": latest}
+        positions = tf.transpose(self._draw(state, self._noise, self._settings.draws)[0], (1, 0, 2))
+        means = tf.reshape(state["mean"], (self._copies, -1))
+        draws, latest = (self.density.to_draws(part).numpy() for part in (positions, means))
+        self.progress.arrays = {**self.progress.arrays, "draws": draws, "latest": latest}
         return logs
 
     def finish(self) -> None:
@@ -189,9 +215,9 @@ class WarmUp:
 
     title = "Weighing the knowledge"
 
-    def __init__(self, descent: Descent) -> None:
+    def __init__(self, descent: Descent, least: int) -> None:
         self._descent = descent
-        self.length = _WARM_UP if any(term.adapts for term in descent.density.terms) else 0
+        self.length = max(least, _WARM_UP if any(term.adapts for term in descent.density.terms) else 0)
 
     @property
     def done(self) -> int:
@@ -199,8 +225,9 @@ class WarmUp:
 
     def advance(self, steps: int) -> dict[str, float]:
         descent = self._descent
-        for _ in range(-(-steps // _WINDOW)):
-            terms, measures = descent.move(_WINDOW)
+        stop = min(self.done + steps, self.length)
+        while self.done < stop:
+            terms, measures = descent.move(min(_WINDOW, self.length - self.done))
             strengths = descent.density.adapt(descent.progress.arrays["strengths"], measures, self.done / self.length)
             descent.progress.arrays = {**descent.progress.arrays, "strengths": strengths}
         return descent.density.logs(terms, measures)

@@ -10,20 +10,35 @@ class Whitening:
     """The map w = mean + L z of a prior, on the last axis, in the network's precision.
 
     A learned prior's condition number reaches 1e6. In z it is 1, so one step size suits every direction.
+
+    For a mixture of K components, the last axis but one is cut into K equal runs, and each run has its own map.
     """
 
     def __init__(self, prior: Prior) -> None:
         parts = (tf.cast(variable.value, prior.dtype) for variable in prior._require())
         self.mean, self.scale, self.basis, self.stretch = parts
 
+    def _along(self, x: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
+        if self.basis.shape.rank == 2:
+            return stretch_along(x, self.basis, factor)
+        if self.basis.shape[2] == 0:
+            return x
+        runs = tf.reshape(x, (-1, self.basis.shape[0], x.shape[-2] // self.basis.shape[0], x.shape[-1]))
+        inside = tf.einsum("tkcn,knr->tkcr", runs, self.basis) * (factor[:, None] - 1)
+        return x + tf.reshape(tf.einsum("tkcr,knr->tkcn", inside, self.basis), tf.shape(x))
+
+    @staticmethod
+    def _per_run(values: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+        return values if values.shape.rank == 1 else tf.repeat(values, x.shape[-2] // values.shape[0], 0)
+
     def to_weights(self, z: tf.Tensor) -> tf.Tensor:
-        return self.mean + self.scale * stretch_along(z, self.basis, self.stretch)
+        return self._per_run(self.mean, z) + self._per_run(self.scale, z) * self._along(z, self.stretch)
 
     def to_white(self, w: tf.Tensor) -> tf.Tensor:
-        return stretch_along((w - self.mean) / self.scale, self.basis, 1 / self.stretch)
+        return self._along((w - self._per_run(self.mean, w)) / self._per_run(self.scale, w), 1 / self.stretch)
 
     def gradient_to_white(self, gradient: tf.Tensor) -> tf.Tensor:
-        return stretch_along(gradient * self.scale, self.basis, self.stretch)
+        return self._along(gradient * self._per_run(self.scale, gradient), self.stretch)
 
     def gradient_to_weights(self, gradient: tf.Tensor) -> tf.Tensor:
-        return stretch_along(gradient, self.basis, 1 / self.stretch) / self.scale
+        return self._along(gradient, 1 / self.stretch) / self._per_run(self.scale, gradient)

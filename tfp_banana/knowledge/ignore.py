@@ -22,8 +22,8 @@ class Ignore(Staged):
             indices. A mask that varies by row is an aligned array, a function of the batch, or the name of
             a key that is no input. With several inputs, a dict of masks.
         method: "gradient" uses input gradients. "swap" exchanges those inputs between rows, and measures
-            the share of the output's variance that this moves. None takes "swap" with `preprocess` or
-            integer inputs, and otherwise "gradient".
+            the share of the output's variance that this moves. None takes "swap" with `preprocess`, a
+            frozen backbone or integer inputs, and otherwise "gradient".
         relative: False gives the paper's absolute φ, the squared norm of the masked gradient.
         **kwargs: `tolerance`, `name` and `output`; see `Knowledge`.
     """
@@ -111,15 +111,15 @@ class Ignore(Staged):
                 f'{self} has method="gradient", but no gradient reaches inputs that are integers or pass through '
                 '`preprocess`. Use method="swap".'
             )
-        if self.method == "swap" or (self.method is None and (rows.encoder.discrete or not smooth)):
-            donors = rows.encoder.raw(rows.whole.take(rows.rng.integers(len(rows.whole), size=len(rows))))
-            swapped = {name: np.where(masks[name], donors[name], raw[name]) for name in raw}
-            features, changed = rows.features(), rows.features(swapped)
+        needed = self.method == "swap" or (self.method is None and (rows.encoder.discrete or not smooth))
+        if needed or (self.method is None and rows.encoder.backbone):
+            features, changed = rows.features(), _swapped(rows, raw, masks)
             pairs = zip(tf.nest.flatten(features), tf.nest.flatten(changed), strict=True)
-            if all(np.array_equal(*pair) for pair in pairs):
+            if not all(np.array_equal(*pair) for pair in pairs):
+                return {"features": features, "changed": changed}
+            if needed:
                 raise ValueError(f"{self} cannot swap inputs that are the same in every row. Add rows that differ.")
-            return {"features": features, "changed": changed}
-        features = rows.features()
+        features = rows.features(cached=False)
         units = _units(features)
         width = sum(int(np.prod(head.shape)) for head in rows.selection.heads.values())
         return {
@@ -156,6 +156,19 @@ class Ignore(Staged):
         if "changed" in seen:
             return changed_share(seen)
         return share(average(seen["masked"], seen["weight"]), average(seen["total"], seen["weight"]))[0]
+
+
+def _swapped(rows: Rows, raw: dict[str, np.ndarray], masks: dict[str, np.ndarray]) -> Any:
+    """The features of each row with its masked inputs taken from another."""
+    if all((mask == mask[:1]).all() for mask in masks.values()):
+        donors = rows.encoder.raw(rows.whole.take(rows.rng.integers(len(rows.whole), size=len(rows))))
+        return rows.features({name: np.where(masks[name], donors[name], raw[name]) for name in raw})
+    # Only what is masked in both rows moves, or a donor's subject would come along with its background.
+    order = rows.rng.permutation(len(rows))
+    moved = {name: masks[name] & masks[name][order] for name in raw}
+    if sum(mask.sum() for mask in moved.values()) < sum(mask.sum() for mask in masks.values()) / 2:
+        moved = masks  # The masks seldom overlap, as those of a small patch that wanders.
+    return rows.features({name: np.where(moved[name], raw[name][order], raw[name]) for name in raw})
 
 
 def _units(features: Any) -> Any:

@@ -45,8 +45,8 @@ class Rows:
     def sample_raw(self) -> dict[str, np.ndarray]:
         return dataclasses.replace(self, index=self.index[:: max(1, len(self) // 2000)]).raw()
 
-    def features(self, changed: dict[str, np.ndarray] | None = None) -> Any:
-        return self.encoder.features(self.table.replace(changed or {}), "x_unlabeled")
+    def features(self, changed: dict[str, np.ndarray] | None = None, cached: bool = True) -> Any:
+        return self.encoder.features(self.table.replace(changed or {}), "x_unlabeled", cached)
 
     def column(self, name: str) -> np.ndarray:
         return self.whole.column(name, self.owner)[self.index]

@@ -8,9 +8,10 @@ from tfp_banana import files
 from tfp_banana.priors.fan_in import FanIn
 from tfp_banana.priors.isotropic import Isotropic
 from tfp_banana.priors.low_rank import LowRank
+from tfp_banana.priors.mixture import Mixture
 from tfp_banana.priors.prior import Prior
 
-CLASSES: dict[str, type[Prior]] = {kind.__name__: kind for kind in (FanIn, Isotropic, LowRank)}
+CLASSES: dict[str, type[Prior]] = {kind.__name__: kind for kind in (FanIn, Isotropic, LowRank, Mixture)}
 
 
 def load_prior(filepath: files.PathLike) -> Prior:

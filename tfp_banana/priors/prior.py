@@ -17,11 +17,13 @@ _PARAMETERS = ("loc", "scale", "basis", "stretch")
 
 
 class Prior(keras.layers.Layer):
-    """A Gaussian over the flat vector of a network's trainable weights.
+    """A Gaussian, or a mixture of them, over the flat vector of a network's trainable weights.
 
     Calling it on weight vectors gives their log-density. The prior that is passed to `BayesianModel` is
     never changed: `model.prior` is a copy that is tied to the network.
     """
+
+    _informative = False  # Whether it says something about particular inputs, and so is checked against them.
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -41,12 +43,22 @@ class Prior(keras.layers.Layer):
 
     @property
     def report(self) -> dict[str, Any] | None:
-        """What pretraining achieved: the KL, the spread of the functions, and each violation."""
+        """What pretraining or transfer achieved: the KL, the spread of the functions, and each violation."""
         return copy.deepcopy(self._record.get("report"))
 
     def kl_divergence(self, other: "Prior") -> tf.Tensor:
         """KL(self ‖ other) in closed form, summed over the weights."""
-        return self.distribution.kl_divergence(other.distribution)
+        own, theirs = self.distribution, other.distribution
+        if not isinstance(own, LowRankNormal) or not isinstance(theirs, LowRankNormal):
+            raise ValueError("A mixture's KL has no closed form. The mean over its `components` bounds it above.")
+        return own.kl_divergence(theirs)
+
+    def without_ranges(self) -> Self:
+        """A copy that does not know its inputs' ranges, and so accepts rows that look like other units."""
+        self._require()
+        prior = self._from_state(self.get_config(), self._state())
+        prior._record["ranges"], prior.__dict__["_predictor"] = {}, self._predictor
+        return prior
 
     def call(self, weights: tf.Tensor) -> tf.Tensor:
         return self.distribution.log_prob(weights)
@@ -109,6 +121,11 @@ class Prior(keras.layers.Layer):
         raise NotImplementedError
 
     @property
+    def _count(self) -> int:
+        """The number of components."""
+        return 1
+
+    @property
     def _start_spread(self) -> float:
         """How far from the mean a chain starts, in standard deviations."""
         return float(self._record.get("start_spread", 1.0))
@@ -148,7 +165,7 @@ class Prior(keras.layers.Layer):
         self.__dict__["_attachments"] = {key: state[key] for key in state if key not in _PARAMETERS}
 
     def _assign(self, loc: Any, scale: Any, basis: Any = None, stretch: Any = None) -> None:
-        values = _checked(loc, scale, basis, stretch)
+        values = self._checked(loc, scale, basis, stretch)
         for key, value in zip(_PARAMETERS, values, strict=True):
             if key in self._parameters:
                 self._parameters[key].assign(value)
@@ -182,26 +199,26 @@ class Prior(keras.layers.Layer):
             draws[start : start + 16] = loc + scale * stretch_along(z, basis, stretch)
         return draws
 
-
-def _checked(loc: Any, scale: Any, basis: Any, stretch: Any) -> tuple[np.ndarray, ...]:
-    loc, scale = np.asarray(loc, np.float64), np.asarray(scale, np.float64)
-    if loc.ndim != 1 or scale.shape not in ((), loc.shape):
-        raise ValueError(
-            "`mean` must be a vector, and `scale` a number or a vector of the same length. Received the "
-            f"shapes {loc.shape} and {scale.shape}."
-        )
-    basis = np.zeros((len(loc), 0)) if basis is None else np.asarray(basis, np.float64)
-    stretch = np.zeros(0) if stretch is None else np.asarray(stretch, np.float64)
-    if stretch.ndim != 1 or basis.shape != (len(loc), len(stretch)):
-        raise ValueError(
-            f"`basis` must have shape ({len(loc)}, rank), and `stretch` shape (rank,). Received the shapes "
-            f"{basis.shape} and {stretch.shape}."
-        )
-    for name, value in (("mean", loc), ("scale", scale), ("basis", basis), ("stretch", stretch)):
-        if not np.isfinite(value).all():
-            raise ValueError(f"The prior's `{name}` holds NaN or infinity.")
-        if name in ("scale", "stretch") and (value <= 0).any():
-            raise ValueError(f"`{name}` must be positive: at 0 the prior has no density. Try 1e-4.")
-    if not np.allclose(basis.T @ basis, np.eye(len(stretch)), atol=1e-4):
-        raise ValueError("The columns of `basis` must be orthonormal. For any V, use `LowRank.from_covariance`.")
-    return loc, np.broadcast_to(scale, loc.shape).copy(), basis, stretch
+    @classmethod
+    def _checked(cls, loc: Any, scale: Any, basis: Any, stretch: Any) -> tuple[np.ndarray, ...]:
+        loc, scale = np.asarray(loc, np.float64), np.asarray(scale, np.float64)
+        if loc.ndim != 1 or scale.shape not in ((), loc.shape):
+            raise ValueError(
+                "`mean` must be a vector, and `scale` a number or a vector of the same length. Received the "
+                f"shapes {loc.shape} and {scale.shape}."
+            )
+        basis = np.zeros((len(loc), 0)) if basis is None else np.asarray(basis, np.float64)
+        stretch = np.zeros(0) if stretch is None else np.asarray(stretch, np.float64)
+        if stretch.ndim != 1 or basis.shape != (len(loc), len(stretch)):
+            raise ValueError(
+                f"`basis` must have shape ({len(loc)}, rank), and `stretch` shape (rank,). Received the shapes "
+                f"{basis.shape} and {stretch.shape}."
+            )
+        for name, value in (("mean", loc), ("scale", scale), ("basis", basis), ("stretch", stretch)):
+            if not np.isfinite(value).all():
+                raise ValueError(f"The prior's `{name}` holds NaN or infinity.")
+            if name in ("scale", "stretch") and (value <= 0).any():
+                raise ValueError(f"`{name}` must be positive: at 0 the prior has no density. Try 1e-4.")
+        if not np.allclose(basis.T @ basis, np.eye(len(stretch)), atol=1e-4):
+            raise ValueError("The columns of `basis` must be orthonormal. For any V, use `LowRank.from_covariance`.")
+        return loc, np.broadcast_to(scale, loc.shape).copy(), basis, stretch

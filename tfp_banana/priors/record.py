@@ -1,12 +1,10 @@
-"""What a prior remembers of the network that it is for, and the check against another."""
+"""What a prior remembers of the network that it is for, and that network rebuilt."""
 
 import dataclasses
 import json
-import warnings
 from typing import Any
 
 import keras
-import numpy as np
 
 from tfp_banana import randomness
 from tfp_banana.heads import TargetMap
@@ -18,8 +16,6 @@ from tfp_banana.priors.prior import Prior
 _MAX_STORED_VALUES = 2**16
 """Fixed state beyond this size is recorded as a hash, except for normalisation statistics."""
 
-_TRANSFER = "A prior belongs to one architecture. Learn one for this network, or move it with PriorTransfer."
-
 
 def _is_statistic(block: Block) -> bool:
     return block.variable.name in ("moving_mean", "moving_variance") or isinstance(
@@ -27,7 +23,7 @@ def _is_statistic(block: Block) -> bool:
     )
 
 
-def _frozen_hash(network: Network) -> str:
+def frozen_hash(network: Network) -> str:
     pairs = zip(network.fixed_blocks, network.fixed_state(), strict=True)
     return randomness.digest([value for block, value in pairs if not _is_statistic(block)])
 
@@ -76,7 +72,7 @@ def write_network(prior: Prior, network: Network) -> None:
         **network.architecture(),
         "definition": _definition(network.net),
         "random": network.random,
-        "frozen_hash": _frozen_hash(network),
+        "frozen_hash": frozen_hash(network),
     }
 
 
@@ -101,78 +97,55 @@ def input_names(prior: Prior) -> list[str] | None:
     return Schema.from_config(inputs).names if inputs and inputs["kind"] == "named" else None
 
 
-def check_inputs(prior: Prior, schema: Schema) -> None:
-    names = input_names(prior)
-    if "report" in prior._record and names is not None and schema.kind == "named" and schema.names != names:
-        raise ValueError(
-            f"The prior was learned on the inputs {names}, and the model has {schema.names}. Leave `inputs` out "
-            "to take the prior's."
-        )
-
-
 def targets(prior: Prior) -> list[TargetMap | None]:
     return [output["target"] and TargetMap(**output["target"]) for output in prior._record.get("outputs", [])]
 
 
-def check(prior: Prior, network: Network) -> None:
-    """Refuses a network in which the prior's weights would mean something else."""
-    recorded, actual = prior._record.get("network"), network.architecture()
-    if recorded is None:
-        if prior._parameters and (size := prior._parameters["loc"].shape[0]) != network.size:
-            raise ValueError(f"The prior covers {size} weights, and the network has {network.size}. {_TRANSFER}")
-        return
-    for key, noun in (("shapes", "trainable weights of shapes"), ("steps", "the layers")):
-        if recorded[key] != actual[key]:
-            raise ValueError(
-                f"The prior is for a network with {noun} {recorded[key]}, and this one has {actual[key]}. " + _TRANSFER
-            )
-    if recorded["frozen_hash"] != _frozen_hash(network):
-        raise ValueError(f"The network's frozen weights differ from those that the prior was made with. {_TRANSFER}")
+def _deserialize(part: dict[str, Any] | None) -> Any:
+    usable = part and part["definition"] and _is_plain(part["definition"])
+    return keras.saving.deserialize_keras_object(part["definition"], safe_mode=True) if part and usable else None
 
 
-def adopt_statistics(prior: Prior, network: Network) -> None:
-    """Gives untrained BatchNormalization layers the statistics that the prior was learned under."""
-    untrained = {i for pair in network.untrained_statistics() for i in pair}
-    for i, (block, variable) in enumerate(zip(network.fixed_blocks, network.fixed, strict=True)):
-        stored = prior._attachments.get(f"fixed.{i}")
-        if stored is None or stored.shape != block.shape or block.variable.name == "count":
-            continue
-        if i in untrained:
-            variable.assign(stored)
-        elif "report" in prior._record and not np.allclose(stored, variable, rtol=0.25, atol=0.25):
-            warnings.warn(
-                f"The layer {block.layer.name!r} normalises with other statistics than the prior was learned "
-                "under, so the prior may not hold. Adapt it on the same kind of data.",
-                stacklevel=2,
-            )
+def stored_preprocess(prior: Prior) -> keras.layers.Layer | None:
+    """The prior's `preprocess`, if it had one and its record holds all of it."""
+    layer = _deserialize(prior._record.get("preprocess"))
+    if layer is not None:
+        Encoder(schema := Schema.from_config(prior._record["inputs"]), layer, None)(schema.placeholders())
+        layer.set_weights([prior._attachments[f"preprocess.{i}"] for i in range(len(layer.weights))])
+        refresh(layer)
+    return layer
+
+
+def stored_network(prior: Prior) -> Network | None:
+    """The prior's network, if its record holds all of it: only stock layers, and few frozen weights."""
+    record = prior._record
+    net = _deserialize(record.get("network"))
+    if net is not None and not net.weights and "inputs" in record:
+        schema, preprocess = Schema.from_config(record["inputs"]), stored_preprocess(prior)
+        if preprocess is not None or record["preprocess"] is None:
+            call_layer(net, Encoder(schema, preprocess, net)(schema.placeholders()))
+    if net is None or not net.weights:
+        return None
+    network = Network(net, record["network"]["random"])
+    fixed = [prior._attachments.get(f"fixed.{i}") for i in range(len(network.fixed))]
+    if any(value is None for value in fixed):
+        return None
+    network.set_fixed_state(fixed)
+    network.write_fixed_state()
+    return network
 
 
 def rebuild(prior: Prior) -> Predictor:
     """The predictor that a prior was learned for, from its record alone."""
-    record = prior._record
-    parts = [record.get("network"), *filter(None, [record.get("preprocess")])]
-    if "inputs" not in record or not all(p and p["definition"] and _is_plain(p["definition"]) for p in parts):
+    record, network, preprocess = prior._record, stored_network(prior), stored_preprocess(prior)
+    if "inputs" not in record or network is None or (record["preprocess"] and preprocess is None):
         raise ValueError(
-            "The prior does not hold enough to rebuild its network (custom layers, or no data seen yet). "
-            'Wrap the network in BayesianModel(net, prior), and pass that with source="prior".'
+            "The prior does not hold enough to rebuild its network (custom layers, only a hash of large frozen "
+            "weights, or no data seen yet). Wrap the network in BayesianModel(net, prior), and pass that with "
+            'source="prior".'
         )
-    net, *rest = (keras.saving.deserialize_keras_object(p["definition"], safe_mode=True) for p in parts if p)
-    encoder = Encoder(Schema.from_config(record["inputs"]), rest[0] if rest else None, net)
-    example = encoder.schema.placeholders()
-    call_layer(net, encoder(example))
-    network = Network(net, record["network"]["random"])
-    try:
-        network.set_fixed_state([prior._attachments[f"fixed.{i}"] for i in range(len(network.fixed))])
-    except KeyError:
-        raise ValueError(
-            "The prior holds only a hash of its network's frozen weights. Wrap the network in "
-            'BayesianModel(net, prior), and pass that with source="prior".'
-        ) from None
-    network.write_fixed_state()
-    for layer in rest:
-        layer.set_weights([prior._attachments[f"preprocess.{i}"] for i in range(len(layer.weights))])
-        refresh(layer)
-    predictor = Predictor(network, encoder, encoder(example))
+    encoder = Encoder(Schema.from_config(record["inputs"]), preprocess, network.net)
+    predictor = Predictor(network, encoder, encoder(encoder.schema.placeholders()))
     for head, output in zip(predictor.heads, record["outputs"], strict=True):
         head.restore(output)
     return predictor

@@ -1,0 +1,63 @@
+"""Posteriors under a moved prior, against those under a prior learned on the same network, and a plain one."""
+
+import functools
+from typing import Any
+
+import keras
+import numpy as np
+
+import tfp_banana as banana
+from benchmarks import harness, problems
+
+TARGETS = {
+    "DecoyMNIST, wider": (32,),
+    "DecoyMNIST, deeper": (16, 16),
+    "income, wider": (128,),
+    "income, deeper": (32, 32),
+    "DecoyMNIST, CNN": None,
+}
+WAYS = ("plain", "learned there", "moved")
+
+
+def cnn() -> keras.Model:
+    layers = [keras.layers.Reshape((28, 28, 1)), keras.layers.Conv2D(4, 4, 3, activation="relu")]
+    return keras.Sequential([keras.Input((784,)), *layers, keras.layers.Flatten(), keras.layers.Dense(10)])
+
+
+def main() -> None:
+    options = harness.arguments(__doc__)
+
+    @functools.cache
+    def source(name: str, seed: int) -> banana.priors.Prior:
+        problem = problems.load(name, options.data, options.validation, seed)
+        return problem.learn(problem.net(), seed)
+
+    def measure(case: str, seed: int) -> dict[str, Any]:
+        name, target, way = case.split(", ")
+        problem, hidden = problems.load(name, options.data, options.validation, seed), TARGETS[f"{name}, {target}"]
+        net = cnn() if hidden is None else problem.net(*hidden)
+        prior = problem.learn(net, seed) if way == "learned there" else None
+        if way == "moved":
+            transfer = banana.PriorTransfer(source(name, seed), net, seed=seed)
+            transfer.fit(problem.unlabeled, verbose=0)
+            prior = transfer.prior
+        model, (x, y) = problem.model(net, seed, prior), problem.held
+        model.fit(*problem.few, verbose=0)
+        p = model.predict_proba(x)
+        if name == "DecoyMNIST":
+            return {"accuracy, %": 100 * np.mean(p.argmax(1) == y)}
+        gap = abs(p[x.race == "White"].mean() - p[x.race == "Black"].mean())
+        return {"accuracy, %": 100 * np.mean((p[:, 0] > 0.5) == y), "score gap": gap}
+
+    cases = [f"{target}, {way}" for target in TARGETS for way in WAYS]
+    means = harness.Results("transfer_downstream", options).run(cases, measure).groupby(level=0).mean()
+    for target in TARGETS:
+        if all(f"{target}, {way}" in means.index for way in WAYS):
+            column = "score gap" if "income" in target else "accuracy, %"
+            plain, direct, moved = (means[column][f"{target}, {way}"] for way in WAYS)
+            kept = (moved - plain) / (direct - plain)
+            harness.verdict(f"{target}: keeps at least 0.8 of the gain in {column}", kept, kept >= 0.8)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,150 @@
+"""An even mixture of Gaussian priors."""
+
+import collections
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import keras
+import numpy as np
+from tensorflow_probability import distributions as tfd
+
+from tfp_banana import checks
+from tfp_banana.network import Network
+from tfp_banana.priors import compatibility
+from tfp_banana.priors.fan_in import FanIn
+from tfp_banana.priors.isotropic import Isotropic
+from tfp_banana.priors.low_rank import LowRank
+from tfp_banana.priors.prior import Prior
+
+_UNSIZED: dict[str, type[Prior]] = {kind.__name__: kind for kind in (FanIn, Isotropic)}
+
+
+@keras.saving.register_keras_serializable("tfp_banana")
+class Mixture(Prior):
+    """Gaussian priors for one network, each with the same weight.
+
+    Inference runs on each component and pools the draws evenly, as in "Bayesian Neural Networks with Domain
+    Knowledge Priors". That is approximate: the exact posterior would favour the components that explain the
+    labels best.
+
+    Args:
+        components: Priors for the same network, inputs and target map. A mixture among them adds each of its
+            own. BatchNormalization statistics are those of the first that has any.
+
+    Example:
+        >>> prior = Mixture([load_prior("hospital_a.keras"), load_prior("hospital_b.keras")])
+    """
+
+    _informative = True
+
+    def __init__(self, components: Sequence[Prior], **kwargs: Any) -> None:
+        given = list(components) if isinstance(components, Sequence) else []
+        if not given or not all(isinstance(part, Prior) for part in given):
+            raise TypeError(f"`components` must be a list of one or more priors. Received: {components!r:.80}")
+        super().__init__(**{"dtype": given[0].dtype, **kwargs})
+        parts = [own for part in given for own in (part.components if isinstance(part, Mixture) else [part])]
+        self.__dict__["_waiting"] = collections.UserList(parts)  # Keras would save the layers in a plain list.
+        self._inherit(given)
+        if all(part._parameters for part in parts):
+            self._stack(parts)
+
+    def _inherit(self, parts: list[Prior]) -> None:
+        recorded = sorted((part for part in parts if part._record), key=lambda part: "ranges" not in part._record)
+        if not recorded:
+            return
+        for other in recorded[1:]:
+            compatibility.check_alike(recorded[0], other)
+        record = {k: v for k, v in recorded[0]._record.items() if k not in ("report", "learned_from")}
+        pieces = {str(piece): piece for part in parts for piece in part._record.get("knowledge", [])}
+        record.update(knowledge=list(pieces.values()), start_spread=min(part._start_spread for part in parts))
+        self.__dict__.update(
+            _record=copy.deepcopy(record),
+            _attachments=dict(recorded[0]._attachments),
+            _predictor=recorded[0]._predictor,
+        )
+
+    def _stack(self, parts: Sequence[Prior]) -> None:
+        """Stores the components along a first axis. Empty columns with a stretch of 1 even out their ranks."""
+        locs, scales, bases, stretches = zip(*(part._arrays() for part in parts), strict=True)
+        if len(sizes := {len(loc) for loc in locs}) > 1:
+            raise ValueError(f"The components cover {sorted(sizes)} weights. Move them to one with PriorTransfer.")
+        rank = max(map(len, stretches))
+        size = 8 * len(parts) * len(locs[0]) * (rank + 2)
+        checks.within_memory(f"A mixture of {len(parts)} priors of rank {rank}", size, "Mix fewer, or lower the rank.")
+        basis = [np.pad(part, [(0, 0), (0, rank - part.shape[1])]) for part in bases]
+        stretch = [np.pad(part, (0, rank - len(part)), constant_values=1) for part in stretches]
+        self._assign(*map(np.stack, (locs, scales, basis, stretch)))
+        self.__dict__["_waiting"] = collections.UserList()
+
+    @staticmethod
+    def _unstack(*arrays: np.ndarray) -> list[tuple[np.ndarray, ...]]:
+        parts = zip(*arrays, strict=True)
+        return [(loc, scale, basis[:, basis.any(0)], stretch[basis.any(0)]) for loc, scale, basis, stretch in parts]
+
+    @classmethod
+    def _checked(cls, loc: Any, scale: Any, basis: Any, stretch: Any) -> tuple[np.ndarray, ...]:
+        arrays = tuple(np.asarray(part, np.float64) for part in (loc, scale, basis, stretch))
+        (count, *size), rank = arrays[0].shape or (0,), arrays[3].shape[-1:]
+        if not count or [part.shape for part in arrays] != [(count, *s) for s in (size, size, (*size, *rank), rank)]:
+            raise ValueError("The mixture's arrays do not fit together. Its file is damaged; save it again.")
+        for part in cls._unstack(*arrays):
+            Prior._checked(*part)
+        if not (np.isfinite(arrays[3]) & (arrays[3] > 0)).all():
+            raise ValueError("The mixture's `stretch` must be positive. Its file is damaged; save it again.")
+        return arrays
+
+    @property
+    def components(self) -> Sequence[Prior]:
+        """The Gaussians. Once the mixture has a size, each is a `LowRank` copy."""
+        if self._waiting:
+            return collections.UserList(self._waiting)
+        parts = [LowRank(*arrays, dtype=self.dtype) for arrays in self._unstack(*self._arrays())]
+        for part in parts:
+            record = {key: value for key, value in self._record.items() if key not in ("report", "learned_from")}
+            part.__dict__.update(_record=copy.deepcopy(record), _attachments=dict(self._attachments))
+        return collections.UserList(parts)
+
+    @property
+    def distribution(self) -> tfd.Distribution:
+        """The prior as a TFP distribution."""
+        self._require()
+        parts = [part.distribution for part in self.components]
+        return tfd.Mixture(tfd.Categorical(np.zeros(len(parts), self.dtype)), parts)
+
+    @property
+    def _count(self) -> int:
+        return int(self._require()[0].shape[0])
+
+    def _draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """The components take turns, so that any few draws represent them evenly."""
+        size = self._require()[0].shape[1]
+        checks.within_memory(f"{count:,} draws of {size:,} weights", 4 * count * size, "Ask for fewer.")
+        draws, turns = np.empty((count, size), self.dtype), (rng.integers(self._count) + np.arange(count)) % self._count
+        for k, part in enumerate(self.components):
+            draws[turns == k] = part._draw(rng, int(np.sum(turns == k)))
+        return draws
+
+    def _tied_to(self, network: Network) -> Self:
+        if not self._waiting:
+            return super()._tied_to(network)
+        prior = type(self)([part._tied_to(network) for part in self._waiting], name=self.name)
+        prior._record["start_spread"] = min(part._start_spread for part in self._waiting)
+        return prior
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        return {**config, "has_weights": config["has_weights"] or any(part._parameters for part in self._waiting)}
+
+    def _arguments(self) -> dict[str, Any]:
+        if any(part._parameters for part in self._waiting):
+            return {"components": []}
+        return {"components": [[type(part).__name__, part._arguments()] for part in self._waiting]}
+
+    @classmethod
+    def _blank(cls, arguments: dict[str, Any], **kwargs: Any) -> Self:
+        prior = cls.__new__(cls)
+        Prior.__init__(prior, **kwargs)
+        parts = [_UNSIZED[name](**own) for name, own in arguments["components"]]
+        prior.__dict__["_waiting"] = collections.UserList(parts)
+        return prior

@@ -1,0 +1,323 @@
+"""The Keras model that moves a prior to another architecture."""
+
+import math
+import random
+import types
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana import checks, randomness, tables
+from tfp_banana.compiler import XLA_ERRORS, Mode
+from tfp_banana.exceptions import DivergenceError, KnowledgeWarning
+from tfp_banana.inference import adam
+from tfp_banana.inference.families import Family, Narrowed
+from tfp_banana.inference.guards import COLLAPSED
+from tfp_banana.inference.pretraining import kl_bound
+from tfp_banana.inference.trajectories import Trajectories
+from tfp_banana.knowledge.binding import row_size
+from tfp_banana.network import check_keras
+from tfp_banana.priors import FanIn, Prior, record, units
+from tfp_banana.tables import Table
+from tfp_banana.transfer import matching, views
+from tfp_banana.transfer.sides import Sides
+
+_EPOCHS, _STEPS_PER_EPOCH = 10, 60
+_KL_WEIGHT = 0.02
+_WIDEST = 100.0
+_MAX_SCORES = 2**14
+
+
+class PriorTransfer(keras.Model):
+    """Finds a prior for `target_net` whose functions look like those of `prior`, on unlabeled rows.
+
+    It needs neither the knowledge nor the data that the prior came from. `fit` runs the matching as its
+    `train_step`, and `.prior` is the result. Neither network is changed.
+
+    Args:
+        prior: The prior to move, as from `load_prior`.
+        target_net: Any Keras 3 model with the same outputs.
+        method: "mmd" matches the distributions, by the maximum mean discrepancy. "mean" matches the first moment,
+            and "moments" the first two. "swag" trains one network towards the first moment and fits a Gaussian to
+            its path, which leaves little for labels to change.
+        source_net: The prior's network, if its file cannot rebuild it.
+        to_source: Maps a batch of the new inputs, as NumPy arrays, to the old ones. It runs before the first step,
+            so it may use any library.
+        match: Which of "outputs", "contrasts" and "sensitivities" to compare. By default all for "mmd", and for the
+            other methods the outputs, as in "Bayesian Neural Networks with Domain Knowledge Priors".
+        rank: How many directions can be tightened; for "swag", the number of snapshots.
+        draws: Draws of the target's weights in each step.
+        inputs: The target's, as in `BayesianModel`. By default the prior's.
+        preprocess: The target's, as in `BayesianModel`. By default the prior's, unless the inputs differ.
+        seed: Fixes every random choice. None takes one from Python's `random`.
+
+    Example:
+        >>> transfer = PriorTransfer(load_prior("corners.keras"), wider_net)
+        >>> transfer.fit(x_unlabeled)
+        >>> model = BayesianModel(wider_net, transfer.prior)
+    """
+
+    def __init__(
+        self,
+        prior: Prior,
+        target_net: keras.Model,
+        method: str = "mmd",
+        *,
+        source_net: keras.Model | None = None,
+        to_source: Callable[[Any], Any] | None = None,
+        match: Sequence[str] | None = None,
+        rank: int = 30,
+        draws: int = 16,
+        inputs: Sequence[str] | None = None,
+        preprocess: keras.layers.Layer | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        if not isinstance(prior, Prior):
+            raise TypeError(f"`prior` must come from banana.load_prior, or be a model's. Received: {prior!r:.80}")
+        check_keras("target_net", target_net)
+        for argument, layer in (("source_net", source_net), ("preprocess", preprocess)):
+            if layer is not None:
+                check_keras(argument, layer)
+        if to_source is not None and not callable(to_source):
+            raise TypeError(f"`to_source` must be a function of a batch. Received: {to_source!r:.60}")
+        checks.one_of("method", method, tuple(matching.DISCREPANCIES))
+        if match is None:
+            match = views.VIEWS if method == "mmd" else "outputs"
+        listed: list[Any] = [match] if isinstance(match, str) else list(match) or [None]
+        chosen = {checks.one_of("match", view, views.VIEWS) for view in listed}
+        settings = matching.Settings(
+            method,
+            tuple(view for view in views.VIEWS if view in chosen),
+            checks.count("rank", rank, 0),
+            checks.count("draws", draws, 2),
+        )
+        seed = random.randrange(2**31) if seed is None else checks.count("seed", seed, 0)
+        names = None if inputs is None else [inputs] if isinstance(inputs, str) else [str(n) for n in inputs]
+        sides = Sides(prior, source_net, target_net, to_source, names, preprocess, seed)
+        super().__init__(name=name)
+        self._settings, self._sides, self._seed = settings, sides, seed
+        self._mode, self._own_optimizer = Mode(), True
+        self._family: Family | None = None
+        self._state: dict[str, keras.Variable] = {}
+        self._trackers = {key: keras.metrics.Mean(key) for key in ("loss", *settings.match)}
+        self._found = types.SimpleNamespace(key=None)  # Not for Keras to track: the matching, and the last result.
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "PriorTransfer":
+        # Keras would take `inputs=` for the start of a Functional model.
+        return super().__new__(cls)
+
+    @property
+    def metrics(self) -> list[keras.metrics.Metric]:
+        return list(self._trackers.values())
+
+    def compile(
+        self,
+        optimizer: Any = None,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        jit_compile: bool | str = "auto",
+    ) -> None:
+        """Optional: `fit` works without it.
+
+        Args:
+            optimizer: By default Adam, at a rate that falls over the second half of a `fit`. Parameters are in units
+                of the plain prior's standard deviations, where 0.03 is a good rate.
+            run_eagerly: Runs without graphs, to debug.
+            steps_per_execution: As in Keras.
+            jit_compile: Whether to use XLA. "auto" does, except for convolutions on a CPU, where it is slower.
+        """
+        self._own_optimizer = optimizer is None
+        self._mode = Mode(bool(run_eagerly), None if jit_compile == "auto" else bool(jit_compile))
+        super().compile(
+            keras.optimizers.Adam(0.03, beta_2=0.97, epsilon=1e-12) if optimizer is None else optimizer,
+            run_eagerly=run_eagerly,
+            steps_per_execution=steps_per_execution,
+            jit_compile=False,
+            auto_scale_loss=False,
+        )
+
+    def fit(
+        self,
+        x: Any,
+        *,
+        batch_size: int | None = None,
+        epochs: int = _EPOCHS,
+        verbose: int | str = "auto",
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int = _STEPS_PER_EPOCH,
+    ) -> keras.callbacks.History:
+        """Matches the two networks on rows of `x`. A second `fit` goes on from the first.
+
+        Args:
+            x: Unlabeled inputs of the target: arrays, a dict, a DataFrame or a batched `tf.data.Dataset`.
+            batch_size: How many rows the functions are compared on, the same at every step: by default 256 to
+                2,048, more for narrower rows.
+            epochs: Rounds of `steps_per_epoch` steps.
+
+        Returns:
+            Keras' history, with the discrepancy in each view. An unbiased estimate can be negative.
+        """
+        steps = checks.count("steps_per_epoch", steps_per_epoch)
+        first, last = steps * checks.count("initial_epoch", initial_epoch, 0), steps * checks.count("epochs", epochs)
+        table = tables.read(x, sort=True)
+        if len(table) < 2:
+            raise ValueError("A transfer compares functions on rows, and `x` has one. Pass a few hundred.")
+        if not self.compiled:
+            self.compile()
+        self._sides.meet(table)
+        self._prepare(self._reference(table, batch_size), last)
+        numbers = tf.data.Dataset.range(first, 2**31 - 1, output_type=tf.int32)
+        arguments = {"epochs": epochs, "initial_epoch": initial_epoch, "steps_per_epoch": steps, "shuffle": False}
+        try:
+            history = super().fit(numbers, verbose=verbose, callbacks=callbacks, **arguments)
+        except XLA_ERRORS:
+            if not self._found.matching.over_draws.give_up_xla():
+                raise
+            self._trace()
+            history = super().fit(numbers, verbose=verbose, callbacks=callbacks, **arguments)
+        if (spread := self.prior._record["report"]["spread"]) < COLLAPSED:
+            warnings.warn(
+                f"The new prior has collapsed to near-constant functions: they vary {spread:.2g} "
+                'times as much as those of the old one. Use method="mmd".',
+                KnowledgeWarning,
+                stacklevel=2,
+            )
+        return history
+
+    def _reference(self, table: Table, batch_size: int | None) -> Table:
+        predictor = self._sides.target.predictor
+        assert predictor is not None
+        default = min(
+            int(np.clip(2**18 // row_size(predictor, table), 256, 2048)), _MAX_SCORES // predictor.output_size
+        )
+        rows = min(len(table), max(default, 8) if batch_size is None else checks.count("batch_size", batch_size, 2))
+        size = 8 * matching.BANK * rows * predictor.output_size
+        checks.within_memory(f"Comparing functions on {rows:,} rows", size, "Lower `batch_size`.")
+        self._sides.target.base._record["ranges"] = units.ranges(predictor.encoder.raw(table))
+        return table.take(randomness.generator(self._seed, "reference").permutation(len(table))[:rows])
+
+    def _new_family(self, steps: int) -> Family:
+        source, target, settings = self._sides.source, self._sides.target, self._settings
+        assert source.network is not None and target.network is not None
+        size = target.network.size
+        checks.within_memory(
+            f"Rank {settings.rank} over {size:,} weights", 8 * size * min(settings.rank, size), "Lower it."
+        )
+        if settings.method == "swag":
+            return Trajectories(target.base, 1, settings.rank, steps, None)
+        # A mean that is free for no reason only gathers noise.
+        moves_mean = not np.allclose(source.prior._arrays()[0], FanIn()._moments(source.network)[0])
+        shapes = [block.shape for block in target.network.blocks]
+        return Narrowed(target.base, shapes, settings.rank, moves_mean, tied=True, widest=_WIDEST)
+
+    def _prepare(self, rows: Table, steps: int) -> None:
+        family, dtype = self._new_family(steps), self._sides.target.base.dtype
+        if not self._state:
+            parameters = family.init(randomness.generator(self._seed, "start"))
+            for key, value in {**parameters, **family.memory()}.items():
+                start = keras.initializers.Zeros()
+                self._state[key] = self.add_weight(
+                    name=key,
+                    shape=value.shape,
+                    initializer=start,
+                    dtype=dtype,
+                    trainable=key in parameters,
+                    autocast=False,
+                )
+                self._state[key].assign(value)
+            self.built = True
+        for key, value in family.memory().items():
+            self._state[key].assign(value)
+        if not self.optimizer.built:
+            self.optimizer.build(self.trainable_weights)
+        self._found.matching = matching.Matching(self._sides, rows, self._settings, self._seed, self._mode)
+        self._family, self._steps = family, steps
+        self._trace()
+
+    def _trace(self) -> None:
+        over_draws = self._found.matching.over_draws
+        self._found.gradients = over_draws.trace(self._in_a_loop, self._parameters(), tf.constant(0))
+        self.jit_compile, self.train_function = over_draws.jit, None
+
+    def _in_a_loop(self, parameters: dict[str, tf.Tensor], step: tf.Tensor) -> Any:
+        """`_gradients` as a loop of one turn.
+
+        Outside a loop, XLA takes the arguments of a differentiated `tf.function` for constants, and compiles again
+        for each value.
+        """
+        logs = dict.fromkeys(self._trackers, tf.zeros((), self._sides.target.base.dtype))
+        return tf.while_loop(
+            lambda turn, *_: turn <= step,
+            lambda turn, values, _: (turn + 1, *self._gradients(values, turn)),
+            (step, parameters, logs),
+        )[1:]
+
+    def _parameters(self) -> dict[str, tf.Tensor]:
+        return {key: variable.value.read_value() for key, variable in self._state.items() if variable.trainable}
+
+    def _gradients(self, parameters: dict[str, tf.Tensor], step: tf.Tensor) -> Any:
+        family, base = self._family, self._sides.target.base
+        assert family is not None
+        size, key = base._require()[0].shape[0], tf.constant(randomness.derive(self._seed, "transfer"))
+        noise = randomness.normal((self._settings.draws, size + family.rank), key, step, base.dtype)
+        with tf.GradientTape() as tape:
+            tape.watch(parameters)
+            draws, kl = family.draw(parameters, noise[:, :size], noise[:, size:])
+            found = self._found.matching(draws, step)
+            # Of the priors that match, the KL picks the one that says least.
+            loss = tf.add_n(list(found.values())) + _KL_WEIGHT * kl / size
+        return tape.gradient(loss, parameters, unconnected_gradients="zero"), {"loss": loss, **found}
+
+    def train_step(self, data: tf.Tensor) -> dict[str, tf.Tensor]:
+        """One step. The rows and the prior's draws are on the device already, so `data` is just its number."""
+        if self._family is None:
+            raise ValueError("A transfer prepares its rows in `fit`. Call that.")
+        step = tf.cast(data, tf.int32)
+        gradients, logs = self._found.gradients(self._parameters(), tf.cast(self.optimizer.iterations, tf.int32))
+        if self._own_optimizer and self._family.anneals:
+            self.optimizer.learning_rate = self._family.learning_rate * adam.decay(step, self._steps, "float32")
+        self.optimizer.apply(list(gradients.values()), [self._state[key] for key in gradients])
+        state = {key: variable.value.read_value() for key, variable in self._state.items()}
+        for key, value in self._family.after_step(state, step, self.optimizer.learning_rate).items():
+            if value is not state[key]:
+                self._state[key].assign(value)
+        for key, tracker in self._trackers.items():
+            tracker.update_state(logs[key])
+        return {key: tracker.result() for key, tracker in self._trackers.items()}
+
+    @property
+    def prior(self) -> Prior:
+        """The prior for `target_net`, as the matching stands."""
+        if self._family is None:
+            raise ValueError("There is no new prior yet. Call `fit(x_unlabeled)` first.")
+        arrays = {key: variable.numpy() for key, variable in self._state.items()}
+        if not all(np.isfinite(value).all() for value in arrays.values()):
+            raise DivergenceError("The transfer gave NaN or infinity. Start a new one with a lower learning rate.")
+        key = randomness.digest(arrays)
+        if self._found.key != key:
+            self._found.prior, self._found.key = self._result(self._family.to_prior(arrays)), key
+        return self._found.prior
+
+    def _result(self, prior: Prior) -> Prior:
+        source, target, found = self._sides.source, self._sides.target, self._found.matching
+        assert target.predictor is not None
+        record.write(prior, target.predictor)
+        spread = found.spread(prior._draw(randomness.generator(self._seed, "report"), 32))
+        same_inputs = self._sides.to_source is None and record.input_names(prior) == record.input_names(source.prior)
+        prior._record.update(
+            ranges=target.base._record["ranges"],
+            knowledge=source.given._record.get("knowledge", []) if same_inputs else [],
+            report={
+                "kl": kl_bound(prior, target.base),
+                "spread": spread / found.source_spread if found.source_spread else math.inf,
+                "knowledge": [],
+                "transferred_by": self._settings.method,
+            },
+        )
+        return prior
