@@ -20,14 +20,18 @@ ROOT = Path(__file__).parent.parent
 RUNS = ROOT / "benchmarks" / "runs"
 
 
-def arguments(description: str | None) -> argparse.Namespace:
+def parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     default = os.environ.get("TFP_BANANA_DATA", ROOT.parent / "shared" / "data")
     parser.add_argument("--data", type=Path, default=default, help="the folder of data sets; see docs/results.md")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--validation", action="store_true", help="score on validation rows, to tune")
     parser.add_argument("--only", default="", help="run only the cases whose name contains this")
-    return parser.parse_args()
+    return parser
+
+
+def arguments(description: str | None) -> argparse.Namespace:
+    return parser(description).parse_args()
 
 
 def mlp(inputs: int, hidden: int | tuple[int, ...], outputs: int, activation: str = "relu") -> keras.Model:

@@ -11,6 +11,11 @@ from tfp_banana import files
 
 ALPHA = 10_000
 SUMMARIES = {f"Beta({a:g}, {a:g})": banana.summary.from_beta(a, a) for a in (0.1, 1, 5)}
+CASES = ["ELBO", *SUMMARIES, "ELBO, ReLU", "Beta(1, 1), ReLU"]
+
+
+def shrunk(images: np.ndarray) -> np.ndarray:
+    return images.reshape(-1, 14, 2, 14, 2).mean((2, 4)).reshape(len(images), -1)
 
 
 def main() -> None:
@@ -19,21 +24,24 @@ def main() -> None:
     pairs = ((data.clean_train, data.y_train), (data.clean_test, data.y_test))
     (x, y), held = ((images[np.isin(digits, (3, 5))], digits[np.isin(digits, (3, 5))] == 5) for images, digits in pairs)
     x_test, y_test = (x[-2000:], y[-2000:]) if options.validation else held
+    centre = shrunk(x).mean(0)
+    x, x_test = ((shrunk(images) - centre) / (shrunk(x) - centre).std() for images in (x, x_test))
 
     def measure(case: str, seed: int) -> dict[str, Any]:
         few, unlabeled = np.split(np.random.default_rng(seed).permutation(len(x) - 2000), [1000])
-        callbacks: list[Any] = [banana.callbacks.Variational(samples=2, steps=2000)]
-        if case in SUMMARIES:
-            callbacks.append(banana.callbacks.SummaryLikelihood(SUMMARIES[case], x[unlabeled], ALPHA))
-        model = banana.BayesianModel(harness.mlp(784, 16, 1), seed=seed)
+        summary = SUMMARIES.get(case.removesuffix(", ReLU"))
+        callbacks: list[Any] = [banana.callbacks.Variational(samples=2)]
+        if summary is not None:
+            callbacks.append(banana.callbacks.SummaryLikelihood(summary, x[unlabeled], ALPHA, rows=4096))
+        model = banana.BayesianModel(harness.mlp(196, 16, 1, "relu" if "ReLU" in case else "tanh"), seed=seed)
         model.compile(loss=models.BINARY)
         model.fit(x[few], y[few], callbacks=callbacks, verbose=0)
         p = model.predict_proba(x_test)[:, 0]
         shares = np.histogram(p, 10, (0, 1))[0] / len(p)
-        distance = np.abs(shares - SUMMARIES[case].mass).sum() / 2 if case in SUMMARIES else np.nan
+        distance = np.nan if summary is None else np.abs(shares - summary.mass).sum() / 2
         return {"accuracy, %": 100 * np.mean((p > 0.5) == y_test), "total variation": distance, "shares": shares}
 
-    table = harness.Results("score_histograms", options).run(["ELBO", *SUMMARIES], measure)
+    table = harness.Results("score_histograms", options).run(CASES, measure)
     if options.only:
         return
     means = table.groupby(level=0).mean(numeric_only=True)

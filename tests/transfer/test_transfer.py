@@ -72,7 +72,9 @@ def test_each_method_finds_the_mean_function_of_a_linear_prior(method):
         return keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
 
     mean, scale = np.array([0.8, -0.5, 0.0, 0.3, 0.4]), np.array([0.2, 0.1, 0.3, 0.2, 0.1])
-    prior = moved(banana.priors.LowRank(mean, scale), linear(), X, method, {"batch_size": 64, "verbose": 0}, source_net=linear())
+    prior = moved(
+        banana.priors.LowRank(mean, scale), linear(), X, method, {"batch_size": 64, "verbose": 0}, source_net=linear()
+    )
     draws = prior.distribution.sample(4000, seed=1).numpy()
     # The source is seen through 512 draws, whose mean is off by 0.013 at most in one standard error.
     np.testing.assert_allclose(draws.mean(0), mean, atol=0.06)

@@ -18,11 +18,13 @@ class Family:
     Attributes:
         rank: The width of `extra`.
         anneals: Whether the learning rate falls towards the end.
+        margin: How much of a tolerance its draws may use, for those of the finished prior to meet it.
     """
 
     rank: int
     learning_rate: float
     anneals = True
+    margin = 0.85  # Noise in the last steps must not end above the tolerance.
 
     def init(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """The parameters to optimise."""

@@ -33,7 +33,6 @@ from tfp_banana.tables import Table
 
 _POOL_VALUES = 2**25
 _SURVEY_DRAWS = 32
-_AIM = 0.85  # Of the tolerance, so that noise in the last steps does not end above it.
 _SLACK = 1.25
 _MAX_LOG_MULTIPLIER = 18.0
 
@@ -196,7 +195,7 @@ class Pretraining:
         noise = randomness.normal((settings.draws, size + family.rank), key, step, dtype)
         z, extra = noise[:, :size], noise[:, size:]
         tiny = 0.01 * self._tolerances.astype(dtype)
-        ratio = tf.math.log((state["smoothed"] + tiny) / (_AIM * self._tolerances.astype(dtype)))
+        ratio = tf.math.log((state["smoothed"] + tiny) / (family.margin * self._tolerances.astype(dtype)))
         if settings.beta is None:
             # The proportional part damps the swings that a pure integrator makes against Adam's lag.
             multipliers, kl_weight = (

@@ -21,6 +21,7 @@ class Trajectories(Family):
 
     learning_rate = 0.03
     anneals = False
+    margin = 0.15  # A Gaussian misses the curvature of a path, and so obeys less well.
     rank = 0
 
     def __init__(self, base: Prior, runs: int, snapshots: int, steps: int, seed: int | None) -> None:

@@ -26,10 +26,22 @@ from tfp_banana.tables import Table
 from tfp_banana.transfer import matching, views
 from tfp_banana.transfer.sides import Sides
 
-_EPOCHS, _STEPS_PER_EPOCH = 10, 60
+_EPOCHS, _STEPS_PER_EPOCH = 10, 40
 _KL_WEIGHT = 0.02
 _WIDEST = 100.0
 _MAX_SCORES = 2**14
+
+
+def _alike_units(shapes: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """Flattens each matrix that reads the units of the one before, which gives all of it one scale.
+
+    Otherwise a wide target imitates a narrow source by switching units off, and loses what its width is for.
+    """
+    found, width = [], None
+    for shape in shapes:
+        found.append((math.prod(shape),) if len(shape) == 2 and shape[0] == width else shape)
+        width = shape[-1] if len(shape) > 1 else width
+    return found
 
 
 class PriorTransfer(keras.Model):
@@ -213,7 +225,7 @@ class PriorTransfer(keras.Model):
             return Trajectories(target.base, 1, settings.rank, steps, None)
         # A mean that is free for no reason only gathers noise.
         moves_mean = not np.allclose(source.prior._arrays()[0], FanIn()._moments(source.network)[0])
-        shapes = [block.shape for block in target.network.blocks]
+        shapes = _alike_units([block.shape for block in target.network.blocks])
         return Narrowed(target.base, shapes, settings.rank, moves_mean, tied=True, widest=_WIDEST)
 
     def _prepare(self, rows: Table, steps: int) -> None:
