@@ -34,8 +34,8 @@ def arguments(description: str | None) -> argparse.Namespace:
     return parser(description).parse_args()
 
 
-def mlp(inputs: int, hidden: int | tuple[int, ...], outputs: int, activation: str = "relu") -> keras.Model:
-    layers = [*(keras.layers.Dense(int(width), activation) for width in np.ravel(hidden)), keras.layers.Dense(outputs)]
+def mlp(inputs: int, hidden: int | tuple[int, ...], outputs: int) -> keras.Model:
+    layers = [*(keras.layers.Dense(int(width), "relu") for width in np.ravel(hidden)), keras.layers.Dense(outputs)]
     return keras.Sequential([keras.Input((inputs,)), *layers])
 
 

@@ -1,4 +1,4 @@
-"""MNIST 3 against 5 with 1,000 labels: the histogram of the scores follows the summary."""
+"""MNIST 3 against 5 with 1,000 and 8,000 labels: the histogram of the scores follows the summary."""
 
 from typing import Any
 
@@ -9,9 +9,16 @@ import tfp_banana as banana
 from benchmarks import harness, models
 from tfp_banana import files
 
-ALPHA = 10_000
+LABELS = (1000, 8000)
+ALPHA_PER_LABEL = 2
 SUMMARIES = {f"Beta({a:g}, {a:g})": banana.summary.from_beta(a, a) for a in (0.1, 1, 5)}
-CASES = ["ELBO", *SUMMARIES, "ELBO, ReLU", "Beta(1, 1), ReLU"]
+
+
+def threes_and_fives(images: np.ndarray, digits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As many of each. MNIST has 53% threes, which a symmetric summary would contradict."""
+    fives = np.flatnonzero(digits == 5)
+    rows = np.random.default_rng(0).permutation(np.r_[fives, np.flatnonzero(digits == 3)[: len(fives)]])
+    return images[rows], digits[rows] == 5
 
 
 def shrunk(images: np.ndarray) -> np.ndarray:
@@ -22,18 +29,20 @@ def main() -> None:
     options = harness.arguments(__doc__)
     data = banana.datasets.decoy_mnist(options.data / "mnist")
     pairs = ((data.clean_train, data.y_train), (data.clean_test, data.y_test))
-    (x, y), held = ((images[np.isin(digits, (3, 5))], digits[np.isin(digits, (3, 5))] == 5) for images, digits in pairs)
+    (x, y), held = (threes_and_fives(*pair) for pair in pairs)
     x_test, y_test = (x[-2000:], y[-2000:]) if options.validation else held
     centre = shrunk(x).mean(0)
     x, x_test = ((shrunk(images) - centre) / (shrunk(x) - centre).std() for images in (x, x_test))
 
     def measure(case: str, seed: int) -> dict[str, Any]:
-        few, unlabeled = np.split(np.random.default_rng(seed).permutation(len(x) - 2000), [1000])
-        summary = SUMMARIES.get(case.removesuffix(", ReLU"))
+        labels, _, name = case.partition(" labels, ")
+        unlabeled = np.random.default_rng(seed).permutation(len(x) - 2000)
+        few, summary = unlabeled[: int(labels)], SUMMARIES.get(name)
         callbacks: list[Any] = [banana.callbacks.Variational(samples=2)]
         if summary is not None:
-            callbacks.append(banana.callbacks.SummaryLikelihood(summary, x[unlabeled], ALPHA, rows=4096))
-        model = banana.BayesianModel(harness.mlp(196, 16, 1, "relu" if "ReLU" in case else "tanh"), seed=seed)
+            alpha = ALPHA_PER_LABEL * len(few)
+            callbacks.append(banana.callbacks.SummaryLikelihood(summary, x[unlabeled], alpha, rows=4096))
+        model = banana.BayesianModel(harness.mlp(196, 16, 1), seed=seed)
         model.compile(loss=models.BINARY)
         model.fit(x[few], y[few], callbacks=callbacks, verbose=0)
         p = model.predict_proba(x_test)[:, 0]
@@ -41,18 +50,21 @@ def main() -> None:
         distance = np.nan if summary is None else np.abs(shares - summary.mass).sum() / 2
         return {"accuracy, %": 100 * np.mean((p > 0.5) == y_test), "total variation": distance, "shares": shares}
 
-    table = harness.Results("score_histograms", options).run(CASES, measure)
+    cases = [f"{labels} labels, {name}" for labels in LABELS for name in ("ELBO", *SUMMARIES)]
+    table = harness.Results("score_histograms", options).run(cases, measure)
     if options.only:
         return
     means = table.groupby(level=0).mean(numeric_only=True)
-    for case in SUMMARIES:
-        lost, distance = means["accuracy, %"]["ELBO"] - means["accuracy, %"][case], means["total variation"][case]
+    for case in (case for case in cases if "Beta" in case):
+        lost = means["accuracy, %"][f"{case.split()[0]} labels, ELBO"] - means["accuracy, %"][case]
         harness.verdict(f"{case}: accuracy within two points", lost, lost <= 2)
         if "0.1" not in case:
+            distance = means["total variation"][case]
             harness.verdict(f"{case}: total variation at most 0.1", distance, distance <= 0.1)
     figure, edges = Figure(figsize=(11, 2.8), layout="constrained"), np.linspace(0, 1, 11)
     for panel, case in zip(figure.subplots(1, 4, sharey=True), ["ELBO", *SUMMARIES], strict=True):
-        panel.stairs(np.mean(list(table.loc[case].shares), 0), edges, fill=True, alpha=0.5, label="test scores")
+        shares = np.mean(list(table.loc[f"{LABELS[0]} labels, {case}"].shares), 0)
+        panel.stairs(shares, edges, fill=True, alpha=0.5, label="test scores")
         if case in SUMMARIES:
             panel.stairs(SUMMARIES[case].mass, edges, color="black", linestyle="--", label="summary")
         panel.set(title=case, xlabel="probability of a 5")

@@ -1,4 +1,4 @@
-"""The paper's Tables 2 and A8: how well draws obey after a move to a network 4 times wider, or narrower."""
+"""The paper's Tables 2 and A8: how well draws obey after a move to a network twice as wide, or half."""
 
 import functools
 from typing import Any
@@ -25,11 +25,11 @@ def main() -> None:
     def measure(case: str, seed: int) -> dict[str, Any]:
         name, target, way = case.split(", ")
         problem = problems.load(name, options.data, options.validation, seed)
-        width = {"source": problem.hidden, "wider": 4 * problem.hidden, "narrower": max(4, problem.hidden // 4)}[target]
+        width = int(problem.hidden * {"source": 1, "wider": 2, "narrower": 0.5}[target])
         net, prior = problem.net(width), None if way == "plain" else source(name, seed)
         if way in METHODS:
             transfer = banana.PriorTransfer(prior, net, way, seed=seed)
-            transfer.fit(problem.unlabeled, verbose=0)
+            transfer.fit(problem.unlabeled, batch_size=512 if problem.shape[0] <= 8 else None, verbose=0)
             prior = transfer.prior
         return problem.measure(net, prior)
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tfp_banana as banana
-from tests.files.make import KNOWLEDGE, ROWS, fit
-from tests.helpers import compiled, mlp
+from tests.files.make import KNOWLEDGE, ROWS, fit, swag
+from tests.helpers import classes, compiled, mlp
 from tfp_banana import files
 
 
@@ -27,3 +27,14 @@ def test_released_files_open(version):
     learned = model.prior
     fit(model)
     assert model.prior is learned and model.evaluate(ROWS, 100 + 3 * ROWS.dose, verbose=0)[1] < 10
+
+
+@pytest.mark.parametrize("version", range(1, files.FORMAT_VERSION + 1))
+def test_released_mixtures_open(version):
+    folder = Path(__file__).parent / "files" / f"v{version}"
+    expected, model = np.load(folder / "mixture.npz"), banana.load_model(folder / "swag.keras")
+    np.testing.assert_allclose(model.predict_draws(classes(5)[0]), expected["draws"], atol=1e-5)
+    np.testing.assert_allclose(banana.load_prior(folder / "mixture.keras")(np.ones(67)), expected["density"], rtol=1e-5)
+    x, y = classes()
+    model.fit(x, y, callbacks=[swag()], verbose=0)
+    assert np.mean(model.predict(x).argmax(1) == y) > 0.85

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import tfp_banana as banana
-from tests.helpers import compiled, mlp, pretrain, quick
+from tests.helpers import classes, compiled, fitted, mlp, pretrain, quick
 from tfp_banana import files
 from tfp_banana.knowledge import Bounds, Ignore, Monotone, Parity, Rule
 
@@ -27,9 +27,7 @@ def fit(model):
     model.fit(ROWS, 100 + 3 * ROWS.dose + 9 * np.sin(ROWS.dose), callbacks=[pretrain(KNOWLEDGE), quick()], verbose=0)
 
 
-if __name__ == "__main__":
-    folder = Path(__file__).parent / f"v{files.FORMAT_VERSION}"
-    folder.mkdir()
+def write_model(folder):
     tabular = banana.preprocessing.Tabular().adapt(ROWS[["dose", "site"]])
     model = compiled(mlp(tabular.width, 1), "mse", ["mae"], preprocess=tabular)
     fit(model)
@@ -37,3 +35,23 @@ if __name__ == "__main__":
     model.prior.save(folder / "prior.keras")
     expected = {"draws": model.predict_draws(ROWS), "upper": model.predict_interval(ROWS)[1]}
     np.savez(folder / "expected.npz", prior=model.predict_draws(ROWS, "prior", draws=5), **expected)
+
+
+def write_mixture(folder):
+    prior = banana.priors.Mixture([banana.priors.FanIn(), banana.priors.Isotropic(0.3)])
+    model = fitted(mlp(), *classes(), swag(), prior=prior)
+    model.save(folder / "swag.keras")
+    model.prior.save(folder / "mixture.keras")
+    np.savez(folder / "mixture.npz", draws=model.predict_draws(classes(5)[0]), density=model.prior(np.ones(67)))
+
+
+def swag():
+    return banana.callbacks.SWAG(2, rank=3, warm_up=200, steps=100, draws=3)
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / f"v{files.FORMAT_VERSION}"
+    folder.mkdir(exist_ok=True)
+    for name, write in (("model.keras", write_model), ("mixture.keras", write_mixture)):
+        if not (folder / name).exists():
+            write(folder)

@@ -61,6 +61,7 @@ def test_a_model_with_unsized_components_saves_and_goes_on(tmp_path):
     assert len(loaded.prior.components) == 2 and np.mean(loaded.predict(X).argmax(1) == Y) > 0.85
 
 
+@pytest.mark.slow
 def test_multiswag_learns_a_mixture_that_knows_and_can_still_learn(tmp_path):
     model = compiled(mlp())
     model.fit(X, callbacks=[pretrain(components=3, rank=10, steps=1000)], verbose=0)

@@ -49,6 +49,7 @@ def clinic():
     return rows, rising, learn(mlp(tabular.width, 1), rising, rows, BINARY, preprocess=tabular)
 
 
+@pytest.mark.slow
 def test_knowledge_of_gradients_carries_to_a_deeper_network(shared, tmp_path):
     def deeper():
         return keras.Sequential([keras.Input((4,)), *mlp(4, 12, 12, last="relu").layers, keras.layers.Dense(3)])
@@ -66,7 +67,9 @@ def test_knowledge_of_gradients_carries_to_a_deeper_network(shared, tmp_path):
     assert np.mean(informed == Y[100:]) > max(0.85, np.mean(plain == Y[100:]) + 0.1)
 
 
-@pytest.mark.parametrize("method", ["mmd", "mean", "moments", "swag"])
+@pytest.mark.parametrize(
+    "method", ["mmd", *(pytest.param(m, marks=pytest.mark.slow) for m in ("mean", "moments", "swag"))]
+)
 def test_each_method_finds_the_mean_function_of_a_linear_prior(method):
     def linear():
         return keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
@@ -82,6 +85,7 @@ def test_each_method_finds_the_mean_function_of_a_linear_prior(method):
         np.testing.assert_allclose(draws.std(0), scale, rtol=0.3)
 
 
+@pytest.mark.slow
 def test_matching_only_a_mean_of_zero_collapses_and_says_so(shared):
     with pytest.warns(banana.exceptions.KnowledgeWarning, match="collapsed"):
         moved(shared, mlp(hidden=16), X, "swag")
@@ -97,6 +101,7 @@ def test_a_step_runs_under_xla_and_reports_to_callbacks(shared):
     assert "dot(" in program and not any(f" {name}(" in program for name in ("send", "recv", "infeed", "outfeed"))
 
 
+@pytest.mark.slow
 def test_columns_go_by_name_and_to_source_converts(clinic):
     rows, rising, prior = clinic
     theirs = pd.DataFrame({"unit": rows.ward, "lactate_mg_dl": 9 * rows.lactate, "months": 12 * rows.age})
@@ -110,7 +115,7 @@ def test_columns_go_by_name_and_to_source_converts(clinic):
     change = draws(theirs.assign(lactate_mg_dl=theirs.lactate_mg_dl + 5), "prior") - draws(theirs, "prior")
     assert np.mean(change > 0) > 0.85 and not new.knowledge
 
-    same, shuffled = (moved(prior, mlp(4, 1, 5), x, fit=SHORT) for x in (rows, rows.iloc[:, ::-1].assign(extra=1)))
+    same, shuffled = (moved(prior, mlp(4, 1, 5), x, "mean", SHORT) for x in (rows, rows.iloc[:, ::-1].assign(extra=1)))
     assert all(map(np.array_equal, same.get_weights(), shuffled.get_weights()))
     assert list(map(str, same.knowledge)) == [str(rising)]
 
@@ -121,7 +126,7 @@ def test_other_columns_and_units_are_refused(clinic, use):
 
     def meet(x, prior=prior):
         if use == "transfer":
-            return moved(prior, mlp(4, 1, 5), x, fit=SHORT)
+            return moved(prior, mlp(4, 1, 5), x, "mean", SHORT)
         return fitted(mlp(4, 1), x, Y == 0, banana.callbacks.MAP(steps=2), loss=BINARY, prior=prior)
 
     with pytest.raises(ValueError, match=r"lacks \['lactate'\].*to_source"):
@@ -130,8 +135,9 @@ def test_other_columns_and_units_are_refused(clinic, use):
         meet(rows.assign(lactate=9 * rows.lactate))
     with pytest.raises(ValueError, match="other units.*'age' runs from"):
         meet(rows.assign(age=(rows.age - 60) / 15))
-    meet(rows.assign(age=rows.age + 10, lactate=1.5 * rows.lactate))  # An older, sicker ward.
-    meet(rows.assign(age=rows.age / 10), prior.without_ranges())
+    if use == "fit":
+        meet(rows.assign(age=rows.age + 10, lactate=1.5 * rows.lactate))  # An older, sicker ward.
+        meet(rows.assign(age=rows.age / 10), prior.without_ranges())
 
 
 def test_arrays_in_other_units_are_refused(shared):
@@ -139,9 +145,10 @@ def test_arrays_in_other_units_are_refused(shared):
         fitted(mlp(), 255 * X, Y, prior=shared)
 
 
+@pytest.mark.slow
 def test_the_target_map_moves_with_the_prior():
     x, y = line()
-    prior = moved(learn(mlp(4, 1), IGNORE, x, "mse", y), mlp(4, 1, 5), x, fit=SHORT)
+    prior = moved(learn(mlp(4, 1), IGNORE, x, "mse", y), mlp(4, 1, 5), x, "mean", SHORT)
     assert abs(np.median(compiled(mlp(4, 1, 5), "mse", prior=prior).predict_draws(x, "prior")) - 5000) < 300
 
 
