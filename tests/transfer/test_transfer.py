@@ -172,5 +172,7 @@ def test_misuse_is_named(shared):
         banana.PriorTransfer(banana.priors.Isotropic(1.0), mlp())
     with pytest.raises(ValueError, match="Call `fit"):
         banana.PriorTransfer(shared, mlp()).prior  # noqa: B018
+    with pytest.raises(TypeError, match="transfer.prior.save"):
+        banana.PriorTransfer(shared, mlp()).get_config()
     with pytest.raises(ValueError, match="returns 3 rows"):
         moved(shared, mlp(), X, to_source=lambda x: x[:3])

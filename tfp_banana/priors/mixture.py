@@ -121,8 +121,9 @@ class Mixture(Prior):
         size = self._require()[0].shape[1]
         checks.within_memory(f"{count:,} draws of {size:,} weights", 4 * count * size, "Ask for fewer.")
         draws, turns = np.empty((count, size), self.dtype), (rng.integers(self._count) + np.arange(count)) % self._count
-        for k, part in enumerate(self.components):
-            draws[turns == k] = part._draw(rng, int(np.sum(turns == k)))
+        for k in np.unique(turns):
+            own = (variable.value[k] for variable in self._require())
+            draws[turns == k] = self._draw_from(rng, int(np.sum(turns == k)), *own)
         return draws
 
     def _tied_to(self, network: Network) -> Self:

@@ -191,12 +191,14 @@ class Prior(keras.layers.Layer):
         return prior
 
     def _draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        loc, scale, basis, stretch = (variable.value for variable in self._require())
+        return self._draw_from(rng, count, *(variable.value for variable in self._require()))
+
+    def _draw_from(self, rng: np.random.Generator, count: int, loc: Any, scale: Any, *directions: Any) -> np.ndarray:
         checks.within_memory(f"{count:,} draws of {loc.shape[0]:,} weights", 4 * count * loc.shape[0], "Ask for fewer.")
         draws = np.empty((count, loc.shape[0]), self.dtype)
         for start in range(0, count, 16):
             z = tf.constant(rng.standard_normal(draws[start : start + 16].shape))
-            draws[start : start + 16] = loc + scale * stretch_along(z, basis, stretch)
+            draws[start : start + 16] = loc + scale * stretch_along(z, *directions)
         return draws
 
     @classmethod

@@ -5,7 +5,7 @@ import random
 import types
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import numpy as np
@@ -127,6 +127,15 @@ class PriorTransfer(keras.Model):
     def metrics(self) -> list[keras.metrics.Metric]:
         return list(self._trackers.values())
 
+    def call(self, inputs: Any) -> NoReturn:
+        raise TypeError("A transfer predicts nothing. Build `BayesianModel(target_net, transfer.prior)`.")
+
+    def get_config(self) -> NoReturn:
+        raise TypeError(
+            "A transfer is not saved whole. Save its result with `transfer.prior.save(path)`, or its progress with "
+            "`save_weights`."
+        )
+
     def compile(
         self,
         optimizer: Any = None,
@@ -184,7 +193,9 @@ class PriorTransfer(keras.Model):
             self.compile()
         self._sides.meet(table)
         self._prepare(self._reference(table, batch_size), last)
-        numbers = tf.data.Dataset.range(first, 2**31 - 1, output_type=tf.int32)
+        options = tf.data.Options()
+        options.autotune.enabled = False  # Its thread can keep `fit` from returning for half a minute.
+        numbers = tf.data.Dataset.range(first, 2**31 - 1, output_type=tf.int32).with_options(options)
         arguments = {"epochs": epochs, "initial_epoch": initial_epoch, "steps_per_epoch": steps, "shuffle": False}
         try:
             history = super().fit(numbers, verbose=verbose, callbacks=callbacks, **arguments)
