@@ -17,7 +17,7 @@ PAPER = ("DecoyMNIST", "employment", "hypotension", "pendulum")
 PARITY = Parity("race", between=["Black", "White"])
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Problem:
     """`few` and `held` are pairs (x, y). `hidden` is the width of the usual network."""
 
@@ -42,6 +42,11 @@ class Problem:
         model = self.model(net, seed)
         model.fit(self.unlabeled, callbacks=[banana.callbacks.PretrainPrior(self.knowledge, **settings)], verbose=0)
         return model.prior
+
+    @functools.cache  # noqa: B019  `load` keeps every problem anyway.
+    def source(self, seed: int) -> banana.priors.Prior:
+        """The prior of the usual network."""
+        return self.learn(self.net(), seed)
 
     def measure(self, net: keras.Model, prior: Any) -> dict[str, float]:
         """The violation of 50 draws of a prior on held-out rows, and the typical spread of one over those rows."""

@@ -1,6 +1,5 @@
 """Posteriors under a moved prior, against those under a prior learned on the same network, and a plain one."""
 
-import functools
 from typing import Any
 
 import keras
@@ -17,6 +16,13 @@ TARGETS = {
     "DecoyMNIST, CNN": None,
 }
 WAYS = ("plain", "learned there", "moved")
+# Convolutions are slow on a CPU, so the CNN gets less than the defaults.
+SHORT: dict[str, dict[str, int]] = {
+    "pretraining": {"steps": 400},
+    "transfer": {"draws": 8},
+    "matching": {"batch_size": 128},
+    "sampling": {"chains": 2, "burn_in": 600, "draws": 20},
+}
 
 
 def cnn() -> keras.Model:
@@ -27,22 +33,17 @@ def cnn() -> keras.Model:
 def main() -> None:
     options = harness.arguments(__doc__)
 
-    @functools.cache
-    def source(name: str, seed: int) -> banana.priors.Prior:
-        problem = problems.load(name, options.data, options.validation, seed)
-        return problem.learn(problem.net(), seed)
-
     def measure(case: str, seed: int) -> dict[str, Any]:
         name, target, way = case.split(", ")
         problem, hidden = problems.load(name, options.data, options.validation, seed), TARGETS[f"{name}, {target}"]
-        net = cnn() if hidden is None else problem.net(*hidden)
-        prior = problem.learn(net, seed) if way == "learned there" else None
+        net, short = (cnn(), SHORT) if hidden is None else (problem.net(*hidden), dict.fromkeys(SHORT, {}))
+        prior = problem.learn(net, seed, **short["pretraining"]) if way == "learned there" else None
         if way == "moved":
-            transfer = banana.PriorTransfer(source(name, seed), net, seed=seed)
-            transfer.fit(problem.unlabeled, verbose=0)
+            transfer = banana.PriorTransfer(problem.source(seed), net, seed=seed, **short["transfer"])
+            transfer.fit(problem.unlabeled, verbose=0, **short["matching"])
             prior = transfer.prior
         model, (x, y) = problem.model(net, seed, prior), problem.held
-        model.fit(*problem.few, verbose=0)
+        model.fit(*problem.few, callbacks=[banana.callbacks.SGHMC(**short["sampling"])], verbose=0)
         p = model.predict_proba(x)
         if name == "DecoyMNIST":
             return {"accuracy, %": 100 * np.mean(p.argmax(1) == y)}

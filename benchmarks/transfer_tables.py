@@ -1,6 +1,5 @@
 """The paper's Tables 2 and A8: how well draws obey after a move to a network twice as wide, or half."""
 
-import functools
 from typing import Any
 
 import tfp_banana as banana
@@ -17,16 +16,11 @@ CASES = [
 def main() -> None:
     options = harness.arguments(__doc__)
 
-    @functools.cache
-    def source(name: str, seed: int) -> banana.priors.Prior:
-        problem = problems.load(name, options.data, options.validation, seed)
-        return problem.learn(problem.net(), seed)
-
     def measure(case: str, seed: int) -> dict[str, Any]:
         name, target, way = case.split(", ")
         problem = problems.load(name, options.data, options.validation, seed)
         width = int(problem.hidden * {"source": 1, "wider": 2, "narrower": 0.5}[target])
-        net, prior = problem.net(width), None if way == "plain" else source(name, seed)
+        net, prior = problem.net(width), None if way == "plain" else problem.source(seed)
         if way in METHODS:
             transfer = banana.PriorTransfer(prior, net, way, seed=seed)
             transfer.fit(problem.unlabeled, batch_size=512 if problem.shape[0] <= 8 else None, verbose=0)
