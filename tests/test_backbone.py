@@ -39,6 +39,7 @@ def test_rows_pass_it_once_whatever_the_draws_and_steps():
     assert len(model.predict_draws(X)) == 16 and Counting.rows < 2 * len(X)
 
 
+@pytest.mark.slow
 def test_it_gives_the_draws_of_a_head_on_its_features(tmp_path):
     net, backbone = with_backbone()
     whole, head = fitted(net, X, Y), fitted(mlp(12), np.asarray(backbone(X)), Y)
@@ -50,6 +51,7 @@ def test_it_gives_the_draws_of_a_head_on_its_features(tmp_path):
     np.testing.assert_allclose(served["probability"], whole.predict_proba(X), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_ignore_swaps_by_default_and_can_still_take_gradients():
     model = compiled(with_backbone()[0])
     model.fit(X, callbacks=[pretrain(LOOSE, rank=24)], verbose=0)

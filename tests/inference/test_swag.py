@@ -29,6 +29,7 @@ def test_it_is_about_as_wide_as_the_conjugate_posterior():
     assert np.all((standard.std(0) > 0.6) & (standard.std(0) < 1.4)), standard.std(0)
 
 
+@pytest.mark.slow
 def test_a_saved_run_goes_on_to_the_same_draws(tmp_path):
     def run(model, **epochs):
         model.fit(X, Y, callbacks=[SWAG(2, warm_up=100, thin=7, draws=4)], steps_per_epoch=30, verbose=0, **epochs)
@@ -39,6 +40,7 @@ def test_a_saved_run_goes_on_to_the_same_draws(tmp_path):
     np.testing.assert_allclose(resumed.predict_draws(X), run(compiled(mlp()), epochs=4).predict_draws(X), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_batch_normalization_keeps_its_statistics_and_accuracy():
     layers = [keras.layers.Dense(8), keras.layers.BatchNormalization(), keras.layers.ReLU(), keras.layers.Dense(3)]
     model = fitted(keras.Sequential([keras.Input((4,)), *layers]), 50 * X + 20, Y, SWAG(warm_up=500, steps=500))

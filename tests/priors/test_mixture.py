@@ -31,7 +31,7 @@ def test_density_and_file(tmp_path):
     assert len(Mixture([prior, problems[0].prior]).components) == 3
 
 
-@pytest.mark.parametrize("method", ["SGHMC", "Variational", "MAP"])
+@pytest.mark.parametrize("method", ["SGHMC", pytest.param("Variational", marks=pytest.mark.slow), "MAP"])
 def test_each_component_gets_its_own_posterior(method, recwarn):
     problems = two_problems()
     exact = [problem.exact() for problem in problems]
@@ -51,6 +51,7 @@ def test_each_component_gets_its_own_posterior(method, recwarn):
         assert not [w for w in recwarn if "disagree" in str(w.message)]
 
 
+@pytest.mark.slow
 def test_a_model_with_unsized_components_saves_and_goes_on(tmp_path):
     model = fitted(mlp(), X, Y, prior=Mixture([FanIn(), Isotropic(0.1)]))
     model.save(tmp_path / "model.keras")

@@ -39,7 +39,7 @@ def test_estimates_from_four_draws_are_unbiased(shift, scale):
     exact = {
         lambda a, b: discrepancies.mmd(a, b, 1.0): gaussian_mmd(shift, scale),
         discrepancies.mean: shift**2,
-        discrepancies.moments: shift**2 + (shift**2 + scale**2 - 1) ** 2,
+        lambda a, b: discrepancies.moments(a, b, 0.25): shift**2 + (shift**2 + scale**2 - 1) ** 2,
     }
     for function, value in exact.items():
         each = tf.function(

@@ -78,11 +78,10 @@ def test_each_method_finds_the_mean_function_of_a_linear_prior(method):
     prior = moved(
         banana.priors.LowRank(mean, scale), linear(), X, method, {"batch_size": 64, "verbose": 0}, source_net=linear()
     )
-    draws = prior.distribution.sample(4000, seed=1).numpy()
     # The source is seen through 512 draws, whose mean is off by 0.013 at most in one standard error.
-    np.testing.assert_allclose(draws.mean(0), mean, atol=0.06)
+    np.testing.assert_allclose(prior.distribution.mean(), mean, atol=0.06)
     if method == "mmd":
-        np.testing.assert_allclose(draws.std(0), scale, rtol=0.3)
+        np.testing.assert_allclose(prior.distribution.stddev(), scale, rtol=0.3)
 
 
 @pytest.mark.slow
@@ -91,6 +90,7 @@ def test_matching_only_a_mean_of_zero_collapses_and_says_so(shared):
         moved(shared, mlp(hidden=16), X, "swag")
 
 
+@pytest.mark.slow
 def test_a_step_runs_under_xla_and_reports_to_callbacks(shared):
     transfer = banana.PriorTransfer(shared, mlp(hidden=5), rank=2, seed=0)
     transfer.compile(jit_compile=True, steps_per_execution=2)
@@ -120,7 +120,7 @@ def test_columns_go_by_name_and_to_source_converts(clinic):
     assert list(map(str, same.knowledge)) == [str(rising)]
 
 
-@pytest.mark.parametrize("use", ["fit", "transfer"])
+@pytest.mark.parametrize("use", ["fit", pytest.param("transfer", marks=pytest.mark.slow)])
 def test_other_columns_and_units_are_refused(clinic, use):
     rows, _, prior = clinic
 

@@ -47,9 +47,13 @@ def mean(target: tf.Tensor, source: tf.Tensor) -> tf.Tensor:
     return _u_statistic(_gram(target, source), target.shape[0])
 
 
-def moments(target: tf.Tensor, source: tf.Tensor) -> tf.Tensor:
-    """The same, plus that of the second moments."""
-    return mean(target, source) + mean(tf.square(target), tf.square(source))
+def moments(target: tf.Tensor, source: tf.Tensor, size: tf.Tensor | None = None) -> tf.Tensor:
+    """The same, plus that of the second moments over 4·size, so that it does not drown the first.
+
+    `size` is by default the source's mean square.
+    """
+    size = tf.reduce_mean(tf.square(source)) + 1e-12 if size is None else size
+    return mean(target, source) + mean(tf.square(target), tf.square(source)) / (4 * size)
 
 
 def each_to_mean(target: tf.Tensor, source: tf.Tensor) -> tf.Tensor:
