@@ -10,6 +10,7 @@ import pandas as pd
 import tensorflow as tf
 
 from tfp_banana import checks, likelihoods, randomness, tables
+from tfp_banana.devices import unscoped
 from tfp_banana.heads import TargetMap
 from tfp_banana.inference.enforcement import reference_draws
 from tfp_banana.knowledge.base import KnowledgeLike, Staged, as_list
@@ -35,6 +36,7 @@ class _Subject:
     is_prior: bool
 
 
+@unscoped()
 def audit(
     model_or_prior: keras.Model | Prior,
     knowledge: KnowledgeLike,
@@ -67,7 +69,7 @@ def audit(
         constant function; `tolerance`; `holds`, true if the violation (of a prior: `draws_mean`) is within
         two standard errors of it and the function is not constant; and `detail`, in words.
     """
-    pieces, table, count = as_list(knowledge), tables.read(x), checks.count("draws", draws)
+    pieces, table, count = as_list(knowledge), tables.sample(x), checks.count("draws", draws)
     if isinstance(model_or_prior, BayesianModel | Prior):
         if any(argument is not None for argument in (inputs, preprocess, loss)):
             raise ValueError("`inputs`, `preprocess` and `loss` are for a plain Keras model. Leave them out.")
@@ -178,10 +180,10 @@ class _Observer:
 
 
 def _measure(binding: Binding, subject: _Subject, predictive: Predictive, count: int, width: int) -> dict[str, Any]:
-    piece, predictor, every = binding.knowledge, subject.predictor, tf.constant(subject.draws)
+    piece, predictor = binding.knowledge, subject.predictor
 
     def average(features: Any) -> list[tf.Tensor]:
-        return [ensemble.as_output() for ensemble in predictive(every, features)]
+        return [ensemble.as_output() for ensemble in predictive(subject.draws, features)]
 
     chunk = max(16, min(_CHUNK_VALUES // width, 2**21 // (len(subject.draws) * predictor.output_size), 4096))
     observer = _Observer(binding, chunk)

@@ -6,6 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfp_banana.devices import Replicas
+
 _LOOPS = {"While", "StatelessWhile", "If", "StatelessIf"}
 XLA_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError)
 _HOST_ONLY = ("PyFunc", "EagerPyFunc", "Lookup", "String", "AsString")
@@ -13,10 +15,15 @@ _HOST_ONLY = ("PyFunc", "EagerPyFunc", "Lookup", "String", "AsString")
 
 @dataclasses.dataclass(frozen=True)
 class Mode:
-    """The user's `compile(run_eagerly=, jit_compile=)`; `jit=None` leaves the choice open."""
+    """The user's `compile(run_eagerly=, jit_compile=)` and strategy; `jit=None` leaves the choice open."""
 
     eager: bool = False
     jit: bool | None = None
+    replicas: Replicas | None = None
+
+    @classmethod
+    def of(cls, run_eagerly: bool, jit_compile: bool | str, replicas: Replicas | None) -> "Mode":
+        return cls(bool(run_eagerly), None if jit_compile == "auto" else bool(jit_compile), replicas)
 
 
 def _operations(function: Any) -> set[str]:
@@ -28,7 +35,8 @@ def _operations(function: Any) -> set[str]:
 class OverDraws:
     """Maps `function(draw, *shared)` over the first axis of `draws`, inside a compiled function.
 
-    The function is traced once, on the examples given, so its mistakes surface here.
+    The function is traced once, on the examples given, so its mistakes surface here. Under a strategy each replica
+    takes some of the draws, and XLA compiles that share alone, since it cannot reach across devices.
     """
 
     def __init__(self, function: Callable[..., Any], draw: Any, *shared: Any, mode: Mode) -> None:
@@ -46,8 +54,27 @@ class OverDraws:
         slower = convolves and not tf.config.list_logical_devices("GPU")
         possible = not any(name.startswith(_HOST_ONLY) for name in operations)
         self.jit = (possible and not slower) if mode.jit is None else mode.jit
+        if mode.replicas is not None and self.jit:
+            self._prove_xla(mode.replicas, traced, draw, *shared)
 
-    def __call__(self, draws: tf.Tensor, *shared: Any) -> Any:
+    def _prove_xla(self, replicas: Replicas, traced: Any, *examples: Any) -> None:
+        """A failure inside a collective cannot be recovered from, so XLA gets its chance beforehand."""
+        if replicas.local_count > 1 and any(part.dtype == tf.resource for part in traced.captured_inputs):
+            self.jit = False  # XLA cannot read a variable on another device.
+            return
+        try:
+            tf.function(traced, jit_compile=True, autograph=False)(*examples)
+        except XLA_ERRORS:
+            if self._mode.jit:
+                raise
+            self.jit = False
+
+    @property
+    def jit_whole(self) -> bool:
+        """Whether XLA compiles the callers too."""
+        return self.jit and self._mode.replicas is None
+
+    def _here(self, draws: tf.Tensor, *shared: Any) -> Any:
         def one(draw: tf.Tensor) -> Any:
             return self._function(draw, *shared)
 
@@ -57,21 +84,39 @@ class OverDraws:
             return tf.vectorized_map(one, draws, fallback_to_while_loop=False)
         return tf.map_fn(one, draws, fn_output_signature=self._types)
 
+    def __call__(self, draws: tf.Tensor, *shared: Any) -> Any:
+        if (replicas := self._mode.replicas) is None:
+            return self._here(draws, *shared)
+        padded = replicas.padded(draws)
+        function = self._graph(self._here, self.jit, replicas.share(padded), *shared)
+        found = replicas.stack(lambda own: function(own, *shared), padded)
+        return tf.nest.map_structure(lambda part: part[: draws.shape[0]], found)
+
+    def over_rows(self, draws: tf.Tensor, rows: Any, *shared: Any) -> Any:
+        """The sum over the replicas, of which each takes all the draws and its share of the padded `rows`."""
+        replicas = self._mode.replicas
+        assert replicas is not None
+        function = self._graph(self._here, self.jit, draws, replicas.share(rows), *shared)
+        return replicas.total(lambda own: function(draws, own, *shared), rows)
+
     def trace(self, caller: Callable[..., Any], *args: Any) -> Callable[..., Any]:
         """The graph of a function that calls this one, over all draws at once if that can be built."""
+        return self._graph(caller, self.jit_whole, *args)
+
+    def _graph(self, caller: Callable[..., Any], jit: bool, *args: Any) -> Callable[..., Any]:
         if self._mode.eager:
             return caller
         try:
-            return tf.function(caller, jit_compile=self.jit, autograph=False).get_concrete_function(*args)
+            return tf.function(caller, jit_compile=jit, autograph=False).get_concrete_function(*args)
         except (ValueError, TypeError, NotImplementedError, AssertionError):
             if not self._vectorize:
                 raise
             self._vectorize = False
-            return self.trace(caller, *args)
+            return self._graph(caller, jit, *args)
 
     def give_up_xla(self) -> bool:
         """After one of `XLA_ERRORS`: whether a plain graph is left to try."""
-        if not self.jit or self._mode.jit:
+        if not self.jit_whole or self._mode.jit:
             return False
         self.jit = False
         return True

@@ -1,6 +1,6 @@
 """The loss and the Keras metrics of the model average."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import keras
@@ -10,8 +10,9 @@ import tensorflow_probability as tfp
 
 from tfp_banana.heads import Head
 from tfp_banana.predictive import Ensemble, Predictive
-from tfp_banana.predictor import Examples, Predictor, take
+from tfp_banana.predictor import Examples, Predictor
 from tfp_banana.state import State
+from tfp_banana.streams import take
 
 _BINARY = ("AUC", "Binary", "Precision", "Recall", "True", "False", "Sensitivity", "Specificity")
 
@@ -36,6 +37,8 @@ class Reading:
             self._kind = type(metric).__name__
         if not isinstance(metric, keras.metrics.Metric):
             metric = keras.metrics.MeanMetricWrapper(metric)
+        elif any(isinstance(v.value, tf.distribute.DistributedValues) for v in metric.variables):
+            metric = metric.from_config(metric.get_config())  # Made for replicas to update, and here none do.
         self._refuse_misfit(head, name)
         self.metric = metric
         self.name = prefix + name
@@ -113,21 +116,22 @@ class Evaluator:
         return built
 
     def metrics_of(self, examples: Examples, draws: np.ndarray) -> dict[str, Any]:
-        return self.evaluate(examples, draws, with_loss=False) if self.metrics else {}
+        return self.evaluate([examples], draws, with_loss=False) if self.metrics else {}
 
     def evaluate(
-        self, examples: Examples, draws: np.ndarray, batch_size: int | None = None, with_loss: bool = True
+        self, parts: Iterable[Examples], draws: np.ndarray, batch_size: int | None = None, with_loss: bool = True
     ) -> dict[str, Any]:
-        predictive, tensor, total = self.predictive, tf.constant(draws), 0.0
+        predictive, total, weight = self.predictive, 0.0, 0.0
         if self._readings is None:
             self._readings = self._build(predictive.predictor)
         for metric in self.metrics:
             metric.reset_state()
-        for rows in predictive.chunks(len(examples), len(draws), batch_size):
+        for examples, rows in ((e, r) for e in parts for r in predictive.chunks(len(e), len(draws), batch_size)):
             pairs = list(
-                zip(predictive(tensor, take(examples.features, rows)), take(examples.labels, rows), strict=True)
+                zip(predictive(draws, take(examples.features, rows)), take(examples.labels, rows), strict=True)
             )
             weights = examples.weights[rows]
+            weight += float(weights.sum())
             if with_loss:
                 log_probs = tf.add_n([ensemble.log_probs(labels) for ensemble, labels in pairs])
                 total -= float(weights @ tfp.math.reduce_logmeanexp(log_probs, 0).numpy())
@@ -135,4 +139,4 @@ class Evaluator:
                 for reading in readings:
                     reading.update(*pair, weights)
         results = {k: v for readings in self._readings for reading in readings for k, v in reading.result().items()}
-        return {"loss": total / float(examples.weights.sum()), **results} if with_loss else results
+        return {"loss": total / weight, **results} if with_loss else results

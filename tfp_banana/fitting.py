@@ -3,9 +3,10 @@
 import contextlib
 import copy
 import dataclasses
+import io
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
@@ -17,12 +18,16 @@ from tfp_banana.compiler import Mode
 from tfp_banana.evaluation import Evaluator
 from tfp_banana.exceptions import SamplingWarning
 from tfp_banana.inference import chains, convergence, posterior, pretraining, swag, variational
+from tfp_banana.inference.backups import Backups
 from tfp_banana.inference.density import Density, Term
+from tfp_banana.inference.phase import Progress
 from tfp_banana.inference.runner import DEFAULT_EPOCHS, Epochs, Runner
 from tfp_banana.knowledge import consistency
+from tfp_banana.labelled import Training
 from tfp_banana.plan import Plan, Schedule, TermRequest
-from tfp_banana.predictor import Examples, take
+from tfp_banana.predictor import Examples
 from tfp_banana.state import State
+from tfp_banana.streams import take
 from tfp_banana.tables import Table
 
 _MONITORED_ROWS = 1024
@@ -47,10 +52,11 @@ class Fit:
         self._mode, self._schedule, self._verbose = mode, schedule, verbose
         self._plan = Plan.of(callbacks)
         self._tables: dict[int, Table] = {}
+        self._backups = Backups(callbacks, mode.replicas is None or mode.replicas.is_chief)
         self._callbacks = keras.callbacks.CallbackList(
-            list(callbacks), add_history=True, add_progbar=verbose != 0, model=model
+            self._backups.callbacks, add_history=True, add_progbar=verbose != 0, model=model
         )
-        self._runner = Runner(model, self._callbacks, verbose)
+        self._runner = Runner(model, self._callbacks, self._backups, verbose)
 
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -67,7 +73,7 @@ class Fit:
         if request.rows is None:
             return labelled
         if id(request.rows) not in self._tables:
-            table = self._tables[id(request.rows)] = tables.read(request.rows, "x_unlabeled", sort=True)
+            table = self._tables[id(request.rows)] = tables.sample(request.rows, "x_unlabeled")
             self._predictor.encoder.check(table, "x_unlabeled")
             self._state.check_units(table)
         return self._tables[id(request.rows)]
@@ -77,7 +83,19 @@ class Fit:
         steps = math.ceil(epochs.steps)
         self._callbacks.set_params({"verbose": self._verbose, "epochs": epochs.stop, "steps": steps})
         self._model.stop_training = self._state.restored = False
+        self._backups.repair()
         self._callbacks.on_train_begin()
+        if (replicas := self._mode.replicas) is not None and replicas.spans_workers and self._backups.wanted:
+            packed = io.BytesIO()
+            if self._state.restored:
+                np.savez(packed, *self._model.get_weights())
+            if (received := replicas.from_chief(packed.getvalue())) and not replicas.is_chief:
+                self._model.set_weights(list(np.load(io.BytesIO(received)).values()))
+
+    def _agree(self, progress: Progress) -> None:
+        """Several workers must begin a phase with one problem, and end it with one result."""
+        if (replicas := self._mode.replicas) is not None and replicas.spans_workers:
+            replicas.agree(randomness.digest(vars(progress), self._state.fingerprint()))
 
     def _pretraining(self, x: Table) -> pretraining.Pretraining | None:
         """The phase, or None if none is asked for or the prior in force was learned from this very request."""
@@ -94,9 +112,10 @@ class Fit:
 
     def _adopt(self, phase: pretraining.Pretraining) -> None:
         state = self._state
+        self._agree(phase.progress)
         state.prior, state.pretraining, state.inference = phase.result, None, None
         state.write_record()
-        self._runner.back_up()
+        self._backups.save()
         phase.warn()
 
     def _end(self, logs: dict[str, float], curves: dict[str, list[float]]) -> keras.callbacks.History:
@@ -123,14 +142,15 @@ class Fit:
         logs: dict[str, float] = {}
         if phase is not None:
             state.pretraining, state.settled = phase.progress, True
+            self._agree(phase.progress)
             logs = self._runner.run(phase, epochs, lambda epoch: {})
             self._adopt(phase)
         return self._end(logs, self._model.history.history)
 
-    def posterior(self, examples: Examples, validation: Examples | None) -> keras.callbacks.History:
-        state, plan, predictor = self._state, self._plan, self._predictor
-        method, batch_size = self._method(len(examples))
-        epochs = self._schedule.epochs_for(method.length, math.ceil(len(examples) / batch_size))
+    def posterior(self, training: Training, validation: Iterable[Examples] | None) -> keras.callbacks.History:
+        state, plan, predictor, examples = self._state, self._plan, self._predictor, training.examples
+        method, batch_size = self._method(len(training))
+        epochs = self._schedule.epochs_for(method.length, math.ceil(len(training) / batch_size))
         components = (plan.priors[0].settings.components or 1) if plan.priors else state.prior._count
         size = components * (predictor.network.size + predictor.noise_size)
         method.check_size(size * np.dtype(predictor.dtype).itemsize, epochs.end(epochs.stop - 1))
@@ -139,7 +159,7 @@ class Fit:
             state.settle(unlabeled)
             for head, labels in zip(predictor.heads, examples.labels, strict=True):
                 head.adapt(labels, log=state.target == "log")
-            self._rehearse(examples, validation)
+            self._rehearse(examples, next(iter(validation)) if validation is not None else None)
             learning = self._pretraining(examples.table)
             terms, terms_key = self._terms(examples.table, plan.terms)
             self._warn_of_conflicts(examples)
@@ -153,9 +173,12 @@ class Fit:
         curves: dict[str, list[float]] = {}
         if learning is not None:
             state.pretraining = learning.progress
+            self._agree(learning.progress)
             curves = self._runner.prepare(learning)
             self._adopt(learning)
-        phase = self._inference(examples, method, batch_size, terms, terms_key)
+            del learning  # Its optimiser's state is several times the size of the prior.
+        phase = self._inference(training, method, batch_size, terms, terms_key)
+        self._agree(phase.progress)
         self._runner.prepare(phase.warm_up)
         sample = examples.take(randomness.generator(state.seed, "monitor").permutation(len(examples))[:_MONITORED_ROWS])
 
@@ -169,6 +192,7 @@ class Fit:
             return logs
 
         logs = self._runner.run(phase, dataclasses.replace(epochs, origin=state.run["origin"]), measure)
+        self._agree(phase.progress)
         if phase.done and isinstance(method, chains.Settings):
             self._warn_of_disagreement(posterior.by_component(phase.progress, state.prior._count), sample.table)
         return self._end(logs, curves)
@@ -209,7 +233,7 @@ class Fit:
         for part in filter(None, (examples, validation)):
             for head, labels in zip(predictor.heads, part.labels, strict=True):
                 head.to_network(labels, predictor.dtype)
-        self._evaluator.evaluate(examples.take(slice(32)), draws)
+        self._evaluator.evaluate([examples.take(slice(32))], draws)
 
     def _warn_of_conflicts(self, examples: Examples) -> None:
         requests: list[Any] = [*self._plan.priors, *self._plan.terms]
@@ -220,34 +244,41 @@ class Fit:
 
     def _terms(self, labelled: Table, requests: list[TermRequest]) -> tuple[list[Term], list[str]]:
         """The further terms, in an order that does not depend on that of the callbacks."""
-        keyed = {}
+        state, keyed = self._state, {}
+        earlier, fingerprint = state.compiled.get("terms", {}), state.fingerprint() if requests else None
         for request in requests:
             table = self._unlabeled(request, labelled)
-            keyed[randomness.digest(request.identity, table.columns)] = request.build(self._state, table)
+            key = randomness.digest(request.identity, table.identity)
+            keyed[key] = earlier.get((key, fingerprint)) or request.build(state, table)
+        state.compiled["terms"] = {**earlier, **{(key, fingerprint): built for key, built in keyed.items()}}
         return [term for key in sorted(keyed) for term in keyed[key]], sorted(keyed)
 
-    def _inference(self, examples: Examples, method: Any, batch_size: int, terms: Any, terms_key: Any) -> Any:
+    def _inference(self, training: Training, method: Any, batch_size: int, terms: Any, terms_key: Any) -> Any:
         state, predictor = self._state, self._predictor
-        settings = dataclasses.asdict(method)
-        data = (tf.nest.flatten(examples.features), examples.labels, examples.weights)
+        settings, prior = dataclasses.asdict(method), state.prior._arrays()
         heads = [likelihoods.describe(head.likelihood) for head in predictor.heads]
-        key = randomness.digest(data, state.prior._arrays(), heads, settings, batch_size, terms_key)
+        key = randomness.digest(training.identity, prior, heads, settings, batch_size, terms_key)
         optimizer = state.optimizer if isinstance(method, variational.Settings) else None
         if optimizer is not None:
-            key = randomness.digest(key, type(optimizer).__name__, {**optimizer.get_config(), "name": None})
+            key = randomness.digest(key, *variational.describe(optimizer))
         phase: Any = state.compiled.get("inference")
         if phase is None or phase.progress.key != key or phase.progress is not state.inference:
-            density = Density(
-                predictor, state.prior, examples, terms, batch_size, method.beta, method.whiten, self._mode
-            )
+            feed = training.feed(batch_size, state.seed)
+            shape = randomness.digest(feed.shapes, prior, state.fingerprint(), method.beta, method.whiten, terms_key)
+            if state.compiled.get("shape") != shape:
+                density = Density(predictor, state.prior, feed, terms, method.beta, method.whiten, self._mode)
+                state.compiled.update(density=density, shape=shape)
+            density = state.compiled["density"]
+            density.feed = feed
             phase = state.compiled["inference"] = method.start(density, state.seed, key, state.inference, optimizer)
         resumed = state.restored and phase.progress is state.inference
         state.inference = phase.progress
+        state.compiled["terms"] = {k: built for k, built in state.compiled["terms"].items() if k[0] in terms_key}
         state.run = {
             "method": next(name for name, kind in _METHODS.items() if type(method) is kind),
             "settings": settings,
             "batch_size": batch_size,
-            "rows": len(examples),
+            "rows": len(training),
             "origin": state.run["origin"] if resumed else phase.done,
         }
         return phase

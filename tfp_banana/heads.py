@@ -121,11 +121,16 @@ class Head:
         self.target = described["target"] and TargetMap(**described["target"])
         self.noise_unit = described["noise_unit"]
 
-    def noise(self, coordinates: tf.Tensor) -> tf.Tensor:
-        """The noise scale in the network's units, from coordinates whose prior is standard normal."""
+    def noise(self, coordinates: tf.Tensor, unit: tf.Tensor | None = None) -> tf.Tensor:
+        """The noise scale in the network's units, from coordinates whose prior is standard normal.
+
+        `unit` stands in for `noise_unit`, in a graph that must serve other labels too.
+        """
         dtype = coordinates.dtype
         if self.noise_size:
-            return _TYPICAL_NOISE * tf.constant(self.noise_unit, dtype) * tf.exp(coordinates)
+            return (
+                _TYPICAL_NOISE * (tf.constant(self.noise_unit, dtype) if unit is None else unit) * tf.exp(coordinates)
+            )
         scale = getattr(self.likelihood, "scale", 1.0) / np.asarray(self.mapping.scale)
         ones = tf.ones(tf.concat([tf.shape(coordinates)[:-1], [self.width]], 0), dtype)
         return ones * tf.constant(scale, dtype)
@@ -157,10 +162,10 @@ class Head:
             raise ValueError(f"`target` must give one shift and scale, or one for each of {self.width} outputs.")
         self.noise_unit = _spread(self.target.to_network(labels).reshape(-1, self.width)).tolist()
 
-    def log_prob(self, output: tf.Tensor, y: tf.Tensor, coordinates: tf.Tensor) -> tf.Tensor:
+    def log_prob(self, output: tf.Tensor, y: tf.Tensor, coordinates: tf.Tensor, unit: tf.Tensor) -> tf.Tensor:
         """The log-likelihood of each row, in the network's units."""
         assert self.likelihood is not None
-        values = self.likelihood._log_prob(output, y, self.noise(coordinates) if self.regresses else None)
+        values = self.likelihood._log_prob(output, y, self.noise(coordinates, unit) if self.regresses else None)
         return tf.reduce_sum(values, axis=list(range(1, values.shape.rank)))
 
     def logits(self, output: tf.Tensor) -> tf.Tensor:

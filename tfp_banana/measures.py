@@ -111,7 +111,6 @@ def only(outputs: Any) -> np.ndarray:
 def chain_predictions(model: BayesianModel, x: Any) -> list[np.ndarray]:
     """Probabilities or means as `(draws, chains, rows, values)`, for each component of the prior."""
     table = tables.read(x)
-    model._check_size(model._draws(), table)
     components = posterior.by_component(model._state.inference, model.prior._count)
     return [model._evaluator.predictive.by_chain(draws, table) for draws in components]
 

@@ -1,8 +1,8 @@
 """`BayesianModel`: the front door. It checks arguments and delegates."""
 
+import itertools
 import json
-import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -12,15 +12,16 @@ import tensorflow_probability as tfp
 
 from tfp_banana import checks, files, fitting, labelled, likelihoods, randomness, serving, tables
 from tfp_banana.compiler import Mode
+from tfp_banana.devices import Replicas, unscoped
 from tfp_banana.evaluation import Evaluator
 from tfp_banana.heads import TargetMap
 from tfp_banana.inference import posterior
 from tfp_banana.network import check_keras, refresh
 from tfp_banana.plan import Schedule
 from tfp_banana.predictive import AVERAGES, Ensemble
-from tfp_banana.predictor import Predictor
+from tfp_banana.predictor import Examples, Predictor
 from tfp_banana.priors import FanIn, Prior, units
-from tfp_banana.state import State, describe_prior, restore_prior
+from tfp_banana.state import State, describe_prior, read_names, read_seed, restore_prior
 
 _PRIOR_DRAWS = 100
 
@@ -29,7 +30,8 @@ _PRIOR_DRAWS = 100
 class BayesianModel(keras.Model):
     """A Keras model whose trainable weights are random.
 
-    Frozen weights stay fixed, and `net` itself is never changed.
+    Frozen weights stay fixed, and `net` itself is never changed. Made inside a `tf.distribute` strategy's scope, it
+    fits on that strategy's devices.
 
     Args:
         net: Any Keras 3 model: Sequential, Functional or subclassed.
@@ -68,20 +70,19 @@ class BayesianModel(keras.Model):
             raise TypeError(
                 f"`prior` must be one of banana.priors, or come from banana.load_prior. Received: {prior!r:.80}"
             )
-        names = None if inputs is None else [inputs] if isinstance(inputs, str) else [str(n) for n in inputs]
-        if names is not None and not 0 < len(set(names)) == len(names):
-            raise ValueError(f"`inputs` must name each column once. Received: inputs={names}")
         if (given := TargetMap.given(target)) is not None and target is not None:
             target = (given.shift, given.scale)
-        seed = random.randrange(2**31) if seed is None else checks.count("seed", seed, 0)
-        super().__init__(name=name)
-        self._state = State(net, FanIn() if prior is None else prior, seed, names, preprocess, target)
+        names, replicas = read_names(inputs), Replicas.current()
+        with unscoped():
+            super().__init__(name=name)
+            prior = FanIn() if prior is None else prior
+            self._state = State(net, prior, read_seed(seed, replicas), names, preprocess, target)
+            if net.built and net.weights:
+                self._state.attach_network()
         self._evaluator = Evaluator(self._state)
-        self._mode = Mode()
+        self._mode = Mode(replicas=replicas)
         self.optimizer = None
         self.built = True
-        if net.built and net.weights:
-            self._state.attach_network()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "BayesianModel":
         # Keras would take `inputs=` for the start of a Functional model.
@@ -141,13 +142,14 @@ class BayesianModel(keras.Model):
                 raise ValueError(f"`{name}` must be a list or a dict. Received: {name}={value!r}")
         self._state.optimizer = None if optimizer is None else keras.optimizers.get(optimizer)
         self._state.set_loss(likelihoods.map_losses(likelihoods.from_keras, loss))
-        mode = Mode(bool(run_eagerly), None if jit_compile == "auto" else bool(jit_compile))
+        mode = Mode.of(run_eagerly, jit_compile, Replicas.current() or self._mode.replicas)
         if mode != self._mode:
             self._state.compiled.clear()
         self._mode = mode
         self._evaluator = Evaluator(self._state, metrics, weighted_metrics, mode.eager)
         self.compiled = True
 
+    @unscoped()
     def fit(
         self,
         x: Any = None,
@@ -183,7 +185,7 @@ class BayesianModel(keras.Model):
             shuffle: Has no effect: an unbiased gradient needs shuffled rows.
             sample_weight: How many rows each row counts as.
             validation_batch_size: Has no effect: the size is chosen to bound memory.
-            num_examples: The number of rows of a data set that repeats forever.
+            num_examples: The rows in one pass of a data set, if it repeats forever or is too long to count.
 
         Returns:
             Keras' history. `loss` is the sum of `likelihood`, `prior` and any further terms, per row. Its
@@ -191,7 +193,8 @@ class BayesianModel(keras.Model):
         """
         schedule = Schedule(batch_size, epochs, initial_epoch, steps_per_epoch, validation_freq)
         rows = None if num_examples is None else checks.count("num_examples", num_examples)
-        table, y, sample_weight = labelled.read_labelled(x, y, sample_weight, "x", rows)
+        split = bool(validation_split) and validation_data is None
+        table, y, sample_weight, survey = labelled.read(x, y, sample_weight, rows, split)
         predictor = self._state.build(table)
         self._state.check_units(table)
         listed = tf.nest.flatten(getattr(callbacks, "callbacks", callbacks) or [])
@@ -200,18 +203,17 @@ class BayesianModel(keras.Model):
         if y is None:
             return run.prior_only(table)
         self._require_likelihood(predictor)
-        examples, validation = predictor.examples(table, y, sample_weight), None
+        examples = predictor.examples(table, y, sample_weight)
+        validation: Iterable[Examples] | None = None
         if validation_data is not None:
             parts = validation_data if isinstance(validation_data, tuple | list) else (validation_data,)
             x, y, weights = keras.utils.unpack_x_y_sample_weight(tuple(parts))
-            x, y, weights = labelled.read_labelled(x, y, weights, "validation_data", steps=validation_steps)
-            validation = predictor.examples(x, y, weights, "validation_data")
-        elif validation_split:
-            examples, validation = labelled.split_off(examples, validation_split)
-        if class_weight:
-            examples = labelled.weigh_classes(examples, predictor, class_weight)
-        return run.posterior(examples, validation)
+            validation = labelled.Scored(predictor, x, y, weights, "validation_data", validation_steps)
+        elif split:
+            examples, *validation = labelled.split_off(examples, validation_split)
+        return run.posterior(labelled.Training(predictor, examples, survey, class_weight), validation)
 
+    @unscoped()
     def evaluate(
         self,
         x: Any = None,
@@ -225,7 +227,7 @@ class BayesianModel(keras.Model):
     ) -> Any:
         """The loss and metrics of the model average. The loss is the mean negative log predictive density."""
         draws = self._draws()
-        examples = self._predictor.examples(*labelled.read_labelled(x, y, sample_weight, "x", steps=steps))
+        examples = labelled.Scored(self._predictor, x, y, sample_weight, "x", steps)
         listeners = keras.callbacks.CallbackList(callbacks, model=self)
         listeners.on_test_begin()
         logs = self._evaluator.evaluate(examples, draws, batch_size)
@@ -234,6 +236,7 @@ class BayesianModel(keras.Model):
             print(" - ".join(f"{name}: {np.round(value, 4)}" for name, value in logs.items()))
         return logs if return_dict else list(logs.values()) if len(logs) > 1 else logs["loss"]
 
+    @unscoped()
     def predict(
         self,
         x: Any,
@@ -250,13 +253,13 @@ class BayesianModel(keras.Model):
             average: What a classifier's draws are averaged as: "probability", "logit" or "vote".
         """
         checks.one_of("average", average, AVERAGES)
-        table = tables.read_stream(x, "x", steps=steps)[0] if tables.is_stream(x) else x
         listeners = keras.callbacks.CallbackList(callbacks, model=self)
         listeners.on_predict_begin()
-        prediction = self._apply(lambda ensemble: ensemble.prediction(average), table, batch_size)
+        prediction = self._apply(lambda ensemble: ensemble.prediction(average), x, batch_size, steps=steps)
         listeners.on_predict_end()
         return prediction
 
+    @unscoped()
     def predict_proba(
         self, x: Any, batch_size: int | None = None, verbose: int | str = 0, *, average: str = "probability"
     ) -> Any:
@@ -264,6 +267,7 @@ class BayesianModel(keras.Model):
         checks.one_of("average", average, AVERAGES)
         return self._apply(lambda e: e.probability(average), x, batch_size, only="classifies")
 
+    @unscoped()
     def predict_interval(
         self, x: Any, level: float = 0.9, batch_size: int | None = None, verbose: int | str = 0
     ) -> tuple[Any, Any]:
@@ -273,6 +277,7 @@ class BayesianModel(keras.Model):
         lower, upper = (tf.nest.map_structure(lambda b, i=i: b if b is None else b[..., i], bounds) for i in (0, 1))
         return lower, upper
 
+    @unscoped()
     def predict_draws(
         self,
         x: Any,
@@ -288,18 +293,18 @@ class BayesianModel(keras.Model):
             source: "posterior" or "prior".
             draws: How many: by default all of the posterior's, or 100 from the prior.
         """
-        table = tables.read(x)
+        pieces = tables.pieces(x)
+        first = next(pieces)
         if source == "prior":
-            units.warn(self._state.given, self._state.build(table).encoder, table)
-        chosen = self._draws(source, draws)
-        self._check_size(chosen, table)
-        return self._predictor.pack(self._evaluator.predictive.apply(Ensemble.draws, chosen, table, batch_size, 1))
+            units.warn(self._state.given, self._state.build(first).encoder, first)
+        chosen, pieces = self._draws(source, draws), itertools.chain([first], pieces)
+        return self._predictor.pack(self._evaluator.predictive.apply(Ensemble.draws, chosen, pieces, batch_size, 1))
 
+    @unscoped()
     def predict_distribution(self, x: Any, batch_size: int | None = None) -> tfp.distributions.Distribution:
         """The posterior predictive of each output: Categorical, Bernoulli, or a mixture over the draws."""
-        table, draws = tables.read(x), self._draws()
-        self._check_size(draws, table)
-        values = self._evaluator.predictive.apply(lambda e: e.values, draws, table, batch_size, 1)
+        draws = self._draws()
+        values = self._evaluator.predictive.apply(lambda e: e.values, draws, tables.pieces(x), batch_size, 1)
         parts = zip(self._predictor.heads, map(tf.constant, values), self._predictor.split(draws)[1], strict=True)
         return self._predictor.pack([Ensemble(*part).distribution() for part in parts])
 
@@ -308,7 +313,7 @@ class BayesianModel(keras.Model):
         return self.call(inputs)
 
     def call(self, inputs: Any) -> Any:
-        draws, encoder = tf.constant(self._draws()), self._predictor.encoder
+        draws, encoder = self._draws(), self._predictor.encoder
         plain = not any(tf.is_tensor(part) for part in tf.nest.flatten(inputs))
         features = encoder.features(tables.read(inputs)) if plain else encoder(encoder.schema.by_name(inputs))
         return self._predictor.pack([e.prediction() for e in self._evaluator.predictive(draws, features)])
@@ -350,17 +355,15 @@ class BayesianModel(keras.Model):
             return self._predictor.with_noise(weights)
         return posterior.pooled(self._state.inference, count)
 
-    def _check_size(self, draws: np.ndarray, table: tables.Table) -> None:
-        size = len(draws) * len(table) * self._predictor.output_size * draws.itemsize
-        checks.within_memory(f"{len(draws):,} draws on {len(table):,} rows", size, "Ask for fewer rows at a time.")
-
-    def _apply(self, function: Callable[[Ensemble], Any], x: Any, batch_size: Any, only: str | None = None) -> Any:
+    def _apply(
+        self, function: Callable[[Ensemble], Any], x: Any, batch_size: Any, only: str | None = None, steps: Any = None
+    ) -> Any:
         draws, heads = self._draws(), self._predictor.heads
         skipped = [head for head in heads if only and not getattr(head, only)]
         if len(skipped) == len(heads):
             skipped = []  # So that `function` raises its own error.
         found = self._evaluator.predictive.apply(
-            lambda e: () if e.head in skipped else function(e), draws, tables.read(x), batch_size
+            lambda e: () if e.head in skipped else function(e), draws, tables.pieces(x, steps=steps), batch_size
         )
         return self._predictor.pack([None if isinstance(value, tuple) else value for value in found])
 
@@ -375,6 +378,7 @@ class BayesianModel(keras.Model):
         with files.replacing(filepath) as scratch:
             super().save_weights(scratch)
 
+    @unscoped()
     def load_weights(self, filepath: files.PathLike, skip_mismatch: bool = False) -> None:
         # The values of the random weights play no part in the model, and `net` must keep its own.
         kept = [(variable, variable.numpy()) for variable in self.net.trainable_weights]
@@ -384,6 +388,7 @@ class BayesianModel(keras.Model):
             for variable, value in kept:
                 variable.assign(value)
 
+    @unscoped()
     def export(
         self,
         filepath: files.PathLike,
@@ -412,6 +417,7 @@ class BayesianModel(keras.Model):
         extra = self.preprocess.get_weights() if self.preprocess is not None else []
         return [files.to_bytes(list(arrays)), *arrays.values(), *extra]
 
+    @unscoped()
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         if not len(weights) or np.asarray(weights[0]).dtype != np.uint8:
             raise ValueError("`set_weights` takes the result of `get_weights` on a BayesianModel.")
@@ -425,6 +431,7 @@ class BayesianModel(keras.Model):
         for key, value in self._state.to_arrays(with_prior=False).items():
             store[key] = value
 
+    @unscoped()
     def load_own_variables(self, store: Any) -> None:
         self._state.load({key: np.asarray(store[key]) for key in list(store.keys())})
 

@@ -85,6 +85,7 @@ class Network:
         self.dtype = "float64" if any(b.variable.dtype == "float64" for b in self.blocks) else "float32"
         self.fixed = [tf.Variable(block.variable.value, trainable=False) for block in self.fixed_blocks]
         self._cut: backbone.Cut | None = None
+        self._half = any(layer.compute_dtype == "float16" for layer in layers_of(net))
 
     def __call__(self, weights: tf.Tensor, features: Any) -> Any:
         with keras.StatelessScope(self._mapping(weights)):
@@ -93,6 +94,15 @@ class Network:
             else:
                 outputs = call_layer(self.net, features)
         return tf.nest.map_structure(lambda output: tf.cast(output, self.dtype), outputs)
+
+    def gradient(self, tape: tf.GradientTape, energy: tf.Tensor, draw: tf.Tensor, per_row: Any) -> tf.Tensor:
+        """That of the sum of `energy`, to which a typical row adds about `per_row`.
+
+        float16 has a narrow range, so there the gradient passes through the network in units of `per_row`.
+        """
+        if not self._half:
+            return tape.gradient(energy, draw, unconnected_gradients="zero")
+        return per_row * tape.gradient(energy, draw, tf.ones_like(energy) / per_row, unconnected_gradients="zero")
 
     def cache(self, features: Any) -> Any:
         """`features` after the frozen backbone, if there is one. The network takes them in either form."""

@@ -5,7 +5,7 @@ Everything here is TensorFlow operations, so `predict` and the export share it.
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from tfp_banana.tables import Table
 
 AVERAGES = ("probability", "logit", "vote")
 _BISECTIONS = 48
+_GROUP_BYTES = 2**25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -160,25 +161,34 @@ class Predictive:
 
     def __init__(self, predictor: Predictor, eager: bool = False) -> None:
         self.predictor = predictor
-        specs = [tf.TensorSpec((None, predictor.network.size), predictor.dtype), signature(predictor.feature_spec)]
+        specs = [tf.TensorSpec((None, None), predictor.dtype), signature(predictor.feature_spec)]
         self._compiled = self._values
         if not eager:
             self._compiled = tf.function(self._values, autograph=False).get_concrete_function(*specs)
 
-    def _values(self, weights: tf.Tensor, features: Any) -> list[tf.Tensor]:
-        def one(draw: tf.Tensor) -> list[tf.Tensor]:
-            pairs = zip(self.predictor.heads, self.predictor.outputs(draw, features), strict=True)
+    def _values(self, draws: tf.Tensor, features: Any) -> list[tf.Tensor]:
+        def one(i: tf.Tensor) -> list[tf.Tensor]:
+            size = self.predictor.network.size
+            weights = tf.ensure_shape(draws[i, :size], [size])
+            pairs = zip(self.predictor.heads, self.predictor.outputs(weights, features), strict=True)
             return [head.logits(output) for head, output in pairs]
 
-        return tf.map_fn(one, weights, fn_output_signature=[weights.dtype] * len(self.predictor.heads))
+        types = [draws.dtype] * len(self.predictor.heads)
+        return tf.map_fn(one, tf.range(tf.shape(draws)[0]), fn_output_signature=types)
 
-    def __call__(self, draws: tf.Tensor, features: Any) -> list[Ensemble]:
-        weights, noise = self.predictor.split(draws)
-        specs, features = signature(self.predictor.feature_spec), self.predictor.network.cache(features)
+    def __call__(self, draws: Any, features: Any) -> list[Ensemble]:
+        """An array of draws goes to the device a few at a time, so that it is never there twice."""
+        predictor = self.predictor
+        specs, features = signature(predictor.feature_spec), predictor.network.cache(features)
         leaves = zip(tf.nest.flatten(features), tf.nest.flatten(specs), strict=True)
         features = tf.nest.pack_sequence_as(specs, [tf.cast(tf.convert_to_tensor(a), s.dtype) for a, s in leaves])
-        parts = zip(self.predictor.heads, self._compiled(weights, features), noise, strict=True)
-        return [Ensemble(*part) for part in parts]
+        groups = (
+            [draws] if tf.is_tensor(draws) else np.array_split(draws, min(len(draws), 1 + draws.nbytes // _GROUP_BYTES))
+        )
+        found = [self._compiled(tf.convert_to_tensor(group), features) for group in groups]
+        values = [tf.concat(parts, 0) for parts in zip(*found, strict=True)]
+        noise = tf.split(draws[:, predictor.network.size :], [head.noise_size for head in predictor.heads], 1)
+        return [Ensemble(*part) for part in zip(predictor.heads, values, noise, strict=True)]
 
     def chunks(self, rows: int, draws: int, batch_size: int | None) -> Iterator[slice]:
         """Runs of rows for which the outputs of all draws, and one draw's activations, stay small."""
@@ -190,17 +200,26 @@ class Predictive:
 
     def by_chain(self, draws: np.ndarray, table: Table) -> np.ndarray:
         """Probabilities or means under `(draws, chains, size)`, as `(draws, chains, rows, values)`."""
-        found = self.apply(Ensemble.means, draws.reshape(-1, draws.shape[2]), table, None, axis=1)
+        found = self.apply(Ensemble.means, draws.reshape(-1, draws.shape[2]), [table], None, axis=1)
         return np.concatenate([part.reshape(*draws.shape[:2], len(table), -1) for part in found], 3)
 
     def apply(
-        self, function: Callable[[Ensemble], Any], draws: np.ndarray, table: Table, batch_size: Any, axis: int = 0
+        self,
+        function: Callable[[Ensemble], Any],
+        draws: np.ndarray,
+        tables: Iterable[Table],
+        batch_size: Any,
+        axis: int = 0,
     ) -> list[Any]:
-        """`function` of each head on all rows, as arrays joined on `axis`."""
-        encoder, tensor = self.predictor.encoder, tf.constant(draws)
-        checked = encoder.check(table)
-        pieces = []
-        for rows in self.chunks(len(table), len(draws), batch_size):
-            ensembles = self(tensor, encoder.features(checked.take(rows)))
-            pieces.append(tf.nest.map_structure(np.asarray, [function(ensemble) for ensemble in ensembles]))
+        """`function` of each head on the rows of all `tables`, as arrays joined on `axis`."""
+        encoder, pieces, rows_so_far, size = self.predictor.encoder, [], 0, 0.0
+        for table in tables:
+            checked, rows_so_far = encoder.check(table), rows_so_far + len(table)
+            for rows in self.chunks(len(table), len(draws), batch_size):
+                ensembles = self(draws, encoder.features(checked.take(rows)))
+                pieces.append(tf.nest.map_structure(np.asarray, [function(ensemble) for ensemble in ensembles]))
+                if rows.start == 0:
+                    size += len(table) / min(rows.stop, len(table)) * sum(a.nbytes for a in tf.nest.flatten(pieces[-1]))
+                    what = f"The result of {len(draws):,} draws on {rows_so_far:,} rows"
+                    checks.within_memory(what, size, "Ask for fewer rows at a time.")
         return tf.nest.map_structure(lambda *parts: np.concatenate(parts, axis), *pieces)

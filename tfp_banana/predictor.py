@@ -14,6 +14,7 @@ from tfp_banana.heads import Head
 from tfp_banana.inputs import Encoder, Schema, declared_inputs
 from tfp_banana.network import Network, call_layer
 from tfp_banana.preprocessing import Tabular
+from tfp_banana.streams import take
 from tfp_banana.tables import Table
 
 
@@ -31,11 +32,6 @@ class Examples:
 
     def take(self, rows: Any) -> "Examples":
         return Examples(self.table.take(rows), *take((self.features, self.labels, self.weights), rows))
-
-
-def take(arrays: Any, rows: Any) -> Any:
-    """Some rows of each array in a structure."""
-    return tf.nest.map_structure(lambda array: array[rows], arrays)
 
 
 def _describe(features: Any, declared: Any) -> Any:

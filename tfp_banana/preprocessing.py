@@ -41,6 +41,7 @@ class Tabular(keras.layers.Layer):
 
     def __init__(self, categorical: Sequence[str] = (), unknown: str = "warn", **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.dtype_policy = "float64" if self.dtype == "float64" else "float32"  # An income overflows float16.
         codes = [categorical] if isinstance(categorical, str) else [str(name) for name in categorical]
         self.__dict__.update(categorical=codes, _columns={})  # Plain data, which Keras need not track.
         self.unknown = checks.one_of("unknown", unknown, ("warn", "error"))
@@ -48,7 +49,7 @@ class Tabular(keras.layers.Layer):
 
     def adapt(self, data: Any) -> Self:
         """Learns from every column of `data`, which become the model's inputs. Unlabeled rows will do."""
-        table = tables.read(data, "data")
+        table = tables.sample(data, "data")
         if table.kind != "named":
             raise ValueError("Tabular needs column names. Pass a DataFrame, or use keras.layers.Normalization.")
         for name in self.categorical:

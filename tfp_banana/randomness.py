@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +26,7 @@ def digest(*parts: Any) -> str:
             feed(part.tolist())
         elif isinstance(part, np.ndarray):
             feed((part.shape, part.dtype.str))
-            state.update(np.ascontiguousarray(part).tobytes())
+            state.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         else:
             state.update(repr(part).encode() + b",")
 
@@ -45,8 +46,12 @@ def generator(seed: int, *purpose: str | int) -> np.random.Generator:
 @functools.lru_cache(maxsize=32)
 def _threefry(shape: tuple[int, ...], dtype: str) -> Any:
     # Threefry is the fastest generator on a CPU. It exists only under XLA, so it is compiled on its own.
+    # Inverting the normal CDF is 2.5 times as fast there as the sines of `stateless_normal`.
     def draw(seed: tf.Tensor) -> tf.Tensor:
-        return tf.random.stateless_normal(shape, seed, dtype=dtype, alg="threefry")
+        even = (shape[0] + shape[0] % 2, *shape[1:])  # XLA vectorises the generator only for such a shape.
+        uniform = tf.random.stateless_uniform(even, seed, dtype=dtype, alg="threefry")[: shape[0]]
+        centred = 2 * uniform - (1 - np.finfo(dtype).eps)  # Exactly symmetric, and never ±1.
+        return math.sqrt(2) * tf.math.erfinv(centred)
 
     with tf.init_scope():
         return tf.function(draw, jit_compile=True, autograph=False).get_concrete_function(tf.TensorSpec([2], tf.int32))
@@ -57,13 +62,21 @@ def normal(shape: Sequence[int], key: tf.Tensor, step: tf.Tensor, dtype: str) ->
     return _threefry(tuple(shape), dtype)(tf.stack([key, step]))
 
 
+@functools.lru_cache(maxsize=2)
+def _shuffled(seed: int, rows: int, passes: int, number: int) -> np.ndarray:
+    order = np.tile(np.arange(rows, dtype=np.int64), (passes, 1))
+    return np.random.default_rng([seed, number]).permuted(order, axis=1, out=order).ravel().astype(np.int32)
+
+
 def batches(seed: int, rows: int, batch_size: int, first: int, steps: int) -> np.ndarray:
     """Row numbers for `steps` batches from step `first` on, as `(steps, batch_size)`.
 
     Batches are cut from one shuffled pass after another, so each is full and every row counts alike.
     """
-    start, stop = first * batch_size, (first + steps) * batch_size
-    passes = range(start // rows, -(-stop // rows))
-    order = np.concatenate([np.random.default_rng([seed, number]).permutation(rows) for number in passes])
-    offset = start - passes.start * rows
-    return order[offset : offset + stop - start].reshape(steps, batch_size).astype(np.int32)
+    passes = max(1, 2**15 // rows)  # Short passes are shuffled many at a time.
+    start, stop, run = first * batch_size, (first + steps) * batch_size, passes * rows
+    parts = [
+        _shuffled(seed, rows, passes, number)[max(0, start - number * run) : stop - number * run]
+        for number in range(start // run, -(-stop // run))
+    ]
+    return np.concatenate(parts).reshape(steps, batch_size)

@@ -1,6 +1,7 @@
 """Everything that a model has learned, apart from Keras, and its form in a file."""
 
 import dataclasses
+import random
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import files, likelihoods, randomness
+from tfp_banana import checks, files, likelihoods, randomness
+from tfp_banana.devices import Replicas
 from tfp_banana.heads import TargetMap
 from tfp_banana.inference.phase import Progress
 from tfp_banana.inputs import Encoder, Schema
@@ -19,6 +21,21 @@ from tfp_banana.priors.loading import CLASSES
 from tfp_banana.tables import Table
 
 _CALIBRATION_ROWS, _CALIBRATION_DRAWS = 512, 8
+
+
+def read_seed(seed: int | None, replicas: Replicas | None) -> int:
+    """The user's seed; or a random one, which all workers share."""
+    if seed is not None:
+        return checks.count("seed", seed, 0)
+    chosen = str(random.randrange(2**31)).encode()
+    return int(chosen if replicas is None else replicas.from_chief(chosen))
+
+
+def read_names(inputs: Sequence[str] | None) -> list[str] | None:
+    names = None if inputs is None else [inputs] if isinstance(inputs, str) else [str(name) for name in inputs]
+    if names is not None and not 0 < len(set(names)) == len(names):
+        raise ValueError(f"`inputs` must name each column once. Received: inputs={names}")
+    return names
 
 
 def describe_prior(prior: Prior) -> dict[str, Any]:
@@ -39,6 +56,7 @@ class State:
         network: None until the user's network is built.
         predictor: None until the model has seen data.
         run: Plain data about the last `fit`: its method, its batch size and the step that it began at.
+        compiled: Graphs and terms, kept from one call to the next.
         owns_net: Whether the network came from a file or a clone, so that writing to it harms no one.
     """
 
@@ -136,6 +154,11 @@ class State:
             self.network.calibrate(self.base._draw(rng, _CALIBRATION_DRAWS), features)
         self.base._record.setdefault("ranges", units.ranges(self.predictor.encoder.raw(sample)))
 
+    def fingerprint(self) -> str:
+        """A hash of what compiled code and further terms take as given, besides the prior and their rows."""
+        heads = [{**head.describe(), "noise_unit": None} for head in self.predictor.heads] if self.predictor else []
+        return randomness.digest(self.seed, heads, self.network and self.network.fixed_state())
+
     def check_units(self, table: Table) -> None:
         assert self.predictor is not None
         units.check(self.given, self.predictor.encoder, table)
@@ -181,6 +204,10 @@ class State:
         def group(name: str) -> dict[str, np.ndarray]:
             return {key.partition(".")[2]: arrays[key] for key in arrays if key.startswith(f"{name}.")}
 
+        def compiled_for() -> Any:
+            return self.predictor, self.fingerprint(), randomness.digest(self.base._state())
+
+        before = compiled_for() if self.compiled else None
         if "network" in meta:
             self._load_network(meta, group("fixed"))
         self.base = self.prior = restore_prior(meta["prior"])
@@ -195,21 +222,23 @@ class State:
         for name in ("pretraining", "inference"):
             setattr(self, name, Progress(**meta[name], arrays=group(name)) if name in meta else None)
         self.seed, self.run, self.settled, self.restored = meta["seed"], meta["run"], meta["settled"], True
-        self.compiled.clear()
+        self.compiled.pop("inference", None)
+        if self.compiled and before != compiled_for():
+            self.compiled.clear()
 
     def _load_network(self, meta: dict[str, Any], fixed: dict[str, np.ndarray]) -> None:
         features = placeholders(meta["features"]) if "features" in meta else None
         if features is not None and self.predictor is None:
             call_layer(self.net, features)
-        random, shapes = meta["network"]["random"], meta["network"]["shapes"]
+        drawn, shapes = meta["network"]["random"], meta["network"]["shapes"]
         actual = [list(variable.shape) for variable in self.net.weights]
-        if len(actual) != len(random) + len(fixed) or [actual[i] for i in random] != shapes:
+        if len(actual) != len(drawn) + len(fixed) or [actual[i] for i in drawn] != shapes:
             raise ValueError(
                 f"The weights are for a network with trainable shapes {shapes}, and this one has the shapes "
                 f"{actual}. Wrap the same architecture."
             )
-        if self.network is None or self.network.random != random:
-            self.network, self.predictor = Network(self.net, random), None
+        if self.network is None or self.network.random != drawn:
+            self.network, self.predictor = Network(self.net, drawn), None
         self.network.set_fixed_state([fixed[str(i)] for i in range(len(fixed))])
         if self.owns_net:
             self.network.write_fixed_state()

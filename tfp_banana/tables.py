@@ -1,17 +1,14 @@
 """Users' data in any accepted form, read into one: named arrays of equal length."""
 
 import dataclasses
-import hashlib
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 
-from tfp_banana import checks
+from tfp_banana import checks, streams
 
 ARRAY = "inputs"
 """The name of the only column of a table that was given as one array."""
@@ -21,12 +18,21 @@ _NUMERIC = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Rows of data. `kind` is how the user wrote them: "array", "list" or "named"."""
+    """Rows of data. `kind` is how the user wrote them: "array", "list" or "named".
+
+    `sample_of` is the identity of a stream that was too long to hold, if these rows stand for one.
+    """
 
     kind: str
     columns: dict[str, np.ndarray]
     streamed: bool = False
     levels: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    sample_of: str | None = None
+
+    @property
+    def identity(self) -> Any:
+        """What tells this data from other data."""
+        return self.sample_of or self.columns
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -82,12 +88,12 @@ def levels_of(values: Any) -> list[Any]:
     return to_array(list(dtype.categories)).tolist() if isinstance(dtype, pd.CategoricalDtype) else []
 
 
-def read(data: Any, name: str = "x", sort: bool = False) -> Table:
+def read(data: Any, name: str = "x") -> Table:
     """Reads an array, a list of arrays, a dict, a DataFrame or a data set of any of them."""
     if isinstance(data, Table):
         return data
-    if is_stream(data):
-        return read_stream(data, name, sort=sort)[0]
+    if streams.is_stream(data):
+        return unpack(streams.whole(data, name), name)[0]
     if data is None:
         raise ValueError(f"`{name}` is None. Pass an array, a dict, a DataFrame or a tf.data.Dataset.")
     if isinstance(data, pd.DataFrame | Mapping):
@@ -114,57 +120,27 @@ def read(data: Any, name: str = "x", sort: bool = False) -> Table:
     return table
 
 
-def is_stream(data: Any) -> bool:
-    return isinstance(data, tf.data.Dataset | keras.utils.PyDataset)
-
-
-def read_stream(
-    stream: Any, name: str, rows: int | None = None, steps: int | None = None, sort: bool = False
-) -> tuple[Any, ...]:
-    """Reads batches of `x`, `(x, y)` or `(x, y, sample_weight)` into memory, and returns all three.
-
-    Reading stops after `rows` rows or `steps` batches, if given. `sort` puts the rows in an order that
-    depends only on their content, so that a data set that shuffles is the same data at every reading.
-    """
-    if isinstance(stream, keras.utils.PyDataset):
-        source: Any = (stream[i] for i in range(len(stream)))
-    elif stream.cardinality() == tf.data.INFINITE_CARDINALITY and rows is None and steps is None:
-        raise ValueError(
-            f"`{name}` repeats forever, so its rows cannot be counted. Drop `.repeat()`, or, for the "
-            "labelled data of `fit`, pass num_examples=."
-        )
-    else:
-        source = stream.as_numpy_iterator()
-    parts: list[Any] = []
-    seen = size = 0
-    for batch in source:
-        leaves = tf.nest.flatten(batch)
-        if any(np.ndim(leaf) == 0 for leaf in leaves) or len({len(leaf) for leaf in leaves}) > 1:
-            raise ValueError(f"`{name}` must yield batches of rows. Add `.batch(128)` to it.")
-        parts.append(batch)
-        seen += len(leaves[0])
-        size += sum(np.asarray(leaf).nbytes for leaf in leaves)
-        checks.within_memory(f"Reading `{name}`", size, "Pass fewer rows, with `.take()`.")
-        if seen >= (rows or math.inf) or len(parts) == steps:
-            break
-    if not seen:
-        raise ValueError(f"`{name}` has no rows.")
-    if rows is not None and seen < rows:
-        raise ValueError(f"num_examples={rows}, but `{name}` has only {seen} rows. Leave num_examples out.")
-    whole = tf.nest.map_structure(lambda *leaves: np.concatenate(leaves)[:rows], *parts)
-    if sort:
-        order = _content_order(tf.nest.flatten(whole))
-        whole = tf.nest.map_structure(lambda leaf: leaf[order], whole)
-    x, y, weight = keras.utils.unpack_x_y_sample_weight(whole)
+def unpack(chunk: Any, name: str) -> tuple[Table, Any, Any]:
+    """The inputs, labels and weights in rows from a stream of `x`, `(x, y)` or `(x, y, sample_weight)`."""
+    x, y, weight = keras.utils.unpack_x_y_sample_weight(chunk)
     return dataclasses.replace(read(x, name), streamed=True), y, weight
 
 
-def _content_order(leaves: list[np.ndarray]) -> np.ndarray:
-    def content(row: np.ndarray) -> bytes:
-        return repr(row.tolist()).encode() if is_text(row) else row.tobytes()
+def unpack_sample(survey: streams.Survey) -> tuple[Table, Any, Any]:
+    table, y, weight = unpack(survey.sample, survey.name)
+    return dataclasses.replace(table, sample_of=None if survey.held else survey.identity), y, weight
 
-    rows = (b"".join(content(leaf[i : i + 1]) for leaf in leaves) for i in range(len(leaves[0])))
-    return np.argsort([hashlib.sha256(row).digest()[:16] for row in rows])
+
+def sample(data: Any, name: str = "x") -> Table:
+    """Like `read`, but of a long stream only a uniform sample."""
+    return unpack_sample(streams.survey(data, name, count=False))[0] if streams.is_stream(data) else read(data, name)
+
+
+def pieces(data: Any, name: str = "x", steps: int | None = None) -> Iterator[Table]:
+    """Like `read`, but a stream comes a chunk at a time."""
+    if streams.is_stream(data):
+        return (unpack(chunk, name)[0] for chunk in streams.chunks(data, name, steps))
+    return iter([read(data, name)])
 
 
 def check_finite(values: np.ndarray, what: str, remedy: str, *, allow_missing: bool = False) -> None:

@@ -1,5 +1,7 @@
 """Adam as a pure function, so that its state is checkpointed with the rest of a phase's."""
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
@@ -24,7 +26,7 @@ def update(
     return state
 
 
-def decay(step: tf.Tensor, length: int, dtype: str) -> tf.Tensor:
+def decay(step: tf.Tensor, length: Any, dtype: str) -> tf.Tensor:
     """A factor on the learning rate: 1 for the first half of `length` steps, then a cosine down to 0.02."""
-    late = tf.clip_by_value(2 * tf.cast(step, dtype) / length - 1, 0, 1)
+    late = tf.clip_by_value(2 * tf.cast(step, dtype) / tf.cast(length, dtype) - 1, 0, 1)
     return 0.02 + 0.49 * (1 + tf.cos(np.pi * late))

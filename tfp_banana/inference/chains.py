@@ -10,7 +10,8 @@ import tensorflow as tf
 from tfp_banana import checks, randomness
 from tfp_banana.exceptions import DivergenceError, SamplingWarning
 from tfp_banana.inference import langevin, posterior, tuning
-from tfp_banana.inference.density import Density, default_batch_size
+from tfp_banana.inference.density import Density
+from tfp_banana.inference.feeding import default_batch_size
 from tfp_banana.inference.phase import Progress
 
 _STEPS_PER_DRAW = 64
@@ -18,7 +19,10 @@ _RETRIES = 6
 _TOO_FAST = 15.0
 _SETTLED = 100  # Before this step a chain may be fast because it is still falling.
 _WARM_MOMENTUM = 0.9
+_LOGGED = ("terms", "measures")
 _DYNAMIC = ("position", "velocity", "step_size", "momentum", "preconditioner", "strengths")
+
+Arrays = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,10 +71,11 @@ class Chains:
 
     def __init__(self, density: Density, settings: Settings, seed: int, key: str, progress: Progress | None) -> None:
         self.density, self.settings, self._seed = density, settings, seed
-        self._loop = langevin.loop(density, settings.temperature, seed)
-        self._probe = tuning.Probe(density, seed)
+        self._loop = langevin.loop(density, settings.temperature, seed, settings.chains)
+        self._probe = tuning.Probe(density, seed, settings.chains)
+        self._store = posterior.Store(None if settings.thin else settings.draws)
         self._notes = int(np.clip(2**18 // (settings.chains * density.size), 1, 64))
-        self.length = settings.length
+        self.length, self.block = settings.length, density.longest
         self.progress = progress if progress is not None and progress.key == key else self._init(key)
         self.warm_up = BurnIn(self)
 
@@ -112,13 +117,13 @@ class Chains:
     def advance(self, steps: int) -> dict[str, float]:
         progress, settings = self.progress, self.settings
         if not progress.values["tuned"]:
-            self.tune(1.0, None)
+            progress.commit(self.tuned(progress.arrays, progress.values["step"], 1.0, None), tuned=True)
         stop, blocks = self.done + steps, []
         while self.done < stop:
             # Thinning doubles whenever the store would overflow, so that the draws always span the whole run
             # and do not depend on how it is cut into epochs and fits.
             thin, kept = progress.values["thin"], progress.arrays["draws"]
-            numbers = np.arange(self.done, min(stop, self.done + langevin.MAX_STEPS) + 1)
+            numbers = np.arange(self.done, min(stop, self.done + self.block) + 1)
             while settings.thin is None and self._eligible(numbers[-1]) // thin > settings.draws:
                 if self._eligible(numbers[0]) // thin < settings.draws:
                     numbers = numbers[self._eligible(numbers) // thin <= settings.draws]
@@ -126,38 +131,38 @@ class Chains:
                     thin, kept = 2 * thin, kept[1::2]
             due = (np.flatnonzero(np.diff(self._eligible(numbers) // thin)) + 1)[: self._notes]
             count = int(due[-1]) if len(due) == self._notes else len(numbers) - 1
-            arrays, noted, sums = self.move(count, due, langevin.cycle_rates(numbers[:count], settings.cycle_length))
+            first, rates = progress.values["step"], langevin.cycle_rates(numbers[:count], settings.cycle_length)
+            arrays, noted, sums = self.move(progress.arrays, first, due, rates)
             healthy = arrays["healthy"] > 0
             weight = count / (self.done + count)
             arrays["measures"] = (1 - weight) * arrays["measures"] + weight * sums["measures"][healthy].mean(0)
-            arrays.update(draws=np.concatenate([kept, noted[: len(due)]]), latest=noted[-1])
-            progress.arrays = arrays
-            progress.values.update(step=progress.values["step"] + count, thin=thin)
-            blocks.append((count, sums))
+            arrays.update(draws=self._store.extend(kept, noted[: len(due)]), latest=noted[-1])
+            progress.commit(arrays, step=first + count, thin=thin)
+            blocks.append((count, {name: sums[name] for name in _LOGGED}))
         return self.logs(blocks)
 
     def logs(self, blocks: list[tuple[int, dict[str, np.ndarray]]]) -> dict[str, float]:
         """The history's entries for some blocks, each given by its length and its means."""
         healthy, counts = self.progress.arrays["healthy"] > 0, [count for count, _ in blocks]
         terms, measures = (
-            np.average([sums[name][healthy].mean(0) for _, sums in blocks], 0, counts) for name in ("terms", "measures")
+            np.average([sums[name][healthy].mean(0) for _, sums in blocks], 0, counts) for name in _LOGGED
         )
         return self.density.logs(terms, measures)
 
-    def move(self, count: int, due: np.ndarray, rates: np.ndarray) -> tuple[dict[str, Any], np.ndarray, Any]:
-        """The arrays after `count` more steps, the draws at the steps `due`, and means over the steps.
+    def move(self, arrays: Arrays, first: int, due: np.ndarray, rates: np.ndarray) -> tuple[Arrays, np.ndarray, Any]:
+        """The arrays after one step for each of `rates`, the draws at the steps `due`, and means over the steps.
 
         When a self-tuned chain blows up, the block is taken again with a smaller step. A chain that still
         does, or whose step is the user's, is given up.
         """
         density, settings = self.density, self.settings
-        arrays, first = dict(self.progress.arrays), self.progress.values["step"]
-        rows = density.batches(self._seed, first, count, langevin.MAX_STEPS)
-        rates = np.resize(rates, langevin.MAX_STEPS).astype(density.dtype)
+        arrays, count = dict(arrays), len(rates)
+        rows = density.feed.batches(self._seed, first, count, self.block)
+        rates = np.append(rates, np.zeros(self.block - count)).astype(density.dtype)
         ends = np.append(due, [count] * (self._notes - len(due))).astype(np.int32)
         for attempt in range(_RETRIES + 1):
             result = self._loop({name: arrays[name] for name in _DYNAMIC}, rows, rates, np.int32(first), ends)
-            position, velocity, noted, sums = tf.nest.map_structure(np.asarray, result)
+            position, velocity, noted, sums = tf.nest.map_structure(np.array, result)
             # A brief instability can throw a chain far off at little cost in energy, as when it inflates an
             # inferred noise. Its speed gives it away, since velocities are normal with variance T.
             jolted = (sums.pop("fastest") > _TOO_FAST * max(1.0, settings.temperature) ** 0.5) & (first >= _SETTLED)
@@ -173,22 +178,24 @@ class Chains:
         if blown.any():
             self._give_up(arrays, blown, first + count)
         alive = arrays["healthy"][:, None] > 0
-        arrays.update(position=np.where(alive, position, 0), velocity=np.where(alive, velocity, 0))
+        if not alive.all():
+            position, velocity, noted = (np.where(alive, part, 0) for part in (position, velocity, noted))
+        arrays.update(position=position, velocity=velocity)
         if first < settings.burn_in or not np.isfinite(arrays["energy"]).all():
             arrays["energy"] = np.where(alive[:, 0], energy, 0)
-        return arrays, np.where(alive, noted, 0), sums
+        return arrays, noted, sums
 
-    def _blown(self, arrays: dict[str, Any], position: Any, velocity: Any, energy: np.ndarray) -> np.ndarray:
+    def _blown(self, arrays: Arrays, position: Any, velocity: Any, energy: np.ndarray) -> np.ndarray:
         """Chains that are not finite, or whose energy is far above where it had settled."""
         thermal = self.density.size * max(1.0, self.settings.temperature)
         limit = arrays["energy"] + 20 * (np.abs(arrays["energy"]) + thermal + 10)
         kinetic = np.sum(np.square(velocity, dtype=np.float64), 1) / 2
         return ~(np.isfinite(position).all(1) & np.isfinite(energy + kinetic) & (energy + kinetic <= limit))
 
-    def _give_up(self, arrays: dict[str, Any], blown: np.ndarray, step: int) -> None:
+    def _give_up(self, arrays: Arrays, blown: np.ndarray, step: int) -> None:
         arrays["healthy"] = np.where(blown, 0, arrays["healthy"])
         arrays["step_size"] = np.where(blown, 0, arrays["step_size"])
-        self.progress.arrays = {**self.progress.arrays, "healthy": arrays["healthy"]}
+        self.progress.commit({"healthy": arrays["healthy"]})
         remedy = "Scale the inputs, and check that the network and the knowledge stay finite."
         if self.settings.step_size is not None:
             remedy = f"Lower step_size={self.settings.step_size:g}, or leave it out to have it tuned."
@@ -202,10 +209,9 @@ class Chains:
             stacklevel=2,
         )
 
-    def tune(self, fraction: float, sums: dict[str, np.ndarray] | None) -> None:
-        """Adapts to the last window, `fraction` of the way through burn-in. At 1 everything is final."""
-        density, settings, step = self.density, self.settings, self.progress.values["step"]
-        arrays = dict(self.progress.arrays)
+    def tuned(self, arrays: Arrays, step: int, fraction: float, sums: dict[str, np.ndarray] | None) -> Arrays:
+        """The arrays adapted to the last window, `fraction` of the way through burn-in. At 1 everything is final."""
+        density, settings, arrays = self.density, self.settings, dict(arrays)
         healthy = arrays["healthy"] > 0
         if sums is not None:
             before = arrays["strengths"]
@@ -218,10 +224,9 @@ class Chains:
                 arrays["preconditioner"] = 1 / (memory / arrays["preconditioner"] + (1 - memory) / fresh)
         if settings.step_size is None or fraction == 1:
             self._tune_step(arrays, fraction, step, first=sums is None or settings.step_size is not None)
-        self.progress.arrays = {name: np.asarray(value, density.dtype) for name, value in arrays.items()}
-        self.progress.values["tuned"] = fraction == 1
+        return {name: np.asarray(value, density.dtype) for name, value in arrays.items()}
 
-    def _tune_step(self, arrays: dict[str, Any], fraction: float, step: int, first: bool) -> None:
+    def _tune_step(self, arrays: Arrays, fraction: float, step: int, first: bool) -> None:
         density, settings = self.density, self.settings
         healthy = arrays["healthy"] > 0
         arrays["curvature"], arrays["direction"] = self._probe.curvature(arrays, step, 12 if first else 3)
@@ -241,11 +246,11 @@ class Chains:
         # The first half only has to reach the posterior: it has momentum, and may run warm.
         arriving = fraction < 0.5
         momentum = _WARM_MOMENTUM if arriving else settings.momentum
-        if not density.full_batch and fraction > 0.25:
+        if not density.feed.full_batch and fraction > 0.25:
             noise = self._probe.noise(arrays, step)
             arrays["noise"] = np.where(arrays["noise"] > 0, (arrays["noise"] + noise) / 2, noise)
         heed = np.interp(fraction, [0.25, 0.7], [-3, 0])
-        batches = density.rows / density.batch_size
+        batches = density.feed.rows / density.feed.batch_size
         sizes = tuning.step_size(peak, arrays["noise"] * 10**heed, momentum, settings.temperature, batches)
         arrays["step_size"] = np.where(healthy, sizes, 0)
         arrays["momentum"] = np.full(settings.chains, momentum)
@@ -262,8 +267,8 @@ class BurnIn:
 
     def __init__(self, chains: Chains) -> None:
         self._chains = chains
-        self.length = chains.settings.burn_in
-        window = int(np.clip(self.length // 40, 10, langevin.MAX_STEPS))
+        self.length, self.block = chains.settings.burn_in, chains.block
+        window = int(np.clip(self.length // 40, 10, 256))
         # Curvature changes fastest at the start, so the first windows are short.
         ends = [2, 5, 10, 20, 35, *range(window, self.length, window), self.length]
         self._ends = np.unique([end for end in ends if end <= self.length])
@@ -274,17 +279,16 @@ class BurnIn:
 
     def advance(self, steps: int) -> dict[str, float]:
         """Runs to the end of the window that the last of `steps` falls in."""
-        chains, start = self._chains, self.done
-        if start == 0:
-            chains.tune(0.0, None)
-        blocks = []
-        while self.done < min(start + steps, self.length):
-            count = int(self._ends[self._ends > self.done][0]) - self.done
-            arrays, _, sums = chains.move(count, np.zeros(0), np.ones(count))
-            chains.progress.arrays = arrays
-            chains.progress.values["step"] += count
-            chains.tune(self.done / self.length, sums)
-            blocks.append((count, sums))
+        chains, progress, stop, blocks = self._chains, self._chains.progress, min(self.done + steps, self.length), []
+        while self.done < stop:
+            start, end = self.done, int(self._ends[self._ends > self.done][0])
+            arrays, means = progress.arrays if start else chains.tuned(progress.arrays, 0, 0.0, None), Arrays()
+            for first in range(start, end, self.block):
+                count = min(self.block, end - first)
+                arrays, _, found = chains.move(arrays, first, np.zeros(0), np.ones(count))
+                means = {name: means.get(name, 0) + count / (end - start) * part for name, part in found.items()}
+            progress.commit(chains.tuned(arrays, end, end / self.length, means), step=end, tuned=end == self.length)
+            blocks.append((end - start, {name: means[name] for name in _LOGGED}))
         return chains.logs(blocks)
 
     def finish(self) -> None:

@@ -1,24 +1,21 @@
 """The one log-density that every inference method consumes: likelihood + prior + any further terms."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import randomness
 from tfp_banana.compiler import Mode, OverDraws
+from tfp_banana.inference.feeding import Batches, Feed
 from tfp_banana.inference.phase import violation_logs
 from tfp_banana.inference.whitening import Whitening
-from tfp_banana.predictor import Examples, Predictor
+from tfp_banana.predictor import Predictor
 from tfp_banana.priors import Prior
 
-_FULL_BATCH, _BATCH = 512, 256
-
-
-def default_batch_size(rows: int) -> int:
-    return rows if rows <= _FULL_BATCH else _BATCH
+_BLOCK, _LONG_BLOCK = 256, 1024
+_CHEAP = 2**20  # Weights × rows of a step so short that the host's work between blocks would show.
 
 
 class Term(Protocol):
@@ -60,74 +57,78 @@ class Density:
     A position is the weights, in the prior's whitened coordinates unless `whiten` is off, and then the
     coordinates of any inferred noise. The prior's normalising constant is left out. Under a mixture, the
     positions fall into equal runs, one for each of its `components`.
+
+    Attributes:
+        feed: The labels. Another feed of the same shapes may take its place, and nothing is compiled again.
+        longest: The most steps in one call of a compiled loop.
     """
 
     def __init__(
         self,
         predictor: Predictor,
         prior: Prior,
-        examples: Examples,
+        feed: Feed,
         terms: Sequence[Term],
-        batch_size: int,
         beta: float,
         whiten: bool,
         mode: Mode,
     ) -> None:
-        self.predictor, self.terms, self.batch_size = predictor, list(terms), batch_size
+        self.predictor, self.terms, self.feed = predictor, list(terms), feed
         self.dtype = predictor.dtype
-        self.rows = len(examples)
-        self.full_batch = batch_size == self.rows
         self.size = predictor.network.size + predictor.noise_size
         self.block_sizes = [*predictor.network.sizes, *[1] * predictor.noise_size]
         self.start_spread, self.components = prior._start_spread, prior._count
         self.beta = beta
         self._white, self._whiten = Whitening(prior), whiten
-        self.total_weight = float(examples.weights.sum())
-        pairs = zip(predictor.heads, examples.labels, strict=True)
-        labels = [head.to_network(y, self.dtype) for head, y in pairs]
-        # The only place where the size of the data enters.
-        weights = (examples.weights * self.rows / batch_size).astype(self.dtype)
-        self._data = tf.nest.map_structure(tf.constant, (examples.features, labels, weights))
         self.strengths = np.array([term.strength for term in terms], self.dtype)
-        example = tf.zeros(self.size, self.dtype)
-        batch = self._batch(tf.zeros(batch_size, tf.int32))
-        self._over_draws = OverDraws(self._one_draw, example, batch, tf.constant(self.strengths), mode=mode)
+        cheap = not terms and self.size * feed.batch_size <= _CHEAP
+        self.longest = min(feed.longest, _LONG_BLOCK if cheap else _BLOCK)
+        self._compiled: dict[Hashable, Callable[..., Any]] = {}
+        # Replicas share the rows of a batch. A further term needs all of its own rows, so then they share the draws.
+        self._sharing = None if terms else mode.replicas
+        blank = feed.blank()
+        batch = self._batch(blank, 0) if self._sharing is None else self._sharing.share(self._batch(blank, 0))
+        shared = (batch, blank.noise_units, tf.constant(self.strengths))
+        self._over_draws = OverDraws(self._one_draw, tf.zeros(self.size, self.dtype), *shared, mode=mode)
 
-    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return self._over_draws.compile(function)
+    def compile(self, function: Callable[..., Any], *key: Hashable) -> Callable[..., Any]:
+        """`function`, compiled once for each `key`, which must name all that it closes over."""
+        if key not in self._compiled:
+            self._compiled[key] = self._over_draws.compile(function)
+        return self._compiled[key]
 
     def units(self, count: int) -> tf.Tensor:
         """For `count` positions, the change of each weight per unit of its coordinate, low-rank part aside."""
         scale = tf.repeat(tf.reshape(self._white.scale, (self.components, -1)), count // self.components, 0)
         return tf.pad(scale, [(0, 0), (0, self.predictor.noise_size)], constant_values=1)
 
-    def batches(self, seed: int, first: int, count: int, length: int) -> np.ndarray:
-        """The rows of `count` steps from `first` on, padded to `length` steps so that the shape never changes."""
-        rows = np.zeros((length, 1 if self.full_batch else self.batch_size), np.int32)
-        if not self.full_batch:
-            rows[:count] = randomness.batches(seed, self.rows, self.batch_size, first, count)
-        return rows
-
     def review(self, measures: np.ndarray, draws: np.ndarray) -> None:
         for term, measure in zip(self.terms, measures, strict=False):
             term.review(float(measure), draws)
 
-    def _batch(self, rows: tf.Tensor) -> Any:
-        return self._data if self.full_batch else tf.nest.map_structure(lambda a: tf.gather(a, rows), self._data)
+    def _batch(self, batches: Batches, step: Any) -> Any:
+        batch = batches.data
+        if not self.feed.full_batch:
+            batch = tf.nest.map_structure(lambda part: tf.gather(part, batches.rows[step]), batch)
+        if self._sharing is None:
+            return batch
+        features, labels, weights = self._sharing.padded(batch)
+        return features, labels, tf.where(np.arange(weights.shape[0]) < self.feed.batch_size, weights, 0)
 
-    def _one_draw(self, draw: tf.Tensor, batch: Any, strengths: tf.Tensor) -> Any:
-        features, labels, row_weights = batch
+    def _one_draw(self, draw: tf.Tensor, batch: Any, noise_units: Any, strengths: tf.Tensor) -> Any:
+        (features, labels, row_weights), predictor = batch, self.predictor
         with tf.GradientTape() as tape:
             tape.watch(draw)
-            weights, noise = self.predictor.split(draw)
-            parts = zip(self.predictor.heads, self.predictor.outputs(weights, features), labels, noise, strict=True)
+            weights, noise = predictor.split(draw)
+            parts = zip(predictor.heads, predictor.outputs(weights, features), labels, noise, noise_units, strict=True)
             log_prob = tf.add_n([head.log_prob(*rest) for head, *rest in parts])
             found = [term.evaluate(weights) for term in self.terms]
             further = [strengths[i] * value[0] for i, value in enumerate(found)]
             energies = tf.stack([-tf.reduce_sum(row_weights * log_prob), *further])
         # The spare zero keeps the vector from being empty, which not every execution path accepts.
         measures = tf.stack([*(value[1] for value in found), tf.zeros((), self.dtype)])
-        return energies, measures, tape.gradient(energies, draw, unconnected_gradients="zero")
+        per_row = (1 + tf.reduce_sum(row_weights) + tf.reduce_sum(tf.abs(energies))) / row_weights.shape[0]
+        return energies, measures, predictor.network.gradient(tape, energies, draw, per_row)
 
     def to_draws(self, positions: tf.Tensor) -> tf.Tensor:
         return self._on_weights(self._white.to_weights, positions) if self._whiten else positions
@@ -141,8 +142,10 @@ class Density:
             return function(values)
         return tf.concat([function(values[..., :size]), values[..., size:]], -1)
 
-    def __call__(self, positions: tf.Tensor, rows: tf.Tensor, strengths: tf.Tensor) -> Evaluation:
-        energies, measures, gradient = self._over_draws(self.to_draws(positions), self._batch(rows), strengths)
+    def __call__(self, positions: tf.Tensor, batches: Batches, step: Any, strengths: tf.Tensor) -> Evaluation:
+        over_draws = self._over_draws if self._sharing is None else self._over_draws.over_rows
+        shared = (self._batch(batches, step), batches.noise_units, strengths)
+        energies, measures, gradient = over_draws(self.to_draws(positions), *shared)
         white = positions if self._whiten else self._on_weights(self._white.to_white, positions)
         pull = self._on_weights(lambda z: self.beta * z, white)
         prior = tf.reduce_sum(pull * white, -1, keepdims=True) / 2
@@ -157,7 +160,7 @@ class Density:
         logs = {"loss": 0.0, "likelihood": 0.0, "prior": 0.0, "knowledge": 0.0}
         for group, value in zip(["likelihood", "prior", *(t.group for t in self.terms)], terms, strict=True):
             for name in (group, "loss"):
-                logs[name] = logs.get(name, 0.0) + float(value) / self.total_weight
+                logs[name] = logs.get(name, 0.0) + float(value) / self.feed.total_weight
         held = [float(m) for term, m in zip(self.terms, measures, strict=False) if term.group == "knowledge"]
         return {**logs, **violation_logs(held)}
 

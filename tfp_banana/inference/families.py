@@ -5,11 +5,17 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from tfp_banana import checks
 from tfp_banana.inference.whitening import Whitening
 from tfp_banana.priors import LowRank, Prior
 from tfp_banana.priors.distribution import compose, principal_axes
 
 Parameters = dict[str, tf.Tensor]
+
+
+def check_rank(rank: int, size: int) -> None:
+    what = f"A prior of rank {rank} over {size:,} weights"
+    checks.within_memory(what, 8 * size * min(rank, size), "Lower `rank`, or freeze some layers.")
 
 
 class Family:
@@ -124,7 +130,7 @@ class FixedSigma(Family):
     def __init__(self, base: Prior, rank: int, sigma: float) -> None:
         self._white = Whitening(base)
         self._dtype = base.dtype
-        if self._white.basis.shape[1]:
+        if self._white.rank:
             raise ValueError("`sigma` gives the paper's family, which needs a FanIn or Isotropic base prior.")
         self.rank = min(rank, self._white.mean.shape[0])
         self._sigma = sigma

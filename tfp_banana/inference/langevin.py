@@ -19,9 +19,7 @@ import tensorflow as tf
 
 from tfp_banana import randomness
 from tfp_banana.inference.density import Density
-
-MAX_STEPS = 256
-"""The most steps in one call of the loop."""
+from tfp_banana.inference.feeding import Batches
 
 
 def update(
@@ -39,22 +37,22 @@ def update(
     return position + stride / 2 * (kicked + velocity), velocity
 
 
-def loop(density: Density, temperature: float, seed: int) -> Any:
-    """Compiles `run(state, rows, rates, first, ends)`.
+def loop(density: Density, temperature: float, seed: int, chains: int) -> Any:
+    """Compiles `run(state, batches, rates, first, ends)`.
 
-    It takes steps from number `first` on, with the batches `rows` and the step size times `rates`. It notes
+    It takes steps from number `first` on, with the `batches` and the step size times `rates`. It notes
     the draw after each of the counts in `ends`, and stops at the last. It returns the position, the
     velocity, those draws, sums over the steps, and the fastest that any coordinate of each chain moved.
     """
     key = tf.constant(randomness.derive(seed, "langevin"))
 
-    def run(state: dict[str, tf.Tensor], rows: tf.Tensor, rates: tf.Tensor, first: tf.Tensor, ends: Any) -> Any:
-        chains, dtype = state["position"].shape[0], density.dtype
+    def run(state: dict[str, tf.Tensor], batches: Batches, rates: tf.Tensor, first: tf.Tensor, ends: Any) -> Any:
+        dtype = density.dtype
         stride = tf.sqrt(2 * state["step_size"][:, None] * state["preconditioner"])
         momentum = state["momentum"][:, None]
 
         def step(i: tf.Tensor, position: tf.Tensor, velocity: tf.Tensor, sums: Any) -> Any:
-            found = density(position, rows[i], state["strengths"])
+            found = density(position, batches, i, state["strengths"])
             noise = randomness.normal(position.shape, key, first + i, dtype)
             reach = stride * tf.sqrt(rates[i])
             moved = update(position, velocity, found.gradient, noise, reach, momentum, temperature)
@@ -79,7 +77,7 @@ def loop(density: Density, temperature: float, seed: int) -> Any:
         )
         return position, velocity, density.to_draws(noted.stack()), sums
 
-    return density.compile(run)
+    return density.compile(run, "langevin", temperature, seed, chains)
 
 
 def cycle_rates(steps: np.ndarray, cycle: int | None) -> np.ndarray:

@@ -20,6 +20,10 @@ class Progress:
     values: dict[str, Any]
     arrays: dict[str, np.ndarray]
 
+    def commit(self, arrays: dict[str, np.ndarray], **values: Any) -> None:
+        """Replaces some arrays and values in one operation, which Ctrl-C cannot cut in two."""
+        vars(self).update(arrays={**self.arrays, **arrays}, values={**self.values, **values})
+
 
 class Phase(Protocol):
     """What the runner drives."""
@@ -34,6 +38,10 @@ class Phase(Protocol):
     @property
     def done(self) -> int:
         """The steps taken so far."""
+
+    @property
+    def block(self) -> int:
+        """The most steps that the runner should ask for at once."""
 
     def advance(self, steps: int) -> dict[str, float]:
         """Takes `steps` more steps, and returns the means of what it logs."""

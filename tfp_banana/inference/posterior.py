@@ -5,6 +5,23 @@ import numpy as np
 from tfp_banana.inference.phase import Progress
 
 
+class Store:
+    """Room for draws to grow into, so that keeping n of them does not copy n². Unused room takes no memory."""
+
+    def __init__(self, most: int | None) -> None:
+        self._most, self._room, self._filled = most, np.zeros(0), np.zeros(0)
+
+    def extend(self, kept: np.ndarray, new: np.ndarray) -> np.ndarray:
+        """`kept` and then `new`. No array that was returned before changes."""
+        count = len(kept) + len(new)
+        if kept is not self._filled or count > len(self._room):
+            self._room = np.empty((max(count, self._most or 2 * count), *kept.shape[1:]), kept.dtype)
+            self._room[: len(kept)] = kept
+        self._filled = self._room[:count]
+        self._filled[len(kept) :] = new
+        return self._filled
+
+
 def by_chain(progress: Progress | None) -> np.ndarray:
     """The draws of the chains that never diverged, as `(draws, chains, size)`."""
     if progress is None or "latest" not in progress.arrays:

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import checks, randomness
+from tfp_banana import randomness
 from tfp_banana.compiler import Mode, OverDraws
 from tfp_banana.exceptions import DivergenceError, KnowledgeWarning
 from tfp_banana.heads import TargetMap
 from tfp_banana.inference import adam
 from tfp_banana.inference.density import Term
-from tfp_banana.inference.families import Family, FixedSigma, Narrowed
+from tfp_banana.inference.families import Family, FixedSigma, Narrowed, check_rank
 from tfp_banana.inference.guards import COLLAPSED, Guards
 from tfp_banana.inference.phase import Progress, violation_logs
 from tfp_banana.inference.trajectories import Trajectories
@@ -53,7 +53,7 @@ class Settings:
 
 def problem_key(pieces: list[Knowledge], table: Table, settings: Settings) -> str:
     *values, components = dataclasses.astuple(settings)  # Saved models hold keys that have no `components`.
-    return randomness.digest(identity(pieces), table.columns, values + ([components] if components else []))
+    return randomness.digest(identity(pieces), table.identity, values + ([components] if components else []))
 
 
 def kl_bound(prior: Prior, base: Prior) -> float:
@@ -66,6 +66,7 @@ class Pretraining:
     """The phase that learns the prior."""
 
     title = "Learning the prior"
+    block = 256
 
     def __init__(
         self,
@@ -88,12 +89,7 @@ class Pretraining:
         self.length = settings.steps
         self._predictor, self._base, self._settings, self._seed = predictor, base, settings, seed
         self._table_rows, self._guides = len(table), guides
-        size = predictor.network.size
-        checks.within_memory(
-            f"A prior of rank {settings.rank} over {size:,} weights",
-            8 * size * min(settings.rank, size),
-            "Lower `rank`, or freeze some layers.",
-        )
+        check_rank(settings.rank, predictor.network.size)
         width = row_size(predictor, table)
         batch = settings.batch_size or int(np.clip(2**17 // width, 128, 512))
         pool = int(np.clip(_POOL_VALUES // width, batch, 2**15))
@@ -167,7 +163,8 @@ class Pretraining:
             energy = tf.reduce_sum(multipliers * found[:, 0]) + guided
             if self._guarded:
                 energy += self._guards.energy(weights, pull)
-        return found, guided, tape.gradient(energy, weights)
+        per_row = (1e-3 + tf.reduce_sum(multipliers * found[:, 0]) + tf.abs(guided)) / 16
+        return found, guided, self._predictor.network.gradient(tape, energy, weights, per_row)
 
     def _compile(self, example: tf.Tensor, mode: Mode) -> None:
         pull = tf.zeros_like(self._guards._statistics(example))
@@ -244,7 +241,7 @@ class Pretraining:
                 f"Learning the prior gave NaN or infinity by step {self.done + steps}. Lower `learning_rate`, "
                 "and check that the knowledge and its gradient are finite for every function."
             )
-        self.progress.arrays, self.progress.values["step"] = state, self.done + steps
+        self.progress.commit(state, step=self.done + steps)
         prior, knowledge, summary, *measures = (totals / steps).tolist()
         terms = {"prior": prior, "knowledge": knowledge, **({"summary": summary} if self._guides else {})}
         return {"loss": sum(terms.values()), **terms, **violation_logs(measures)}

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import keras
 
+from tfp_banana.inference.backups import Backups
 from tfp_banana.inference.phase import Phase
 
 DEFAULT_EPOCHS = 10
 _ROUNDS = 10
-_BLOCK = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,9 +32,10 @@ class Epochs:
 class Runner:
     """One call of `fit`, as its callbacks see it."""
 
-    def __init__(self, model: keras.Model, callbacks: keras.callbacks.CallbackList, verbose: int) -> None:
-        self._model, self._callbacks, self._verbose = model, callbacks, verbose
-        self._backups = [c for c in callbacks.callbacks if isinstance(c, keras.callbacks.BackupAndRestore)]
+    def __init__(
+        self, model: keras.Model, callbacks: keras.callbacks.CallbackList, backups: Backups, verbose: int
+    ) -> None:
+        self._model, self._callbacks, self._backups, self._verbose = model, callbacks, backups, verbose
 
     def prepare(self, phase: Phase) -> dict[str, list[float]]:
         """Runs a phase that comes before the epochs, and returns its logs round by round.
@@ -52,13 +53,9 @@ class Runner:
                 curves.setdefault(name, []).append(value)
             bar.stateful_metrics = set(logs)  # Show the last values, not running means.
             bar.update(phase.done, list(logs.items()))
-            self.back_up()
+            self._backups.save()
         phase.finish()
         return curves
-
-    def back_up(self) -> None:
-        for backup in self._backups:
-            backup._save_model()
 
     def _announce(self, phase: Phase) -> None:
         if self._verbose:
@@ -76,7 +73,7 @@ class Runner:
             resumed, totals = phase.done, dict[str, float]()
             while phase.done < end and not self._model.stop_training:
                 self._callbacks.on_train_batch_begin(phase.done - start)
-                steps = min(_BLOCK, end - phase.done)
+                steps = min(phase.block, end - phase.done)
                 block = phase.advance(steps)
                 totals = {name: totals.get(name, 0.0) + steps * value for name, value in block.items()}
                 self._callbacks.on_train_batch_end(phase.done - start - 1, block)

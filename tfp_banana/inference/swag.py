@@ -20,6 +20,7 @@ from tfp_banana import checks, randomness
 from tfp_banana.exceptions import SamplingWarning
 from tfp_banana.inference import adam, variational
 from tfp_banana.inference.density import Density
+from tfp_banana.inference.feeding import Batches
 from tfp_banana.inference.phase import Progress
 
 
@@ -56,7 +57,7 @@ class Swag(variational.Descent):
         self._own = settings
         super().__init__(density, settings, seed, key, progress, optimizer, settings.runs, settings.warm_up)
         self.title, self.warm_up.title = "Averaging the weights", "Warming up"
-        if density.full_batch:
+        if density.feed.full_batch:
             warnings.warn(
                 "SWAG takes its spread from the noise of minibatches, and a batch of all the rows has none. Lower "
                 "`batch_size`, or leave it out.",
@@ -64,19 +65,16 @@ class Swag(variational.Descent):
                 stacklevel=2,
             )
 
-    def _batches(self, first: int, count: int) -> np.ndarray:
+    def _batches(self, first: int, count: int) -> Batches:
         """With replacement: within a shuffled pass the errors would cancel, and the path be too narrow."""
-        rows, density = super()._batches(first, count), self.density
-        for i in range(0 if density.full_batch else count):
-            rows[i] = np.random.default_rng([self._seed, first + i]).integers(density.rows, size=density.batch_size)
-        return rows
+        return self.density.feed.batches(self._seed, first, count, self.block, replace=True)
 
     def _update(self, state: dict[str, tf.Tensor], gradients: dict[str, tf.Tensor], step: tf.Tensor) -> Any:
         density, length = self.density, self.warm_up.length
         warming = adam.update(state, gradients, step, self._own.learning_rate * adam.decay(step, length, density.dtype))
         # The variance must forget slowly, or it follows the position and biases the path.
         squares = state["mean.v"] + 0.005 * (tf.square(gradients["mean"]) - state["mean.v"])
-        moved = state["mean"] - 2 * warming["mean.m"] / (squares + density.rows / density.batch_size)
+        moved = state["mean"] - 2 * warming["mean.m"] / (squares + density.feed.rows / density.feed.batch_size)
         settled = {**warming, "mean": moved, "mean.v": squares}
         return {name: tf.where(step < length, warming[name], settled[name]) for name in state}
 
@@ -84,22 +82,22 @@ class Swag(variational.Descent):
         thin, stop, terms, measures = self._own.thin, self.done + steps, 0.0, 0.0
         while self.done < stop:
             count = min(stop - self.done, thin - self.done % thin)
-            found = self.move(count)
-            terms, measures = terms + found[0] * count / steps, measures + found[1] * count / steps
-            if self.done % thin == 0:
-                self._snapshot(self.done // thin)
+            arrays, found = self.move(count)
+            terms, measures = terms + found * count / steps, measures + arrays["measures"] * count / steps
+            if (self.done + count) % thin == 0:
+                arrays.update(self._snapshot(arrays["mean"], (self.done + count) // thin))
+            self.progress.commit(arrays, step=self.progress.values["step"] + count)
         self._publish()
         return self.density.logs(np.asarray(terms), np.asarray(measures))
 
-    def _snapshot(self, number: int) -> None:
-        arrays = self.progress.arrays
-        position = arrays["mean"].reshape(self._copies, -1)
+    def _snapshot(self, mean: np.ndarray, number: int) -> dict[str, np.ndarray]:
+        arrays, position = self.progress.arrays, mean.reshape(self._copies, -1)
         before = arrays.get("average", position)
         average = before + (position - before) / number
         scatter = arrays.get("scatter", 0) + (position - before) * (position - average)
         kept = np.concatenate([arrays.get("snapshots", position[None][:0]), position[None]])
         kept = kept[max(0, len(kept) - self._own.rank) :]
-        self.progress.arrays = {**arrays, "average": average, "scatter": scatter, "snapshots": kept}
+        return {"average": average, "scatter": scatter, "snapshots": kept}
 
     def _publish(self) -> None:
         """Draws from each run's Gaussian. Before two snapshots that is a point."""
@@ -113,4 +111,4 @@ class Swag(variational.Descent):
             positions[:, run] += sigma * rng.standard_normal((count, density.size), np.float32)
             positions[:, run] += rng.standard_normal((count, factor.shape[1])) @ factor.T
         draws, latest = (density.to_draws(tf.constant(part, density.dtype)).numpy() for part in (positions, average))
-        self.progress.arrays = {**arrays, "draws": draws, "latest": latest}
+        self.progress.commit({"draws": draws, "latest": latest})

@@ -4,6 +4,7 @@ import numpy as np
 
 from tfp_banana import randomness
 from tfp_banana.inference.density import Density
+from tfp_banana.inference.feeding import Batches
 
 STABLE = 2.0
 """The dynamics are stable while step size × curvature is below this."""
@@ -16,16 +17,15 @@ _NOISE_BATCHES = 24
 class Probe:
     """Measures the preconditioned curvature and gradient noise where the chains are."""
 
-    def __init__(self, density: Density, seed: int) -> None:
+    def __init__(self, density: Density, seed: int, chains: int) -> None:
         self._density, self._seed = density, seed
-        self._compiled = density.compile(lambda *arguments: density(*arguments).gradient)
+        self._compiled = density.compile(lambda z, batch, s: density(z, batch, 0, s).gradient, "gradient", chains)
 
-    def _batches(self, step: int, count: int) -> np.ndarray:
-        density, rng = self._density, randomness.generator(self._seed, "probe", step, count)
-        rows = [rng.choice(density.rows, density.batch_size, replace=False) for _ in range(count)]
-        return np.array(rows, np.int32)
+    def _batches(self, step: int, count: int) -> list[Batches]:
+        rng = randomness.generator(self._seed, "probe", step, count)
+        return [self._density.feed.spare(rng, step) for _ in range(count)]
 
-    def _gradient(self, state: dict[str, np.ndarray], position: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def _gradient(self, state: dict[str, np.ndarray], position: np.ndarray, rows: Batches) -> np.ndarray:
         gradient = self._compiled(position.astype(self._density.dtype), rows, state["strengths"])
         return np.asarray(gradient, np.float64) * np.sqrt(state["preconditioner"])
 
@@ -50,10 +50,15 @@ class Probe:
 
     def noise(self, state: dict[str, np.ndarray], step: int) -> np.ndarray:
         """Each chain's largest variance of the minibatch gradient in any direction; it errs high."""
-        batches = self._batches(step, _NOISE_BATCHES)
-        found = np.stack([self._gradient(state, state["position"], rows).astype(np.float32) for rows in batches], 1)
-        found = np.nan_to_num(found - found.mean(1, keepdims=True), posinf=0, neginf=0)
-        gram = np.nan_to_num(np.einsum("cin,cjn->cij", found, found, dtype=np.float64))
+        position = state["position"]
+        found = np.empty((len(position), _NOISE_BATCHES, position.shape[1]), np.float32)
+        for i, rows in enumerate(self._batches(step, _NOISE_BATCHES)):
+            found[:, i] = self._gradient(state, position, rows)
+        found -= found.mean(1, keepdims=True)
+        gram = np.zeros((len(position), _NOISE_BATCHES, _NOISE_BATCHES))
+        for start in range(0, found.shape[2], 2**14):
+            part = np.nan_to_num(found[..., start : start + 2**14].astype(np.float64), copy=False, posinf=0, neginf=0)
+            gram += part @ part.transpose(0, 2, 1)
         return np.linalg.eigvalsh(gram)[:, -1] / (_NOISE_BATCHES - 1)
 
 

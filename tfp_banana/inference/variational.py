@@ -16,11 +16,11 @@ import tensorflow as tf
 from tfp_banana import checks, randomness
 from tfp_banana.exceptions import DivergenceError
 from tfp_banana.inference import adam, posterior
-from tfp_banana.inference.density import Density, default_batch_size
+from tfp_banana.inference.density import Density
 from tfp_banana.inference.families import tightened
+from tfp_banana.inference.feeding import Batches, default_batch_size
 from tfp_banana.inference.phase import Progress
 
-_MAX_STEPS = 256
 _WARM_UP, _WINDOW = 1600, 40
 _FIRST_LOG_SCALE = -3.0
 
@@ -54,6 +54,11 @@ class Settings:
         return Descent(density, self, seed, key, progress, optimizer)
 
 
+def describe(optimizer: keras.optimizers.Optimizer) -> tuple[str, dict[str, Any]]:
+    """What tells one optimizer from another."""
+    return type(optimizer).__name__, {**optimizer.get_config(), "name": None}
+
+
 class UsersOptimizer:
     """A copy of a Keras optimizer as a pure function, like `adam`.
 
@@ -68,19 +73,19 @@ class UsersOptimizer:
         }
         self._optimizer.build(list(self._variables.values()))
         units = density.units(len(parameters["mean"]) // density.size)
-        self._units, self._rows = {"mean": tf.reshape(units, [-1])}, density.total_weight
+        self._units = {"mean": tf.reshape(units, [-1])}
 
     def init(self) -> dict[str, np.ndarray]:
         return {f"slot.{i}": variable.numpy() for i, variable in enumerate(self._optimizer.variables)}
 
-    def update(self, state: dict[str, tf.Tensor], gradients: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    def update(
+        self, state: dict[str, tf.Tensor], gradients: dict[str, tf.Tensor], rows: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
         slots = {f"slot.{i}": variable for i, variable in enumerate(self._optimizer.variables)}
         units = {name: self._units.get(name, 1.0) for name in self._variables}
         for name, variable in {**slots, **self._variables}.items():
             variable.assign(state[name] * units[name] if name in units else state[name])
-        self._optimizer.apply(
-            [gradients[name] / units[name] / self._rows for name in units], list(self._variables.values())
-        )
+        self._optimizer.apply([gradients[name] / units[name] / rows for name in units], list(self._variables.values()))
         moved = {name: variable.value / units[name] for name, variable in self._variables.items()}
         return {**state, **moved, **{name: variable.value.read_value() for name, variable in slots.items()}}
 
@@ -104,7 +109,8 @@ class Descent:
     ) -> None:
         self.density, self._settings, self._seed = density, settings, seed
         self.title = "Finding the mode" if settings.point else "Fitting the variational posterior"
-        self.length, self.warm_up = settings.steps, WarmUp(self, warm_up)
+        self.length, self.block = settings.steps, density.longest
+        self.warm_up = WarmUp(self, warm_up)
         self._rank, self._copies = 0 if settings.point else min(settings.rank, density.size), runs * density.components
         rng, size = randomness.generator(seed, "descent"), self._copies * density.size
         parameters = {"mean": 0.5 * density.start_spread * rng.standard_normal(size)}
@@ -124,7 +130,7 @@ class Descent:
             }
             progress = Progress(key, {"step": 0}, {**state, **arrays})
         self.progress = progress
-        self._block = density.compile(self._run)
+        self._block = density.compile(self._run, settings, seed, optimizer and randomness.digest(describe(optimizer)))
         self._noise = tf.constant(
             rng.standard_normal((-(-settings.draws // 2), density.size + self._rank)), density.dtype
         )
@@ -149,10 +155,10 @@ class Descent:
         decay = adam.decay(step - self.warm_up.length, self._settings.steps, self.density.dtype)
         return adam.update(state, gradients, step, self._settings.learning_rate * decay)
 
-    def _batches(self, first: int, count: int) -> np.ndarray:
-        return self.density.batches(self._seed, first, count, _MAX_STEPS)
+    def _batches(self, first: int, count: int) -> Batches:
+        return self.density.feed.batches(self._seed, first, count, self.block)
 
-    def _run(self, state: dict[str, tf.Tensor], rows: tf.Tensor, first: tf.Tensor, count: tf.Tensor) -> Any:
+    def _run(self, state: dict[str, tf.Tensor], batches: Batches, first: tf.Tensor, count: tf.Tensor) -> Any:
         density, settings = self.density, self._settings
         key = tf.constant(randomness.derive(self._seed, "descent"))
 
@@ -165,14 +171,14 @@ class Descent:
                 positions, kl = self._draw(parameters, noise, settings.samples)
                 positions = tf.reshape(positions, (-1, density.size))
                 with tape.stop_recording():
-                    found = density(positions, rows[i], state["strengths"])
+                    found = density(positions, batches, i, state["strengths"])
                     pull = found.gradient - positions  # Without the prior's own part, which the KL has exactly.
                 surrogate = kl + tf.reduce_sum(positions * pull) / settings.samples
             gradients = tape.gradient(surrogate, parameters)
             if self._optimizer is None:
                 state = self._update(state, gradients, first + i)
             else:
-                state = self._optimizer.update(state, gradients)
+                state = self._optimizer.update(state, gradients, batches.total_weight)
             energies = tf.reduce_mean(found.terms, 0)
             terms += tf.concat([energies[:1], [kl / self._copies], energies[2:]], 0)
             return i + 1, state, terms, measures + tf.reduce_mean(found.measures, 0)
@@ -180,30 +186,29 @@ class Descent:
         sums = (tf.zeros(len(density.terms) + extra, density.dtype) for extra in (2, 1))
         return tf.while_loop(lambda i, *_: i < count, step, (0, state, *sums))[1:]
 
-    def move(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Takes up to 256 steps, and returns their mean energies and measures."""
-        progress, first = self.progress, self.progress.values["step"]
-        state = {name: progress.arrays[name] for name in self._dynamic}
-        rows = self._batches(first, count)
-        state, terms, measures = tf.nest.map_structure(
-            np.asarray, self._block(state, rows, np.int32(first), np.int32(count))
-        )
+    def move(self, count: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The arrays after `count` more steps, with their mean measures; and their mean energies."""
+        first = self.progress.values["step"]
+        state, terms, measures = {name: self.progress.arrays[name] for name in self._dynamic}, 0.0, 0.0
+        for start in range(first, first + count, self.block):
+            steps = min(self.block, first + count - start)
+            state, *sums = self._block(state, self._batches(start, steps), np.int32(start), np.int32(steps))
+            terms, measures = terms + sums[0] / count, measures + sums[1] / count
+        state, terms, measures = tf.nest.map_structure(np.asarray, (state, terms, measures))
         if not all(np.isfinite(value).all() for value in (terms, *state.values())):
             raise DivergenceError(
                 f"The optimisation gave NaN or infinity by step {first + count}. Lower the learning rate."
             )
-        progress.arrays = {**progress.arrays, **state, "measures": measures / count}
-        progress.values["step"] += count
-        return terms / count, measures / count
+        return {**state, "measures": measures}, terms
 
     def advance(self, steps: int) -> dict[str, float]:
-        logs = self.density.logs(*self.move(steps))
-        state = {name: tf.constant(self.progress.arrays[name]) for name in self._names}
+        arrays, terms = self.move(steps)
+        state = {name: tf.constant(arrays[name]) for name in self._names}
         positions = tf.transpose(self._draw(state, self._noise, self._settings.draws)[0], (1, 0, 2))
         means = tf.reshape(state["mean"], (self._copies, -1))
         draws, latest = (self.density.to_draws(part).numpy() for part in (positions, means))
-        self.progress.arrays = {**self.progress.arrays, "draws": draws, "latest": latest}
-        return logs
+        self.progress.commit({**arrays, "draws": draws, "latest": latest}, step=self.progress.values["step"] + steps)
+        return self.density.logs(terms, arrays["measures"])
 
     def finish(self) -> None:
         if self.done:
@@ -216,7 +221,7 @@ class WarmUp:
     title = "Weighing the knowledge"
 
     def __init__(self, descent: Descent, least: int) -> None:
-        self._descent = descent
+        self._descent, self.block = descent, descent.block
         self.length = max(least, _WARM_UP if any(term.adapts for term in descent.density.terms) else 0)
 
     @property
@@ -227,10 +232,11 @@ class WarmUp:
         descent = self._descent
         stop = min(self.done + steps, self.length)
         while self.done < stop:
-            terms, measures = descent.move(min(_WINDOW, self.length - self.done))
-            strengths = descent.density.adapt(descent.progress.arrays["strengths"], measures, self.done / self.length)
-            descent.progress.arrays = {**descent.progress.arrays, "strengths": strengths}
-        return descent.density.logs(terms, measures)
+            end = min(self.done + _WINDOW, self.length)
+            arrays, terms = descent.move(end - self.done)
+            arrays["strengths"] = descent.density.adapt(arrays["strengths"], arrays["measures"], end / self.length)
+            descent.progress.commit(arrays, step=end)
+        return descent.density.logs(terms, arrays["measures"])
 
     def finish(self) -> None:
         pass

@@ -2,7 +2,6 @@
 
 import tensorflow as tf
 
-from tfp_banana.priors.distribution import stretch_along
 from tfp_banana.priors.prior import Prior
 
 
@@ -16,16 +15,20 @@ class Whitening:
 
     def __init__(self, prior: Prior) -> None:
         parts = (tf.cast(variable.value, prior.dtype) for variable in prior._require())
-        self.mean, self.scale, self.basis, self.stretch = parts
+        self.mean, self.scale, basis, self.stretch = parts
+        self.rank = basis.shape[-1]
+        self._directions = tf.linalg.matrix_transpose(basis)  # Long rows make faster products than 30-wide ones.
 
     def _along(self, x: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
-        if self.basis.shape.rank == 2:
-            return stretch_along(x, self.basis, factor)
-        if self.basis.shape[2] == 0:
+        if self.rank == 0:
             return x
-        runs = tf.reshape(x, (-1, self.basis.shape[0], x.shape[-2] // self.basis.shape[0], x.shape[-1]))
-        inside = tf.einsum("tkcn,knr->tkcr", runs, self.basis) * (factor[:, None] - 1)
-        return x + tf.reshape(tf.einsum("tkcr,knr->tkcn", inside, self.basis), tf.shape(x))
+        if self._directions.shape.rank == 2:
+            inside = tf.matmul(tf.reshape(x, (-1, x.shape[-1])), self._directions, transpose_b=True) * (factor - 1)
+            return x + tf.reshape(tf.matmul(inside, self._directions), tf.shape(x))
+        count = self._directions.shape[0]
+        runs = tf.reshape(x, (-1, count, x.shape[-2] // count, x.shape[-1]))
+        inside = tf.einsum("tkcn,krn->tkcr", runs, self._directions) * (factor[:, None] - 1)
+        return x + tf.reshape(tf.einsum("tkcr,krn->tkcn", inside, self._directions), tf.shape(x))
 
     @staticmethod
     def _per_run(values: tf.Tensor, x: tf.Tensor) -> tf.Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana import checks, files
+from tfp_banana.devices import unscoped
 from tfp_banana.knowledge import Knowledge, serialization
 from tfp_banana.network import Network
 from tfp_banana.priors.distribution import LowRankNormal, stretch_along
@@ -27,6 +28,7 @@ class Prior(keras.layers.Layer):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.dtype_policy = "float64" if self.dtype == "float64" else "float32"  # Whatever the global policy.
         # Plain data and arrays, kept from Keras, which would wrap the containers to track them.
         self.__dict__.update(_record={}, _attachments={}, _parameters={}, _pending=False, _predictor=None)
 
@@ -164,6 +166,7 @@ class Prior(keras.layers.Layer):
         self._assign(*(state[key] for key in _PARAMETERS))
         self.__dict__["_attachments"] = {key: state[key] for key in state if key not in _PARAMETERS}
 
+    @unscoped()
     def _assign(self, loc: Any, scale: Any, basis: Any = None, stretch: Any = None) -> None:
         values = self._checked(loc, scale, basis, stretch)
         for key, value in zip(_PARAMETERS, values, strict=True):

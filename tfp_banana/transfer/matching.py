@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,8 @@ import tensorflow as tf
 
 from tfp_banana import randomness
 from tfp_banana.compiler import Mode, OverDraws
+from tfp_banana.inference.families import Family, Narrowed, Parameters, check_rank
+from tfp_banana.inference.trajectories import Trajectories
 from tfp_banana.priors import FanIn, Prior
 from tfp_banana.tables import Table
 from tfp_banana.transfer import discrepancies, views
@@ -25,6 +28,9 @@ BANK = 1024
 """How many draws of the prior are kept to compare with."""
 
 _COMPARED, _CHUNK = 64, 16
+_KL_WEIGHT = 0.02
+_WIDEST = 100.0
+_PER_ROW = 2.0**-10  # A mean over rows and draws has a gradient that float16 would round to 0.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +41,31 @@ class Settings:
     match: tuple[str, ...]
     rank: int
     draws: int
+
+
+def _alike_units(shapes: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """Flattens each matrix that reads the units of the one before, which gives all of it one scale.
+
+    Otherwise a wide target imitates a narrow source by switching units off, and loses what its width is for.
+    """
+    found, width = [], None
+    for shape in shapes:
+        found.append((math.prod(shape),) if len(shape) == 2 and shape[0] == width else shape)
+        width = shape[-1] if len(shape) > 1 else width
+    return found
+
+
+def family(sides: Sides, settings: Settings, steps: int) -> Family:
+    """The priors for the target to choose from."""
+    source, target = sides.source, sides.target
+    assert source.network is not None and target.network is not None
+    check_rank(settings.rank, target.network.size)
+    if settings.method == "swag":
+        return Trajectories(target.base, 1, settings.rank, steps, None)
+    # A mean that is free for no reason only gathers noise.
+    moves_mean = not np.allclose(source.prior._arrays()[0], FanIn()._moments(source.network)[0])
+    shapes = _alike_units([block.shape for block in target.network.blocks])
+    return Narrowed(target.base, shapes, settings.rank, moves_mean, tied=True, widest=_WIDEST)
 
 
 def _under(function: Callable[[tf.Tensor], Any], prior: Prior, count: int, rng: np.random.Generator, mode: Mode) -> Any:
@@ -48,12 +79,12 @@ def _under(function: Callable[[tf.Tensor], Any], prior: Prior, count: int, rng: 
 class Matching:
     """The source runs only here, before the first step. Its draws then stay on the device."""
 
-    def __init__(self, sides: Sides, table: Table, settings: Settings, seed: int, mode: Mode) -> None:
+    def __init__(self, sides: Sides, table: Table, family: Family, settings: Settings, seed: int, mode: Mode) -> None:
         source, target = sides.source.predictor, sides.target.predictor
         assert source is not None and target is not None
         rng, prior = randomness.generator(seed, "transfer"), sides.source.prior
         theirs, self._probe = views.probes(source, target, table, sides.convert, rng)
-        self._discrepancy, self._key = DISCREPANCIES[settings.method], randomness.derive(seed, "bank")
+        self._family, self._settings, self._seed, self._network = family, settings, seed, target.network
         free = Mode(mode.eager)
 
         def scores(weights: tf.Tensor) -> tf.Tensor:
@@ -70,13 +101,65 @@ class Matching:
         self.source_spread = _spread(informed, len(table))
         example = tf.constant(sides.target.base._draw(rng, 1)[0])
         self.over_draws = OverDraws(functools.partial(self._views, self._probe), example, mode=mode)
+        self._pull: OverDraws | None = None
+        if mode.replicas is not None:
+            widths = [bank.shape[1] for bank in self._bank.values()]
+            pull = functools.partial(self._pull_back, [target.network.size, *widths])
+            self._pull = OverDraws(pull, tf.pad(example, [(0, sum(widths))]), mode=mode)
 
-    def __call__(self, draws: tf.Tensor, step: tf.Tensor) -> dict[str, tf.Tensor]:
-        """The discrepancy in each view between `draws` of the target and some of the prior's."""
+    def _pull_back(self, widths: list[int], joined: tf.Tensor) -> tf.Tensor:
+        """From one draw, followed by the gradient with respect to its views, the gradient with respect to it."""
+        weights, *outer = tf.split(joined, widths)
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            found = self._views(self._probe, weights)
+        return tape.gradient([found[name] for name in self._bank], weights, outer)
+
+    def _compare(self, draws: tf.Tensor, step: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        """The discrepancy in each view between `draws` of the target and some of the prior's, and their gradient."""
         # Different draws, or the estimate would be biased.
-        first = tf.random.stateless_uniform([], tf.stack([self._key, step]), 0, BANK // 2, tf.int32)
-        chosen, found = (first + tf.range(_COMPARED)) % (BANK // 2), self.over_draws(draws)
-        return {name: self._discrepancy(found[name], tf.gather(bank, chosen)) for name, bank in self._bank.items()}
+        seed = tf.stack([randomness.derive(self._seed, "bank"), step])
+        chosen = (tf.random.stateless_uniform([], seed, 0, BANK // 2, tf.int32) + tf.range(_COMPARED)) % (BANK // 2)
+        discrepancy = DISCREPANCIES[self._settings.method]
+        # No tape reaches across replicas, so there the views come first, and their gradient goes back separately.
+        seen = None if self._pull is None else self.over_draws(draws)
+        with tf.GradientTape() as tape:
+            tape.watch([draws, seen or []])
+            seen = seen or self.over_draws(draws)
+            found = {name: discrepancy(seen[name], tf.gather(bank, chosen)) for name, bank in self._bank.items()}
+            loss = tf.add_n(list(found.values()))
+        if self._pull is None:
+            return found, self._network.gradient(tape, loss, draws, _PER_ROW)
+        outer = tape.gradient(loss, [seen[name] for name in self._bank])
+        return found, _PER_ROW * self._pull(tf.concat([draws, tf.concat(outer, 1) / _PER_ROW], 1))
+
+    def _gradients(self, parameters: Parameters, step: tf.Tensor) -> Any:
+        family, size = self._family, self._network.size
+        key = tf.constant(randomness.derive(self._seed, "transfer"))
+        noise = randomness.normal((self._settings.draws, size + family.rank), key, step, self._network.dtype)
+        with tf.GradientTape() as tape:
+            tape.watch(parameters)
+            draws, kl = family.draw(parameters, noise[:, :size], noise[:, size:])
+            with tape.stop_recording():
+                found, gradient = self._compare(draws, step)
+            # Of the priors that match, the KL picks the one that says least.
+            kl *= _KL_WEIGHT / size
+            surrogate = kl + tf.reduce_sum(draws * gradient)
+        logs = {"loss": tf.add_n([kl, *found.values()]), **found}
+        return tape.gradient(surrogate, parameters, unconnected_gradients="zero"), logs
+
+    def gradients(self, parameters: Parameters, step: tf.Tensor) -> Any:
+        """The gradients of the loss, and the logs, as a loop of one turn.
+
+        Outside a loop, XLA takes the arguments of a differentiated `tf.function` for constants, and compiles again
+        for each value.
+        """
+        logs = dict.fromkeys(("loss", *self._bank), tf.zeros((), self._network.dtype))
+        return tf.while_loop(
+            lambda turn, *_: turn <= step,
+            lambda turn, values, _: (turn + 1, *self._gradients(values, turn)),
+            (step, parameters, logs),
+        )[1:]
 
     def spread(self, draws: np.ndarray) -> float:
         scores = np.stack([np.ravel(self._probe.scores(tf.constant(weights))) for weights in draws])

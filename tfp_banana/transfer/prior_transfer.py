@@ -1,7 +1,6 @@
 """The Keras model that moves a prior to another architecture."""
 
 import math
-import random
 import types
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,37 +10,25 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import checks, randomness, tables
+from tfp_banana import checks, files, randomness, tables
 from tfp_banana.compiler import XLA_ERRORS, Mode
+from tfp_banana.devices import Replicas, unscoped
 from tfp_banana.exceptions import DivergenceError, KnowledgeWarning
 from tfp_banana.inference import adam
-from tfp_banana.inference.families import Family, Narrowed
+from tfp_banana.inference.backups import Backups
+from tfp_banana.inference.families import Family
 from tfp_banana.inference.guards import COLLAPSED
 from tfp_banana.inference.pretraining import kl_bound
-from tfp_banana.inference.trajectories import Trajectories
 from tfp_banana.knowledge.binding import row_size
 from tfp_banana.network import check_keras
-from tfp_banana.priors import FanIn, Prior, record, units
+from tfp_banana.priors import Prior, record, units
+from tfp_banana.state import read_names, read_seed
 from tfp_banana.tables import Table
 from tfp_banana.transfer import matching, views
 from tfp_banana.transfer.sides import Sides
 
 _EPOCHS, _STEPS_PER_EPOCH = 10, 40
-_KL_WEIGHT = 0.02
-_WIDEST = 100.0
 _MAX_SCORES = 2**14
-
-
-def _alike_units(shapes: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
-    """Flattens each matrix that reads the units of the one before, which gives all of it one scale.
-
-    Otherwise a wide target imitates a narrow source by switching units off, and loses what its width is for.
-    """
-    found, width = [], None
-    for shape in shapes:
-        found.append((math.prod(shape),) if len(shape) == 2 and shape[0] == width else shape)
-        width = shape[-1] if len(shape) > 1 else width
-    return found
 
 
 class PriorTransfer(keras.Model):
@@ -108,16 +95,18 @@ class PriorTransfer(keras.Model):
             checks.count("rank", rank, 0),
             checks.count("draws", draws, 2),
         )
-        seed = random.randrange(2**31) if seed is None else checks.count("seed", seed, 0)
-        names = None if inputs is None else [inputs] if isinstance(inputs, str) else [str(n) for n in inputs]
-        sides = Sides(prior, source_net, target_net, to_source, names, preprocess, seed)
-        super().__init__(name=name)
+        replicas = Replicas.current()
+        with unscoped():
+            seed = read_seed(seed, replicas)
+            sides = Sides(prior, source_net, target_net, to_source, read_names(inputs), preprocess, seed)
+            super().__init__(name=name, dtype="float32")
+            self._trackers = {key: keras.metrics.Mean(key) for key in ("loss", *settings.match)}
+            # Not for Keras to track: the matching, the last result, and the first and last step of this `fit`.
+            self._found = types.SimpleNamespace(key=None, problem=None, clock=tf.Variable([0, 1], dtype=tf.int64))
         self._settings, self._sides, self._seed = settings, sides, seed
-        self._mode, self._own_optimizer = Mode(), True
+        self._mode, self._own_optimizer = Mode(replicas=replicas), True
         self._family: Family | None = None
         self._state: dict[str, keras.Variable] = {}
-        self._trackers = {key: keras.metrics.Mean(key) for key in ("loss", *settings.match)}
-        self._found = types.SimpleNamespace(key=None)  # Not for Keras to track: the matching, and the last result.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "PriorTransfer":
         # Keras would take `inputs=` for the start of a Functional model.
@@ -153,15 +142,28 @@ class PriorTransfer(keras.Model):
             jit_compile: Whether to use XLA. "auto" does, except for convolutions on a CPU, where it is slower.
         """
         self._own_optimizer = optimizer is None
-        self._mode = Mode(bool(run_eagerly), None if jit_compile == "auto" else bool(jit_compile))
-        super().compile(
-            keras.optimizers.Adam(0.03, beta_2=0.97, epsilon=1e-12) if optimizer is None else optimizer,
-            run_eagerly=run_eagerly,
-            steps_per_execution=steps_per_execution,
-            jit_compile=False,
-            auto_scale_loss=False,
-        )
+        self._mode = Mode.of(run_eagerly, jit_compile, Replicas.current() or self._mode.replicas)
+        with unscoped():
+            chosen = keras.optimizers.get(optimizer or keras.optimizers.Adam(0.03, beta_2=0.97, epsilon=1e-12))
+            if self._mode.replicas is not None:  # The replicas share the draws, and not the update.
+                chosen = chosen.from_config(chosen.get_config())
+            super().compile(
+                chosen,
+                run_eagerly=run_eagerly,
+                steps_per_execution=steps_per_execution,
+                jit_compile=False,
+                auto_scale_loss=False,
+            )
 
+    def save_weights(self, filepath: files.PathLike, overwrite: bool = True, **kwargs: Any) -> None:
+        """Writes the progress of the matching, atomically."""
+        if kwargs.get("max_shard_size"):
+            return super().save_weights(filepath, overwrite, **kwargs)
+        files.check_destination(filepath, ".weights.h5", overwrite)
+        with files.replacing(filepath) as scratch:
+            return super().save_weights(scratch)
+
+    @unscoped()
     def fit(
         self,
         x: Any,
@@ -186,17 +188,21 @@ class PriorTransfer(keras.Model):
         """
         steps = checks.count("steps_per_epoch", steps_per_epoch)
         first, last = steps * checks.count("initial_epoch", initial_epoch, 0), steps * checks.count("epochs", epochs)
-        table = tables.read(x, sort=True)
+        table = tables.sample(x)
         if len(table) < 2:
             raise ValueError("A transfer compares functions on rows, and `x` has one. Pass a few hundred.")
         if not self.compiled:
             self.compile()
         self._sides.meet(table)
-        self._prepare(self._reference(table, batch_size), last)
+        self._prepare(self._reference(table, batch_size), first, last)
         options = tf.data.Options()
         options.autotune.enabled = False  # Its thread can keep `fit` from returning for half a minute.
-        numbers = tf.data.Dataset.range(first, 2**31 - 1, output_type=tf.int32).with_options(options)
+        numbers = tf.data.Dataset.range(2**31 - 1, output_type=tf.int32).with_options(options)
         arguments = {"epochs": epochs, "initial_epoch": initial_epoch, "steps_per_epoch": steps, "shuffle": False}
+        listed = tf.nest.flatten(getattr(callbacks, "callbacks", callbacks) or [])
+        Backups(listed, is_chief=True).repair()
+        callbacks = [*listed, keras.callbacks.LambdaCallback(on_train_begin=self._agree)]
+        self._initial_epoch = None  # BackupAndRestore sets it, and Keras would keep it for every later `fit`.
         try:
             history = super().fit(numbers, verbose=verbose, callbacks=callbacks, **arguments)
         except XLA_ERRORS:
@@ -204,6 +210,7 @@ class PriorTransfer(keras.Model):
                 raise
             self._trace()
             history = super().fit(numbers, verbose=verbose, callbacks=callbacks, **arguments)
+        self._agree()
         if (spread := self.prior._record["report"]["spread"]) < COLLAPSED:
             warnings.warn(
                 f"The new prior has collapsed to near-constant functions: they vary {spread:.2g} "
@@ -225,22 +232,8 @@ class PriorTransfer(keras.Model):
         self._sides.target.base._record["ranges"] = units.ranges(predictor.encoder.raw(table))
         return table.take(randomness.generator(self._seed, "reference").permutation(len(table))[:rows])
 
-    def _new_family(self, steps: int) -> Family:
-        source, target, settings = self._sides.source, self._sides.target, self._settings
-        assert source.network is not None and target.network is not None
-        size = target.network.size
-        checks.within_memory(
-            f"Rank {settings.rank} over {size:,} weights", 8 * size * min(settings.rank, size), "Lower it."
-        )
-        if settings.method == "swag":
-            return Trajectories(target.base, 1, settings.rank, steps, None)
-        # A mean that is free for no reason only gathers noise.
-        moves_mean = not np.allclose(source.prior._arrays()[0], FanIn()._moments(source.network)[0])
-        shapes = _alike_units([block.shape for block in target.network.blocks])
-        return Narrowed(target.base, shapes, settings.rank, moves_mean, tied=True, widest=_WIDEST)
-
-    def _prepare(self, rows: Table, steps: int) -> None:
-        family, dtype = self._new_family(steps), self._sides.target.base.dtype
+    def _prepare(self, rows: Table, first: int, last: int) -> None:
+        family, dtype = matching.family(self._sides, self._settings, last), self._sides.target.base.dtype
         if not self._state:
             parameters = family.init(randomness.generator(self._seed, "start"))
             for key, value in {**parameters, **family.memory()}.items():
@@ -259,52 +252,37 @@ class PriorTransfer(keras.Model):
             self._state[key].assign(value)
         if not self.optimizer.built:
             self.optimizer.build(self.trainable_weights)
-        self._found.matching = matching.Matching(self._sides, rows, self._settings, self._seed, self._mode)
-        self._family, self._steps = family, steps
-        self._trace()
+        found = self._found
+        found.clock.assign([int(self.optimizer.iterations.numpy()) - first, last])
+        problem = randomness.digest(rows.columns, family.anneals or last), self._mode
+        if found.problem != problem:
+            found.matching = matching.Matching(self._sides, rows, family, self._settings, self._seed, self._mode)
+            self._family, found.problem = family, problem
+            self._trace()
+        self.jit_compile = found.matching.over_draws.jit_whole
 
     def _trace(self) -> None:
-        over_draws = self._found.matching.over_draws
-        self._found.gradients = over_draws.trace(self._in_a_loop, self._parameters(), tf.constant(0))
-        self.jit_compile, self.train_function = over_draws.jit, None
+        found = self._found
+        found.gradients = found.matching.over_draws.trace(found.matching.gradients, self._parameters(), tf.constant(0))
+        self.jit_compile, self.train_function = found.matching.over_draws.jit_whole, None
 
-    def _in_a_loop(self, parameters: dict[str, tf.Tensor], step: tf.Tensor) -> Any:
-        """`_gradients` as a loop of one turn.
-
-        Outside a loop, XLA takes the arguments of a differentiated `tf.function` for constants, and compiles again
-        for each value.
-        """
-        logs = dict.fromkeys(self._trackers, tf.zeros((), self._sides.target.base.dtype))
-        return tf.while_loop(
-            lambda turn, *_: turn <= step,
-            lambda turn, values, _: (turn + 1, *self._gradients(values, turn)),
-            (step, parameters, logs),
-        )[1:]
+    def _agree(self, logs: Any = None) -> None:
+        if (replicas := self._mode.replicas) is not None and replicas.spans_workers:
+            replicas.agree(randomness.digest(self._found.problem[0], self._seed, self.get_weights()))
 
     def _parameters(self) -> dict[str, tf.Tensor]:
         return {key: variable.value.read_value() for key, variable in self._state.items() if variable.trainable}
 
-    def _gradients(self, parameters: dict[str, tf.Tensor], step: tf.Tensor) -> Any:
-        family, base = self._family, self._sides.target.base
-        assert family is not None
-        size, key = base._require()[0].shape[0], tf.constant(randomness.derive(self._seed, "transfer"))
-        noise = randomness.normal((self._settings.draws, size + family.rank), key, step, base.dtype)
-        with tf.GradientTape() as tape:
-            tape.watch(parameters)
-            draws, kl = family.draw(parameters, noise[:, :size], noise[:, size:])
-            found = self._found.matching(draws, step)
-            # Of the priors that match, the KL picks the one that says least.
-            loss = tf.add_n(list(found.values())) + _KL_WEIGHT * kl / size
-        return tape.gradient(loss, parameters, unconnected_gradients="zero"), {"loss": loss, **found}
-
     def train_step(self, data: tf.Tensor) -> dict[str, tf.Tensor]:
-        """One step. The rows and the prior's draws are on the device already, so `data` is just its number."""
+        """One step. The rows and the prior's draws are on the device already, so `data` plays no part."""
         if self._family is None:
             raise ValueError("A transfer prepares its rows in `fit`. Call that.")
-        step = tf.cast(data, tf.int32)
-        gradients, logs = self._found.gradients(self._parameters(), tf.cast(self.optimizer.iterations, tf.int32))
+        taken = tf.cast(self.optimizer.iterations, tf.int32)
+        origin, last = tf.unstack(tf.cast(self._found.clock, tf.int32))
+        step = taken - origin
+        gradients, logs = self._found.gradients(self._parameters(), taken)
         if self._own_optimizer and self._family.anneals:
-            self.optimizer.learning_rate = self._family.learning_rate * adam.decay(step, self._steps, "float32")
+            self.optimizer.learning_rate = self._family.learning_rate * adam.decay(step, last, "float32")
         self.optimizer.apply(list(gradients.values()), [self._state[key] for key in gradients])
         state = {key: variable.value.read_value() for key, variable in self._state.items()}
         for key, value in self._family.after_step(state, step, self.optimizer.learning_rate).items():

@@ -14,7 +14,8 @@ import scipy.linalg
 import tensorflow as tf
 
 from tfp_banana.knowledge.selection import Selection
-from tfp_banana.predictor import Predictor, take
+from tfp_banana.predictor import Predictor
+from tfp_banana.streams import take
 from tfp_banana.tables import Table
 
 VIEWS = ("outputs", "contrasts", "sensitivities")

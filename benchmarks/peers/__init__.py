@@ -1,0 +1,1 @@
+"""Other libraries' samplers on our target densities. They need `pip install ".[peers]"`."""

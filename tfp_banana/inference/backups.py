@@ -1,0 +1,32 @@
+"""Makes Keras' `BackupAndRestore` serve every phase, survive a kill, and work across workers."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import keras
+
+
+class Backups:
+    """The `BackupAndRestore` callbacks among `callbacks`. Of several workers, only the chief reads or writes."""
+
+    def __init__(self, callbacks: list[Any], is_chief: bool) -> None:
+        own = [callback for callback in callbacks if isinstance(callback, keras.callbacks.BackupAndRestore)]
+        self.wanted = bool(own)
+        self._own = own if is_chief else []
+        self.callbacks = [callback for callback in callbacks if is_chief or callback not in own]
+
+    def repair(self) -> None:
+        """Keras writes its note of the epoch in place, so a kill can tear it. The weights hold the progress."""
+        for backup in self._own:
+            note = Path(backup.backup_dir) / "training_metadata.json"
+            try:
+                json.loads(note.read_bytes())
+            except FileNotFoundError:
+                pass
+            except ValueError:
+                note.unlink()
+
+    def save(self) -> None:
+        for backup in self._own:
+            backup._save_model()

@@ -1,0 +1,136 @@
+"""The labelled rows on the device, and which of them each step takes."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana import checks, randomness
+from tfp_banana.predictor import Examples, Predictor
+
+_FULL_BATCH, _BATCH = 512, 256
+
+Windows = Callable[[int, int, int], Iterator[Examples]]
+"""`streams.Survey.windows`, as checked examples."""
+
+
+def default_batch_size(rows: int) -> int:
+    return rows if rows <= _FULL_BATCH else _BATCH
+
+
+class Batches(NamedTuple):
+    """All that a compiled loop knows of the labels. It is an argument, so other labels need no new compilation.
+
+    Attributes:
+        data: Features, each head's labels in the network's units, and row weights.
+        rows: `(steps, batch_size)`: the rows of `data` that each step takes.
+        noise_units: Those of the heads.
+        total_weight: That of all the rows of a pass.
+    """
+
+    data: Any
+    rows: Any
+    noise_units: list[tf.Tensor]
+    total_weight: tf.Tensor
+
+
+class Feed:
+    """Rows that are all in memory.
+
+    Attributes:
+        rows: How many there are in one pass.
+        longest: The most steps that one `Batches` can serve.
+    """
+
+    longest = 2**31
+
+    def __init__(self, predictor: Predictor, examples: Examples, batch_size: int, rows: int | None = None) -> None:
+        self._predictor, self.batch_size, self.rows = predictor, batch_size, rows or len(examples)
+        self.full_batch = rows is None and batch_size == self.rows
+        self.total_weight = float(examples.weights.mean()) * self.rows
+        units = [np.broadcast_to(head.noise_unit, head.width) for head in predictor.heads]
+        self._units = [tf.constant(unit, predictor.dtype) for unit in units]
+        self._total = tf.constant(self.total_weight, predictor.dtype)
+        held = examples if rows is None else examples.take(slice(1))
+        self._data = tf.nest.map_structure(tf.constant, self._prepared(held))
+
+    @property
+    def shapes(self) -> Any:
+        """What another feed must share for a compiled loop to take it."""
+        leaves = [(tuple(part.shape[1:]), part.dtype.name) for part in tf.nest.flatten(self._data)]
+        return leaves, self._held, self.rows, self.batch_size, self.full_batch
+
+    @property
+    def _held(self) -> int:
+        """How many rows are on the device."""
+        return self.rows
+
+    def _prepared(self, examples: Examples) -> Any:
+        dtype, pairs = self._predictor.dtype, zip(self._predictor.heads, examples.labels, strict=True)
+        # The only place where the size of the data enters.
+        weights = (examples.weights * self.rows / self.batch_size).astype(dtype)
+        return examples.features, [head.to_network(y, dtype) for head, y in pairs], weights
+
+    def _reach(self, step: int) -> None:
+        """Brings the rows of `longest` steps from `step` on to the device."""
+
+    def _indices(self, seed: int, first: int, count: int, replace: bool) -> np.ndarray:
+        if not replace:
+            return randomness.batches(seed, self.rows, self.batch_size, first, count)
+        generators = (np.random.default_rng([seed, first + i]) for i in range(count))
+        return np.array([rng.integers(self.rows, size=self.batch_size) for rng in generators])
+
+    def batches(self, seed: int, first: int, count: int, length: int, replace: bool = False) -> Batches:
+        """Those of `count` steps from `first` on, padded to `length` steps so that the shape never changes."""
+        self._reach(first)
+        rows = np.zeros((length, 1 if self.full_batch else self.batch_size), np.int32)
+        if not self.full_batch:
+            rows[:count] = self._indices(seed, first, count, replace)
+        return self.blank()._replace(rows=rows)
+
+    def spare(self, rng: np.random.Generator, step: int) -> Batches:
+        """One batch that is independent of those of the steps."""
+        self._reach(step)
+        rows = rng.choice(self._held, self.batch_size, replace=False)
+        return self.blank()._replace(rows=rows[None].astype(np.int32))
+
+    def blank(self) -> Batches:
+        """One batch to trace with."""
+        return Batches(self._data, np.zeros((1, self.batch_size), np.int32), self._units, self._total)
+
+
+class StreamFeed(Feed):
+    """A stream of `rows` rows, of which `sample` is a sample. Two windows of it are on the device at a time."""
+
+    def __init__(
+        self, predictor: Predictor, sample: Examples, batch_size: int, rows: int, windows: Windows, seed: int
+    ) -> None:
+        super().__init__(predictor, sample, batch_size, rows)
+        self.longest = max(1, len(sample) // 2 // batch_size)
+        self._size = self.longest * batch_size
+        size = self._held * sum(part[:1].nbytes for part in sample.table.columns.values())
+        checks.within_memory(f"Two batches of {batch_size:,} rows", size, "Lower `batch_size`.")
+        self._windows, self._seed = windows, seed
+        self._source: Iterator[Examples] | None = None
+        self._pair: list[Any] = []
+        self._first = 0
+
+    @property
+    def _held(self) -> int:
+        return 2 * self._size
+
+    def _reach(self, step: int) -> None:
+        number = step // self.longest
+        if self._source is None or number != self._first:
+            source, self._source = self._source, None  # After an interrupt in here, reading starts over.
+            kept = self._pair[1:]
+            if source is None or number != self._first + 1:
+                source, kept = self._windows(self._size, self._seed, number), []
+            self._pair = [*kept, *(self._prepared(next(source)) for _ in range(2 - len(kept)))]
+            self._data = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *self._pair)
+            self._first, self._source = number, source
+
+    def _indices(self, seed: int, first: int, count: int, replace: bool) -> np.ndarray:
+        start = first % self.longest * self.batch_size
+        return np.arange(start, start + count * self.batch_size).reshape(count, -1)
