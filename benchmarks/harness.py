@@ -12,12 +12,23 @@ from typing import Any
 import keras
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 
 import tfp_banana as banana
 from tfp_banana import files, randomness
 
 ROOT = Path(__file__).parent.parent
 RUNS = ROOT / "benchmarks" / "runs"
+
+
+def _use_device(name: str) -> str:
+    if name not in ("cpu", "gpu") or (name == "gpu" and not tf.config.list_physical_devices("GPU")):
+        raise argparse.ArgumentTypeError(f"TensorFlow finds no device {name!r}. Use cpu, or gpu where there is one.")
+    for device in tf.config.list_physical_devices("GPU"):
+        tf.config.experimental.set_memory_growth(device, True)  # Leaves room for the peers.
+    if name == "cpu":
+        tf.config.set_visible_devices([], "GPU")
+    return name
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -27,6 +38,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--validation", action="store_true", help="score on validation rows, to tune")
     parser.add_argument("--only", default="", help="run only the cases whose name contains this")
+    parser.add_argument("--device", type=_use_device, default="cpu", help="cpu or gpu")
     return parser
 
 
@@ -44,8 +56,10 @@ class Results:
 
     def __init__(self, name: str, options: argparse.Namespace) -> None:
         self._options = options
-        sources = sorted([*Path(banana.__file__).parent.rglob("*.py"), *(ROOT / "benchmarks").glob("*.py")])
-        version = randomness.digest([path.read_text() for path in sources], str(options.data), options.validation)
+        sources = sorted([*Path(banana.__file__).parent.rglob("*.py"), *(ROOT / "benchmarks").rglob("*.py")])
+        version = randomness.digest(
+            [path.read_text() for path in sources], str(options.data), options.validation, options.device
+        )
         self._path = RUNS / f"{name}-{version[:8]}.json"
         self._found: dict[str, dict[str, Any]] = json.loads(self._path.read_text()) if self._path.exists() else {}
 

@@ -1,11 +1,13 @@
 """Runs a function of one draw over many, on the fastest path that is right for its operations."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from tfp_banana import convolutions
 from tfp_banana.devices import Replicas
 
 _LOOPS = {"While", "StatelessWhile", "If", "StatelessIf"}
@@ -40,34 +42,46 @@ class OverDraws:
     """
 
     def __init__(self, function: Callable[..., Any], draw: Any, *shared: Any, mode: Mode) -> None:
-        self._mode = mode
-        self._function = function
-        self._vectorize = self.jit = False
+        self._mode, self._examples = mode, (draw, *shared)
+        self._function = self._given = function
+        self._vectorize = self._rewritten = self.jit = False
         if mode.eager:
             return
-        self._function = traced = tf.function(function, autograph=False).get_concrete_function(draw, *shared)
-        self._types = tf.nest.map_structure(lambda output: output.dtype, traced.structured_outputs)
-        operations = _operations(traced)
-        convolves = any("Conv" in name for name in operations)
-        self._vectorize = not convolves and not operations & _LOOPS
+        on_cpu = not tf.config.list_logical_devices("GPU")
+        operations = self._trace_one(rewrite=on_cpu and mode.jit is not False)
         # On a CPU, convolutions inside an XLA loop are several times slower than outside.
-        slower = convolves and not tf.config.list_logical_devices("GPU")
+        slower = on_cpu and any("Conv" in name for name in operations)
         possible = not any(name.startswith(_HOST_ONLY) for name in operations)
         self.jit = (possible and not slower) if mode.jit is None else mode.jit
-        if mode.replicas is not None and self.jit:
-            self._prove_xla(mode.replicas, traced, draw, *shared)
+        if not self.jit or (mode.replicas is not None and not self._replicas_take_xla(mode.replicas)):
+            self._leave_xla()
 
-    def _prove_xla(self, replicas: Replicas, traced: Any, *examples: Any) -> None:
+    def _trace_one(self, rewrite: bool) -> set[str]:
+        with convolutions.allowing_products() if rewrite else contextlib.nullcontext([]) as rewritten:
+            traced = tf.function(self._given, autograph=False).get_concrete_function(*self._examples)
+        operations = _operations(traced)
+        self._function, self._rewritten = traced, bool(rewritten)
+        self._types = tf.nest.map_structure(lambda output: output.dtype, traced.structured_outputs)
+        self._reads_variables = any(part.dtype == tf.resource for part in traced.captured_inputs)
+        self._vectorize = not (rewritten or any("Conv" in name for name in operations) or operations & _LOOPS)
+        return operations
+
+    def _leave_xla(self) -> None:
+        self.jit = False
+        if self._rewritten:
+            self._trace_one(rewrite=False)
+
+    def _replicas_take_xla(self, replicas: Replicas) -> bool:
         """A failure inside a collective cannot be recovered from, so XLA gets its chance beforehand."""
-        if replicas.local_count > 1 and any(part.dtype == tf.resource for part in traced.captured_inputs):
-            self.jit = False  # XLA cannot read a variable on another device.
-            return
+        if replicas.local_count > 1 and self._reads_variables:
+            return False  # XLA cannot read a variable on another device.
         try:
-            tf.function(traced, jit_compile=True, autograph=False)(*examples)
+            tf.function(self._function, jit_compile=True, autograph=False)(*self._examples)
         except XLA_ERRORS:
             if self._mode.jit:
                 raise
-            self.jit = False
+            return False
+        return True
 
     @property
     def jit_whole(self) -> bool:
@@ -118,7 +132,7 @@ class OverDraws:
         """After one of `XLA_ERRORS`: whether a plain graph is left to try."""
         if not self.jit_whole or self._mode.jit:
             return False
-        self.jit = False
+        self._leave_xla()
         return True
 
     def compile(self, caller: Callable[..., Any]) -> Callable[..., Any]:

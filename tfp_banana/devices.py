@@ -86,7 +86,7 @@ class Replicas:
             lambda part: tf.gather(tf.reshape(part, (self.count, -1, *part.shape[1:])), replica), parts
         )
 
-    def _run(self, function: Callable[[Any], Any], parts: Any, combine: Callable[[Any], tf.Tensor]) -> Any:
+    def _run(self, function: Callable[[Any], Any], parts: Any, combine: Callable[[Any], tf.Tensor], kept: int) -> Any:
         """All results travel as one vector, so that there is one collective and no order to disagree on."""
         found: list[Any] = []
 
@@ -100,16 +100,16 @@ class Replicas:
         combined = combine(self.strategy.run(tf.autograph.experimental.do_not_convert(replica), (shares,)))
         shapes = [part.shape for part in tf.nest.flatten(found[0])]
         pieces = tf.split(combined, [shape.num_elements() for shape in shapes], 1)
-        shaped = [tf.reshape(piece, (-1, *shape[1:])) for piece, shape in zip(pieces, shapes, strict=True)]
+        shaped = [tf.reshape(piece, (kept * shape[0], *shape[1:])) for piece, shape in zip(pieces, shapes, strict=True)]
         return tf.nest.pack_sequence_as(found[0], shaped)
 
     def stack(self, function: Callable[[Any], Any], parts: Any) -> Any:
         """`function` of each replica's share of padded tensors, joined along the first axis."""
-        return self._run(function, parts, lambda values: self.strategy.gather(values, 0))
+        return self._run(function, parts, lambda values: self.strategy.gather(values, 0), self.count)
 
     def total(self, function: Callable[[Any], Any], parts: Any) -> Any:
         """The same, added up."""
-        return self._run(function, parts, lambda values: self.strategy.reduce("sum", values, None))
+        return self._run(function, parts, lambda values: self.strategy.reduce("sum", values, None), 1)
 
     def _sum_over_workers(self, values: np.ndarray) -> np.ndarray:
         def own(context: Any) -> tf.Tensor:

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import backbone
+from tfp_banana import backbone, convolutions
 
 _NO_EFFECT = ("InputLayer", "Flatten", "Reshape", "Identity", "GaussianNoise", "Dropout")
 _GEOMETRY = ("strides", "padding", "dilation_rate", "pool_size")
@@ -86,9 +86,10 @@ class Network:
         self.fixed = [tf.Variable(block.variable.value, trainable=False) for block in self.fixed_blocks]
         self._cut: backbone.Cut | None = None
         self._half = any(layer.compute_dtype == "float16" for layer in layers_of(net))
+        self._thin = list(filter(convolutions.is_thin, layers_of(net)))
 
     def __call__(self, weights: tf.Tensor, features: Any) -> Any:
-        with keras.StatelessScope(self._mapping(weights)):
+        with keras.StatelessScope(self._mapping(weights)), convolutions.rewriting(self._thin):
             if self._cut is not None and isinstance(features, backbone.Cached):
                 outputs = self._cut.head(list(features.parts))
             else:

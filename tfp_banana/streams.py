@@ -79,7 +79,9 @@ def _batches(stream: Any, name: str, rows: int | None = None, steps: int | None 
     if not seen:
         raise ValueError(f"`{name}` has no rows.")
     if rows is not None:
-        raise ValueError(f"`{name}` should have {rows} rows, but has only {seen}. Leave num_examples out.")
+        raise ValueError(
+            f"{rows} rows were given or counted, but `{name}` now has only {seen} rows. Leave num_examples out."
+        )
 
 
 def _as_arrays(batch: Any) -> Any:

@@ -71,7 +71,7 @@ class Chains:
 
     def __init__(self, density: Density, settings: Settings, seed: int, key: str, progress: Progress | None) -> None:
         self.density, self.settings, self._seed = density, settings, seed
-        self._loop = langevin.loop(density, settings.temperature, seed, settings.chains)
+        self._loop = langevin.loop(density, settings.temperature, seed, settings.chains, settings.step_size is None)
         self._probe = tuning.Probe(density, seed, settings.chains)
         self._store = posterior.Store(None if settings.thin else settings.draws)
         self._notes = int(np.clip(2**18 // (settings.chains * density.size), 1, 64))

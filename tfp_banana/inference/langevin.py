@@ -37,12 +37,13 @@ def update(
     return position + stride / 2 * (kicked + velocity), velocity
 
 
-def loop(density: Density, temperature: float, seed: int, chains: int) -> Any:
+def loop(density: Density, temperature: float, seed: int, chains: int, watch: bool) -> Any:
     """Compiles `run(state, batches, rates, first, ends)`.
 
     It takes steps from number `first` on, with the `batches` and the step size times `rates`. It notes
     the draw after each of the counts in `ends`, and stops at the last. It returns the position, the
-    velocity, those draws, sums over the steps, and the fastest that any coordinate of each chain moved.
+    velocity, those draws, and sums over the steps. With `watch`, these include what tuning needs: squared
+    gradients, and the fastest that any coordinate of each chain moved.
     """
     key = tf.constant(randomness.derive(seed, "langevin"))
 
@@ -56,9 +57,12 @@ def loop(density: Density, temperature: float, seed: int, chains: int) -> Any:
             noise = randomness.normal(position.shape, key, first + i, dtype)
             reach = stride * tf.sqrt(rates[i])
             moved = update(position, velocity, found.gradient, noise, reach, momentum, temperature)
-            news = {"terms": found.terms, "measures": found.measures, "squares": tf.square(found.gradient)}
-            fastest = tf.maximum(sums["fastest"], tf.reduce_max(tf.abs(velocity - reach * found.gradient), 1))
-            return i + 1, *moved, {"fastest": fastest, **{name: sums[name] + news[name] for name in news}}
+            sums = {**sums, "terms": sums["terms"] + found.terms, "measures": sums["measures"] + found.measures}
+            if watch:
+                speed = tf.reduce_max(tf.abs(velocity - reach * found.gradient), 1)
+                sums["fastest"] = tf.maximum(sums["fastest"], speed)
+                sums["squares"] += tf.square(found.gradient)
+            return i + 1, *moved, sums
 
         def segment(k: tf.Tensor, carried: Any, noted: tf.TensorArray) -> Any:
             carried = tf.while_loop(lambda i, *_: i < ends[k], step, carried)
@@ -68,7 +72,7 @@ def loop(density: Density, temperature: float, seed: int, chains: int) -> Any:
             "terms": tf.zeros((chains, 2 + len(density.terms)), dtype),
             "measures": tf.zeros((chains, 1 + len(density.terms)), dtype),
             "fastest": tf.zeros(chains, dtype),
-            "squares": tf.zeros_like(state["position"]),
+            "squares": tf.zeros_like(state["position"]) if watch else tf.zeros((), dtype),
         }
         noted = tf.TensorArray(dtype, ends.shape[0], element_shape=state["position"].shape)
         start = (0, (tf.constant(0), state["position"], state["velocity"], sums), noted)
@@ -77,7 +81,7 @@ def loop(density: Density, temperature: float, seed: int, chains: int) -> Any:
         )
         return position, velocity, density.to_draws(noted.stack()), sums
 
-    return density.compile(run, "langevin", temperature, seed, chains)
+    return density.compile(run, "langevin", temperature, seed, chains, watch)
 
 
 def cycle_rates(steps: np.ndarray, cycle: int | None) -> np.ndarray:
