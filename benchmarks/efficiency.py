@@ -18,7 +18,7 @@ from benchmarks.peers import targets, with_blackjax
 from tfp_banana.inference import convergence
 
 LABELS = {"8-32-1": 100, "784-8-10": 500, "CNN": 100}
-DRAWS = {1: 800, 8: 150}
+DRAWS = {1: 400, 8: 100}
 MOST_SHIFT, VARIANCES = 0.25, (0.8, 1.25)
 
 
@@ -58,21 +58,21 @@ def best_blackjax(
     """The fastest run that counts, or else the nearest to the reference.
 
     For each batch size, the grid of steps falls by factors of 3 from the largest that is stable in a short trial,
-    until a run counts or runs are too slow to.
+    until a run counts or three have not.
     """
     rows, draws, runs = len(posterior.data[1]), DRAWS[len(start)], []
     for batch_size in [rows, 128] if rows > 128 else [rows]:
-        trial = with_blackjax.sgld(posterior, len(start), batch_size, 10, 20)
-        level = float(posterior.log_density(start[0], posterior.data))
+        trial = with_blackjax.sgld(posterior, len(start), batch_size, 10, 40)
+        level = np.mean([posterior.log_density(position, posterior.data) for position in start])
         for step in 3.0 ** -np.arange(30):
-            if all(posterior.log_density(end, posterior.data) > 2 * level for end in trial(start, step, seed)[-1]):
+            if all(posterior.log_density(end, posterior.data) > 1.5 * level for end in trial(start, step, seed)[-1]):
                 break
-        pace = timed(trial, start, step, seed)[1] / 200
+        pace = timed(trial, start, step, seed)[1] / 400
         run = with_blackjax.sgld(posterior, len(start), batch_size, draws, max(1, round(seconds / pace / draws)))
         for size in step / 3.0 ** np.arange(3):
             found, taken = timed(run, start, size, seed)
             runs.append({**judge(posterior.probabilities(found), reference, taken), "step": size, "batch": batch_size})
-            if runs[-1]["counts"] or runs[-1]["variance"] < VARIANCES[0]:
+            if runs[-1]["counts"]:
                 break
     counted = [run for run in runs if run["counts"]]
     return max(counted, key=lambda run: run["ESS/s"]) if counted else min(runs, key=lambda run: run["shift"])
@@ -89,8 +89,8 @@ def main() -> None:
         white = with_blackjax.Posterior(target, prior, whiten=True)
         draws, accepted = with_blackjax.hmc(white, 8, 450)
         reference = white.probabilities(draws)
-        halves = judge(reference[:, :4], reference[:, 4:], 1)
-        print(f"{name}: the reference accepts {accepted:.0%}; one half of it against the other: {halves}")
+        shift = judge(reference[:, :4], reference[:, 4:], 1)["shift"]
+        print(f"{name}: the reference accepts {accepted:.0%}, and the shift between its halves is {shift:.2f}")
         return target, prior, draws[-1], reference
 
     def measure(case: str, seed: int) -> dict[str, Any]:

@@ -21,7 +21,7 @@ ROOT = Path(__file__).parent.parent
 RUNS = ROOT / "benchmarks" / "runs"
 
 
-def _use_device(name: str) -> str:
+def use_device(name: str) -> str:
     if name not in ("cpu", "gpu") or (name == "gpu" and not tf.config.list_physical_devices("GPU")):
         raise argparse.ArgumentTypeError(f"TensorFlow finds no device {name!r}. Use cpu, or gpu where there is one.")
     for device in tf.config.list_physical_devices("GPU"):
@@ -38,7 +38,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--validation", action="store_true", help="score on validation rows, to tune")
     parser.add_argument("--only", default="", help="run only the cases whose name contains this")
-    parser.add_argument("--device", type=_use_device, default="cpu", help="cpu or gpu")
+    parser.add_argument("--device", type=use_device, default="cpu", help="cpu or gpu")
     return parser
 
 

@@ -138,5 +138,7 @@ class Evaluator:
             for pair, readings in zip(pairs, self._readings, strict=True):
                 for reading in readings:
                     reading.update(*pair, weights)
+        if with_loss and not weight:
+            raise ValueError("`sample_weight` counts rows, so it cannot be all zero.")
         results = {k: v for readings in self._readings for reading in readings for k, v in reading.result().items()}
         return {"loss": total / weight, **results} if with_loss else results

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import keras
 import numpy as np
 
 from tfp_banana import checks
@@ -42,6 +43,16 @@ def replacing(path: PathLike) -> Iterator[Path]:
         if earlier.exists() and not target.exists():
             earlier.rename(target)
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def write_keras(saved: Any, path: PathLike) -> None:
+    """Writes a `.keras` file atomically. Keras would build it in memory, next to the draws that it holds."""
+    with replacing(path) as scratch:
+        folder = scratch.with_name(f"{scratch.name}.parts")
+        keras.saving.save_model(saved, folder, zipped=False)
+        with zipfile.ZipFile(scratch, "w", strict_timestamps=False) as archive:
+            for part in sorted(filter(Path.is_file, folder.rglob("*"))):
+                archive.write(part, part.relative_to(folder))
 
 
 def check_destination(path: PathLike, suffix: str, overwrite: bool) -> None:

@@ -233,7 +233,7 @@ class Fit:
         for part in filter(None, (examples, validation)):
             for head, labels in zip(predictor.heads, part.labels, strict=True):
                 head.to_network(labels, predictor.dtype)
-        self._evaluator.evaluate([examples.take(slice(32))], draws)
+        self._evaluator.evaluate([dataclasses.replace(examples, weights=np.ones(len(examples))).take(slice(32))], draws)
 
     def _warn_of_conflicts(self, examples: Examples) -> None:
         requests: list[Any] = [*self._plan.priors, *self._plan.terms]

@@ -70,7 +70,7 @@ class Training:
     def _windows(self, size: int, seed: int, first: int) -> Iterator[Examples]:
         assert self.survey is not None
         for window in self.survey.windows(size, seed, first):
-            yield self._weighed(self.predictor.examples(*tables.unpack(window, "x")))
+            yield self._weighed(self.predictor.examples(*tables.unpack(window, "x"), part=True))
 
     def _weighed(self, examples: Examples) -> Examples:
         if not self.class_weight:
@@ -100,12 +100,12 @@ class Scored:
         if self._held is not None:
             yield from self._held
             return
-        for number, chunk in enumerate(streams.chunks(self._stream, self._name, self._steps)):
-            table, y, weights = tables.unpack(chunk, self._name)
-            if weights is None or np.any(weights) or number == 0:
-                examples = self._predictor.examples(table, y, weights, self._name)
-                yield examples
-        self._held = [examples] if number == 0 else None
+        count = 0
+        for chunk in streams.chunks(self._stream, self._name, self._steps):
+            examples = self._predictor.examples(*tables.unpack(chunk, self._name), self._name, part=True)
+            count += 1
+            yield examples
+        self._held = [examples] if count == 1 else None
 
 
 def split_off(examples: Examples, fraction: float) -> tuple[Examples, Examples]:

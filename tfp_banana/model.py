@@ -370,8 +370,7 @@ class BayesianModel(keras.Model):
     def save(self, filepath: files.PathLike, overwrite: bool = True) -> None:
         """Writes a `.keras` file with the prior, the draws and the chains' state, atomically."""
         files.check_destination(filepath, ".keras", overwrite)
-        with files.replacing(filepath) as scratch:
-            super().save(scratch)
+        files.write_keras(self, filepath)
 
     def save_weights(self, filepath: files.PathLike, overwrite: bool = True) -> None:
         files.check_destination(filepath, ".weights.h5", overwrite)

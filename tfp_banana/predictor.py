@@ -148,8 +148,10 @@ class Predictor:
             raise ValueError(f"The network has the outputs {names}. Give {what} as a list or dict of them.")
         return list(value)
 
-    def examples(self, table: Table, y: Any, sample_weight: Any = None, name: str = "x") -> Examples:
-        """Checks labelled data."""
+    def examples(
+        self, table: Table, y: Any, sample_weight: Any = None, name: str = "x", part: bool = False
+    ) -> Examples:
+        """Checks labelled data. The weights of a `part` of it may all be zero."""
         if y is None:
             raise ValueError(f"`{name}` has no labels. Pass them as `y`, or in a data set as (x, y).")
         features = self.encoder.features(self.encoder.check(table, name), name)
@@ -158,13 +160,13 @@ class Predictor:
         wrapped = isinstance(y, list | tuple) and len(y) == 1 and np.ndim(y[0]) and len(table) > 1
         single = len(self.heads) == 1 and not isinstance(y, Mapping) and not wrapped
         labels = [
-            head.read_labels(part, (len(table), *out.shape[1:]), "`y`" if single else f"`y[{head.name!r}]`")
-            for head, out, part in zip(self.heads, outputs, [y] if single else self.per_head(y, "`y`"), strict=True)
+            head.read_labels(own, (len(table), *out.shape[1:]), "`y`" if single else f"`y[{head.name!r}]`")
+            for head, out, own in zip(self.heads, outputs, [y] if single else self.per_head(y, "`y`"), strict=True)
         ]
-        return Examples(table, features, labels, _read_weights(sample_weight, len(table)))
+        return Examples(table, features, labels, _read_weights(sample_weight, len(table), part))
 
 
-def _read_weights(sample_weight: Any, rows: int) -> np.ndarray:
+def _read_weights(sample_weight: Any, rows: int, part: bool) -> np.ndarray:
     if sample_weight is None:
         return np.ones(rows)
     weights = tables.to_array(sample_weight)
@@ -173,6 +175,6 @@ def _read_weights(sample_weight: Any, rows: int) -> np.ndarray:
             f"`sample_weight` must hold one number for each of the {rows} rows. Received shape {weights.shape}."
         )
     tables.check_finite(weights, "`sample_weight`", "Give those rows the weight 0.")
-    if weights.min() < 0 or not weights.any():
+    if weights.min() < 0 or not (part or weights.any()):
         raise ValueError("`sample_weight` counts rows, so it cannot be negative or all zero.")
     return weights.astype(np.float64).reshape(rows)

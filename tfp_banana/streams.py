@@ -27,6 +27,13 @@ def is_stream(data: Any) -> bool:
     return isinstance(data, tf.data.Dataset | keras.utils.PyDataset)
 
 
+def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Without autotuning, unless that was asked for: its thread can hold up the end of a reading for half a minute."""
+    options = tf.data.Options()
+    options.autotune.enabled = bool(dataset.options().autotune.enabled)
+    return dataset.with_options(options)
+
+
 def length(chunk: Any) -> int:
     return len(tf.nest.flatten(chunk)[0])
 
@@ -63,7 +70,7 @@ def _batches(stream: Any, name: str, rows: int | None = None, steps: int | None 
             "labelled data of `fit`, pass num_examples=."
         )
     else:
-        source = stream.as_numpy_iterator()
+        source = untuned(stream).as_numpy_iterator()
     seen = 0
     for batch in itertools.islice(source, steps):
         batch = tf.nest.map_structure(lambda a: a.astype(object) if a.dtype.kind in "SU" else a, _as_arrays(batch))

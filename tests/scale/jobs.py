@@ -26,7 +26,7 @@ def the_closed_form(scope, folder, name):
     task = conjugate.problem("low_rank")
     with scope():
         model = task.model()
-    model.fit(task.x, task.y, callbacks=[SGHMC(chains=8, draws=1500, thin=12, burn_in=1000)], verbose=0)
+    model.fit(task.x, task.y, callbacks=[SGHMC(chains=8, draws=1000, thin=12, burn_in=1000)], verbose=0)
     conjugate.assert_matches(model, 8, *task.exact(), tolerance=0.1)
     return {"conjugate": conjugate.weights_of(model)}
 

@@ -1,4 +1,4 @@
-"""Real signals, in a process of their own."""
+"""Runs that are killed or interrupted, and TensorBoard."""
 
 import os
 import signal
@@ -70,7 +70,7 @@ def test_ctrl_c_in_the_middle_of_a_block_loses_only_that_block(owner, name, call
     def interrupted(*arguments):
         calls.append(result := original(*arguments))
         if len(calls) == call:
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
         return result
 
     expected, model, original, calls = fit(compiled(mlp()), epochs=6), compiled(mlp()), getattr(owner, name), []

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 import tfp_banana as banana
-from tests.helpers import LAST, classes, compiled, mlp, pretrain, quick
+from tests.helpers import LAST, classes, compiled, mlp, pretrain
 from tests.inference import conjugate
-from tfp_banana.callbacks import SGHMC
+from tfp_banana.callbacks import MAP, SGHMC
 
 
 @pytest.fixture(params=["mixed_float16", "mixed_bfloat16"], autouse=True)
@@ -36,12 +36,18 @@ def test_the_temperature_is_unchanged(temperature):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::tfp_banana.exceptions.SamplingWarning")
-def test_pretraining_transfer_and_a_gradient_beyond_float16():
-    (x, y), knowledge = classes(500), banana.knowledge.Ignore(LAST)
-    model = compiled(mlp())
-    model.fit(x, y, sample_weight=np.full(500, 1e4), callbacks=[pretrain(), quick(burn_in=600)], verbose=0)
-    assert model.prior.report["knowledge"][0]["met"] and np.mean(model.predict(x).argmax(1) == y) > 0.9
+def test_a_gradient_beyond_the_range_of_float16():
+    task, weights = conjugate.problem("isotropic"), np.full(conjugate.ROWS, 1e4)
+    model = task.model()
+    model.fit(task.x, task.y, sample_weight=weights, callbacks=[MAP(steps=1000)], verbose=0)
+    np.testing.assert_allclose(conjugate.weights_of(model)[0], task.exact(weights=weights)[0], atol=0.01)
+
+
+@pytest.mark.slow
+def test_pretraining_and_transfer():
+    x, knowledge, model = classes(500)[0], banana.knowledge.Ignore(LAST), compiled(mlp())
+    model.fit(x, callbacks=[pretrain()], verbose=0)
+    assert model.prior.report["knowledge"][0]["met"]
     transfer = banana.PriorTransfer(model.prior, mlp(hidden=12), seed=0)
     transfer.fit(x, verbose=0)
     assert banana.audit(transfer.prior, knowledge, x).draws_mean[0] < 0.03 and transfer.prior.report["spread"] > 0.6

@@ -20,6 +20,7 @@ _TOO_FAST = 15.0
 _SETTLED = 100  # Before this step a chain may be fast because it is still falling.
 _WARM_MOMENTUM = 0.9
 _LOGGED = ("terms", "measures")
+_PER_CHAIN = ("position", "velocity", "step_size", "direction", "curvature", "peak_curvature", "noise", "energy")
 _DYNAMIC = ("position", "velocity", "step_size", "momentum", "preconditioner", "strengths")
 
 Arrays = dict[str, Any]
@@ -213,6 +214,8 @@ class Chains:
         """The arrays adapted to the last window, `fraction` of the way through burn-in. At 1 everything is final."""
         density, settings, arrays = self.density, self.settings, dict(arrays)
         healthy = arrays["healthy"] > 0
+        if sums is not None and density.terms and 0.2 < fraction < 0.7:
+            sums = self._rescue(arrays, sums)
         if sums is not None:
             before = arrays["strengths"]
             arrays["strengths"] = density.adapt(before, sums["measures"][healthy].mean(0), fraction)
@@ -225,6 +228,22 @@ class Chains:
         if settings.step_size is None or fraction == 1:
             self._tune_step(arrays, fraction, step, first=sums is None or settings.step_size is not None)
         return {name: np.asarray(value, density.dtype) for name, value in arrays.items()}
+
+    def _rescue(self, arrays: Arrays, sums: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Moves each chain that a further term has trapped to where the best one is, and returns the sums to match.
+
+        Its energy is so far above that the place has no probability. Left there, it would drive the term's strength
+        up for every chain.
+        """
+        sources = np.arange(self.settings.chains)
+        total, further = sums["terms"].sum(1), sums["terms"][:, 2:].sum(1)
+        for run in np.split(sources.copy(), self.density.components):
+            if len(alive := run[arrays["healthy"][run] > 0]):
+                best = alive[total[alive].argmin()]
+                excess = np.minimum(total[alive] - total[best], further[alive] - further[best])
+                sources[alive[excess > 2 * self.density.size + 10 * abs(further[best])]] = best
+        arrays.update({name: arrays[name][sources] for name in _PER_CHAIN})
+        return {name: values[sources] if np.ndim(values) else values for name, values in sums.items()}
 
     def _tune_step(self, arrays: Arrays, fraction: float, step: int, first: bool) -> None:
         density, settings = self.density, self.settings

@@ -29,6 +29,18 @@ class Epochs:
         return self.origin + math.ceil(round((epoch + 1 - self.first) * self.steps, 6))
 
 
+@dataclasses.dataclass(frozen=True)
+class _Counter:
+    """Stands in for the optimizer, from which TensorBoard reads the number of steps."""
+
+    phase: Phase
+    built = True
+
+    @property
+    def iterations(self) -> int:
+        return self.phase.done
+
+
 class Runner:
     """One call of `fit`, as its callbacks see it."""
 
@@ -64,6 +76,16 @@ class Runner:
     def run(self, phase: Phase, epochs: Epochs, measure: Callable[[int], dict[str, float]]) -> dict[str, float]:
         """Runs the epochs of the main phase from wherever it stands. `measure` adds to an epoch's logs."""
         self._announce(phase)
+        if any(isinstance(callback, keras.callbacks.TensorBoard) for callback in self._callbacks.callbacks):
+            self._model.optimizer = _Counter(phase)
+        try:
+            logs = self._run_epochs(phase, epochs, measure)
+        finally:
+            self._model.optimizer = None
+        phase.finish()
+        return logs
+
+    def _run_epochs(self, phase: Phase, epochs: Epochs, measure: Callable[[int], dict[str, float]]) -> dict[str, float]:
         logs: dict[str, float] = {}
         for epoch in range(epochs.first, epochs.stop):
             start, end = epochs.end(epoch - 1), epochs.end(epoch)
@@ -83,5 +105,4 @@ class Runner:
                 self._callbacks.on_epoch_end(epoch, logs)
             if self._model.stop_training:
                 break
-        phase.finish()
         return logs

@@ -80,8 +80,7 @@ class Prior(keras.layers.Layer):
             saved = self._from_state(self.get_config(), self._state())
             for key in ("knowledge", "report", "learned_from"):
                 saved._record.pop(key, None)
-        with files.replacing(filepath) as scratch:
-            keras.saving.save_model(saved, scratch)
+        files.write_keras(saved, filepath)
 
     def get_config(self) -> dict[str, Any]:
         # The record is text, so that Keras builds nothing from the network's definition in it.

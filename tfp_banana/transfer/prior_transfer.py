@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import checks, files, randomness, tables
+from tfp_banana import checks, files, randomness, streams, tables
 from tfp_banana.compiler import XLA_ERRORS, Mode
 from tfp_banana.devices import Replicas, unscoped
 from tfp_banana.exceptions import DivergenceError, KnowledgeWarning
@@ -195,14 +195,17 @@ class PriorTransfer(keras.Model):
             self.compile()
         self._sides.meet(table)
         self._prepare(self._reference(table, batch_size), first, last)
-        options = tf.data.Options()
-        options.autotune.enabled = False  # Its thread can keep `fit` from returning for half a minute.
-        numbers = tf.data.Dataset.range(2**31 - 1, output_type=tf.int32).with_options(options)
+        numbers = streams.untuned(tf.data.Dataset.range(2**31 - 1, output_type=tf.int32))
         arguments = {"epochs": epochs, "initial_epoch": initial_epoch, "steps_per_epoch": steps, "shuffle": False}
         listed = tf.nest.flatten(getattr(callbacks, "callbacks", callbacks) or [])
         Backups(listed, is_chief=True).repair()
-        callbacks = [*listed, keras.callbacks.LambdaCallback(on_train_begin=self._agree)]
-        self._initial_epoch = None  # BackupAndRestore sets it, and Keras would keep it for every later `fit`.
+
+        def begin(logs: Any) -> None:
+            """After any restore. The optimizer's count says how far it got, where Keras' own note may be lost."""
+            self._initial_epoch = int(self.optimizer.iterations.numpy() - self._found.clock[0]) // steps
+            self._agree()
+
+        callbacks = [*listed, keras.callbacks.LambdaCallback(on_train_begin=begin)]
         try:
             history = super().fit(numbers, verbose=verbose, callbacks=callbacks, **arguments)
         except XLA_ERRORS:
@@ -266,7 +269,7 @@ class PriorTransfer(keras.Model):
         found.gradients = found.matching.over_draws.trace(found.matching.gradients, self._parameters(), tf.constant(0))
         self.jit_compile, self.train_function = found.matching.over_draws.jit_whole, None
 
-    def _agree(self, logs: Any = None) -> None:
+    def _agree(self) -> None:
         if (replicas := self._mode.replicas) is not None and replicas.spans_workers:
             replicas.agree(randomness.digest(self._found.problem[0], self._seed, self.get_weights()))
 
