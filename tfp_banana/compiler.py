@@ -1,6 +1,5 @@
 """Runs a function of one draw over many, on the fastest path that is right for its operations."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -57,7 +56,7 @@ class OverDraws:
             self._leave_xla()
 
     def _trace_one(self, rewrite: bool) -> set[str]:
-        with convolutions.allowing_products() if rewrite else contextlib.nullcontext([]) as rewritten:
+        with convolutions.allowing_products(rewrite) as rewritten:
             traced = tf.function(self._given, autograph=False).get_concrete_function(*self._examples)
         operations = _operations(traced)
         self._function, self._rewritten = traced, bool(rewritten)

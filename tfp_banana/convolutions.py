@@ -40,10 +40,10 @@ def product(layer: keras.layers.Layer, inputs: tf.Tensor, kernel: tf.Tensor) -> 
 
 
 @contextlib.contextmanager
-def allowing_products() -> Iterator[list[keras.layers.Layer]]:
-    """Lets `rewriting` act, and yields the list of the layers that it has acted on."""
+def allowing_products(allowed: bool) -> Iterator[list[keras.layers.Layer]]:
+    """Lets `rewriting` act if `allowed`, and yields the list of the layers that it has acted on."""
     rewritten: list[keras.layers.Layer] = []
-    token = _REWRITTEN.set(rewritten)
+    token = _REWRITTEN.set(rewritten if allowed else None)
     try:
         yield rewritten
     finally:

@@ -212,14 +212,18 @@ class Predictive:
         axis: int = 0,
     ) -> list[Any]:
         """`function` of each head on the rows of all `tables`, as arrays joined on `axis`."""
-        encoder, pieces, rows_so_far, size = self.predictor.encoder, [], 0, 0.0
+        encoder, results, seen, size = self.predictor.encoder, [], 0, 0
         for table in tables:
-            checked, rows_so_far = encoder.check(table), rows_so_far + len(table)
+            checked, seen, arrays = encoder.check(table), seen + len(table), None
             for rows in self.chunks(len(table), len(draws), batch_size):
-                ensembles = self(draws, encoder.features(checked.take(rows)))
-                pieces.append(tf.nest.map_structure(np.asarray, [function(ensemble) for ensemble in ensembles]))
-                if rows.start == 0:
-                    size += len(table) / min(rows.stop, len(table)) * sum(a.nbytes for a in tf.nest.flatten(pieces[-1]))
-                    what = f"The result of {len(draws):,} draws on {rows_so_far:,} rows"
+                found = [function(ensemble) for ensemble in self(draws, encoder.features(checked.take(rows)))]
+                parts = [np.asarray(part) for part in tf.nest.flatten(found)]
+                if arrays is None:  # Made once: a list of small results would pin the freed memory between them.
+                    size += len(table) * sum(part.nbytes // part.shape[axis] for part in parts)
+                    what = f"The result of {len(draws):,} draws on {seen:,} rows"
                     checks.within_memory(what, size, "Ask for fewer rows at a time.")
-        return tf.nest.map_structure(lambda *parts: np.concatenate(parts, axis), *pieces)
+                    arrays = [np.empty((*p.shape[:axis], len(table), *p.shape[axis + 1 :]), p.dtype) for p in parts]
+                for array, part in zip(arrays, parts, strict=True):
+                    array[(slice(None),) * axis + (rows,)] = part
+            results.append(tf.nest.pack_sequence_as(found, arrays))
+        return results[0] if len(results) == 1 else tf.nest.map_structure(lambda *r: np.concatenate(r, axis), *results)

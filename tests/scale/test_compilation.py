@@ -25,7 +25,7 @@ def embedding():
 
 def lstm():
     tokens = [keras.Input((4,), dtype="int32"), layers.Embedding(6, 4, mask_zero=True)]
-    return keras.Sequential([*tokens, layers.LSTM(8, go_backwards=True), layers.Dense(1)])
+    return keras.Sequential([*tokens, layers.LSTM(8), layers.Dense(1)])
 
 
 def attention():
@@ -83,8 +83,8 @@ def test_each_training_graph_compiles_under_xla(callbacks, graphs):
 @pytest.mark.parametrize("make", [embedding, lstm, attention, convolution])
 @pytest.mark.filterwarnings("ignore::tfp_banana.exceptions.SamplingWarning")
 def test_other_networks_take_the_fast_path_and_it_is_right(make, graphs, tmp_path):
-    x, y = (IMAGES, IMAGES[:, :2, :2].mean((1, 2, 3)) > 0) if make is convolution else (TOKENS, TOKENS[:, 0] > 2)
-    mask = np.broadcast_to(LAST, x.shape[1:3])
+    x, y = (IMAGES, IMAGES[:, :2, :2].mean((1, 2, 3)) > 0) if make is convolution else (TOKENS, TOKENS[:, 3] > 2)
+    mask = np.broadcast_to(LAST if make is convolution else LAST[::-1], x.shape[1:3])
     model = compiled(make(), BINARY)
     model.fit(x, y, callbacks=[pretrain(Ignore(mask, tolerance=0.05), draws=4), quick(burn_in=500)], verbose=0)
     assert np.mean((model.predict(x)[:, 0] > 0) == y) > 0.9

@@ -269,8 +269,7 @@ class Chains:
             noise = self._probe.noise(arrays, step)
             arrays["noise"] = np.where(arrays["noise"] > 0, (arrays["noise"] + noise) / 2, noise)
         heed = np.interp(fraction, [0.25, 0.7], [-3, 0])
-        batches = density.feed.rows / density.feed.batch_size
-        sizes = tuning.step_size(peak, arrays["noise"] * 10**heed, momentum, settings.temperature, batches)
+        sizes = tuning.step_size(peak, arrays["noise"] * 10**heed, momentum, settings.temperature, density.feed.cycle)
         arrays["step_size"] = np.where(healthy, sizes, 0)
         arrays["momentum"] = np.full(settings.chains, momentum)
 

@@ -1,5 +1,6 @@
 """The labelled rows on the device, and which of them each step takes."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -41,6 +42,7 @@ class Feed:
     Attributes:
         rows: How many there are in one pass.
         longest: The most steps that one `Batches` can serve.
+        cycle: The steps over which the errors of the batches cancel.
     """
 
     longest = 2**31
@@ -48,6 +50,7 @@ class Feed:
     def __init__(self, predictor: Predictor, examples: Examples, batch_size: int, rows: int | None = None) -> None:
         self._predictor, self.batch_size, self.rows = predictor, batch_size, rows or len(examples)
         self.full_batch = rows is None and batch_size == self.rows
+        self.cycle = self.rows / batch_size if rows is None else math.inf
         self.total_weight = float(examples.weights.mean()) * self.rows
         units = [np.broadcast_to(head.noise_unit, head.width) for head in predictor.heads]
         self._units = [tf.constant(unit, predictor.dtype) for unit in units]
