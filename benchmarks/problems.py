@@ -70,12 +70,12 @@ def decoy(data: Path, validation: bool, seed: int) -> Problem:
 
 
 @functools.cache
-def load(name: str, data: Path, validation: bool, seed: int) -> Problem:
+def load(name: str, data: Path, validation: bool, seed: int, horizon: float = 0.1) -> Problem:
     if name == "DecoyMNIST":
         return decoy(data, validation, seed)
     knowledge: Any = PARITY
     if name == "pendulum":
-        parts, knowledge = datasets.pendulum(0.1), NonIncreasing(datasets.pendulum_energy, change=True)
+        parts, knowledge = datasets.pendulum(horizon), NonIncreasing(datasets.pendulum_energy, change=True)
         pool, held = parts[0], parts[1 if validation else 2]
     elif name == "hypotension":
         (pool, held), knowledge = tasks.hypotension(data, validation, seed), Rule(datasets.CLINICAL_RULE, then=1)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import gc
 import io
 import math
 import warnings
@@ -31,6 +32,7 @@ from tfp_banana.streams import take
 from tfp_banana.tables import Table
 
 _MONITORED_ROWS = 1024
+_LARGE = 100_000
 _METHODS = {"chains": chains.Settings, "descent": variational.Settings, "swag": swag.Settings}
 
 
@@ -266,6 +268,9 @@ class Fit:
             feed = training.feed(batch_size, state.seed)
             shape = randomness.digest(feed.shapes, prior, state.fingerprint(), method.beta, method.whiten, terms_key)
             if state.compiled.get("shape") != shape:
+                state.compiled.update(density=None, shape=None)
+                if predictor.network.size > _LARGE:
+                    gc.collect()  # Graphs of earlier phases hold copies of the prior, in reference cycles.
                 density = Density(predictor, state.prior, feed, terms, method.beta, method.whiten, self._mode)
                 state.compiled.update(density=density, shape=shape)
             density = state.compiled["density"]

@@ -65,7 +65,9 @@ class Training:
     def feed(self, batch_size: int, seed: int) -> Feed:
         if self.survey is None:
             return Feed(self.predictor, self.examples, batch_size)
-        return StreamFeed(self.predictor, self.examples, batch_size, len(self), self._windows, seed)
+        return StreamFeed(
+            self.predictor, self.examples, batch_size, len(self), self._windows, seed, not self.survey.ordered
+        )
 
     def _windows(self, size: int, seed: int, first: int) -> Iterator[Examples]:
         assert self.survey is not None

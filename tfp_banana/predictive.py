@@ -156,6 +156,11 @@ class Ensemble:
         return tf.reduce_sum(tf.reshape(values, (draws, rows, -1)), 2) - stretch.reshape(rows, -1).sum(1)
 
 
+def groups(draws: np.ndarray) -> list[np.ndarray]:
+    """TensorFlow copies what it is given, so it gets the draws a few at a time."""
+    return np.array_split(draws, min(len(draws), 1 + draws.nbytes // _GROUP_BYTES))
+
+
 class Predictive:
     """Evaluates a predictor under many draws."""
 
@@ -177,17 +182,16 @@ class Predictive:
         return tf.map_fn(one, tf.range(tf.shape(draws)[0]), fn_output_signature=types)
 
     def __call__(self, draws: Any, features: Any) -> list[Ensemble]:
-        """An array of draws goes to the device a few at a time, so that it is never there twice."""
+        """`draws` is an array, or its `groups` as tensors."""
         predictor = self.predictor
         specs, features = signature(predictor.feature_spec), predictor.network.cache(features)
         leaves = zip(tf.nest.flatten(features), tf.nest.flatten(specs), strict=True)
         features = tf.nest.pack_sequence_as(specs, [tf.cast(tf.convert_to_tensor(a), s.dtype) for a, s in leaves])
-        groups = (
-            [draws] if tf.is_tensor(draws) else np.array_split(draws, min(len(draws), 1 + draws.nbytes // _GROUP_BYTES))
-        )
-        found = [self._compiled(tf.convert_to_tensor(group), features) for group in groups]
-        values = [tf.concat(parts, 0) for parts in zip(*found, strict=True)]
-        noise = tf.split(draws[:, predictor.network.size :], [head.noise_size for head in predictor.heads], 1)
+        parts = draws if isinstance(draws, list) else groups(draws)
+        found = [self._compiled(tf.convert_to_tensor(part), features) for part in parts]
+        values = [tf.concat(own, 0) for own in zip(*found, strict=True)]
+        coordinates = tf.concat([part[:, predictor.network.size :] for part in parts], 0)
+        noise = tf.split(coordinates, [head.noise_size for head in predictor.heads], 1)
         return [Ensemble(*part) for part in zip(predictor.heads, values, noise, strict=True)]
 
     def chunks(self, rows: int, draws: int, batch_size: int | None) -> Iterator[slice]:

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfp_banana import files, tables
 from tfp_banana.network import layers_of
-from tfp_banana.predictive import Ensemble, Predictive
+from tfp_banana.predictive import Ensemble, Predictive, groups
 from tfp_banana.predictor import Predictor
 
 
@@ -44,11 +44,11 @@ def export(predictor: Predictor, draws: np.ndarray, path: files.PathLike, level:
     encoder, network = predictor.encoder, predictor.network
     schema, predictive = encoder.schema, Predictive(predictor)
     module = tf.Module()
-    module.draws = tf.Variable(draws, trainable=False)
+    module.draws = [tf.Variable(part, trainable=False) for part in groups(draws)]
 
     def serve(inputs: Any) -> dict[str, tf.Tensor]:
         raw = inputs if schema.kind == "named" else dict(zip(schema.names, tf.nest.flatten(inputs), strict=True))
-        ensembles = predictive(module.draws.read_value(), encoder(raw))
+        ensembles = predictive([part.read_value() for part in module.draws], encoder(raw))
         prefixes = [f"{e.head.name}_" if len(ensembles) > 1 else "" for e in ensembles]
         pairs = zip(prefixes, ensembles, strict=True)
         return {prefix + name: value for prefix, e in pairs for name, value in _outputs(e, level).items()}

@@ -13,7 +13,7 @@ from tfp_banana.callbacks import MAP, SGLD, SWAG, Enforce, SummaryLikelihood, Va
 from tfp_banana.knowledge import Ignore
 
 RNG = np.random.default_rng(0)
-TOKENS = RNG.integers(6, size=(80, 4))
+TOKENS = RNG.integers([0, 1, 1, 1], 6, size=(80, 4))  # Only the first can be padding.
 IMAGES = RNG.standard_normal((80, 6, 4, 1)).astype("float32")
 
 

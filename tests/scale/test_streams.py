@@ -64,8 +64,8 @@ def test_text_and_a_py_dataset():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("order", ["random", "sorted"])
-def test_the_posterior_is_that_of_all_the_rows(order, monkeypatch):
+@pytest.mark.parametrize(("order", "least_ess"), [("random", 300), ("sorted", 30)])
+def test_the_posterior_is_that_of_all_the_rows(order, least_ess, monkeypatch):
     monkeypatch.setattr(conjugate, "ROWS", 4000)
     monkeypatch.setattr(streams, "HELD_ROWS", 2048)
     task = conjugate.problem("isotropic")
@@ -74,7 +74,7 @@ def test_the_posterior_is_that_of_all_the_rows(order, monkeypatch):
     model = task.model()
     model.fit(data, batch_size=128, callbacks=[SGHMC(chains=8, draws=400, thin=40)], verbose=0)
     assert model._state.compiled["density"].feed.longest == 8
-    conjugate.assert_matches(model, 8, *task.exact(), tolerance=0.3, least_ess=150)
+    conjugate.assert_matches(model, 8, *task.exact(), tolerance=4 / least_ess**0.5, least_ess=least_ess)
 
 
 def test_a_second_fit_and_a_loaded_model_go_on_where_the_stream_was(tmp_path):

@@ -265,11 +265,15 @@ class Chains:
         # The first half only has to reach the posterior: it has momentum, and may run warm.
         arriving = fraction < 0.5
         momentum = _WARM_MOMENTUM if arriving else settings.momentum
+        floor: Any = 0.0
         if not density.feed.full_batch and fraction > 0.25:
-            noise = self._probe.noise(arrays, step)
+            noise, total = self._probe.noise(arrays, step)
+            floor = tuning.thawing_step(arrays["preconditioner"], total, momentum, settings.temperature)
             arrays["noise"] = np.where(arrays["noise"] > 0, (arrays["noise"] + noise) / 2, noise)
         heed = np.interp(fraction, [0.25, 0.7], [-3, 0])
-        sizes = tuning.step_size(peak, arrays["noise"] * 10**heed, momentum, settings.temperature, density.feed.cycle)
+        sizes = tuning.step_size(
+            peak, arrays["noise"] * 10**heed, momentum, settings.temperature, density.feed.cycle, floor
+        )
         arrays["step_size"] = np.where(healthy, sizes, 0)
         arrays["momentum"] = np.full(settings.chains, momentum)
 

@@ -50,7 +50,7 @@ class Feed:
     def __init__(self, predictor: Predictor, examples: Examples, batch_size: int, rows: int | None = None) -> None:
         self._predictor, self.batch_size, self.rows = predictor, batch_size, rows or len(examples)
         self.full_batch = rows is None and batch_size == self.rows
-        self.cycle = self.rows / batch_size if rows is None else math.inf
+        self.cycle = self.rows / batch_size
         self.total_weight = float(examples.weights.mean()) * self.rows
         units = [np.broadcast_to(head.noise_unit, head.width) for head in predictor.heads]
         self._units = [tf.constant(unit, predictor.dtype) for unit in units]
@@ -104,12 +104,23 @@ class Feed:
 
 
 class StreamFeed(Feed):
-    """A stream of `rows` rows, of which `sample` is a sample. Two windows of it are on the device at a time."""
+    """A stream of `rows` rows, of which `sample` is a sample. Two windows of it are on the device at a time.
+
+    Unless they come `in_passes`, the windows are independent samples.
+    """
 
     def __init__(
-        self, predictor: Predictor, sample: Examples, batch_size: int, rows: int, windows: Windows, seed: int
+        self,
+        predictor: Predictor,
+        sample: Examples,
+        batch_size: int,
+        rows: int,
+        windows: Windows,
+        seed: int,
+        in_passes: bool,
     ) -> None:
         super().__init__(predictor, sample, batch_size, rows)
+        self.cycle = self.cycle if in_passes else math.inf
         self.longest = max(1, len(sample) // 2 // batch_size)
         self._size = self.longest * batch_size
         size = self._held * sum(part[:1].nbytes for part in sample.table.columns.values())

@@ -1,5 +1,7 @@
 """Finds a step size that is stable and that minibatch noise does not heat."""
 
+from typing import Any
+
 import numpy as np
 
 from tfp_banana import randomness
@@ -12,6 +14,8 @@ STABLE = 2.0
 _TARGET = 0.6
 _MAX_HEAT = 0.05
 _NOISE_BATCHES = 24
+_CROSSING = 500  # Steps in which a chain should cross the prior.
+_LARGE, _MEAN_HEAT = 2000, 0.005
 
 
 class Probe:
@@ -48,8 +52,8 @@ class Probe:
             direction = np.where(usable[:, None], change / curvature[:, None], direction)
         return curvature, direction
 
-    def noise(self, state: dict[str, np.ndarray], step: int) -> np.ndarray:
-        """Each chain's largest variance of the minibatch gradient in any direction; it errs high."""
+    def noise(self, state: dict[str, np.ndarray], step: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each chain's variance of the minibatch gradient: the largest of any direction, erring high; and the sum."""
         position = state["position"]
         found = np.empty((len(position), _NOISE_BATCHES, position.shape[1]), np.float32)
         for i, rows in enumerate(self._batches(step, _NOISE_BATCHES)):
@@ -59,7 +63,8 @@ class Probe:
         for start in range(0, found.shape[2], 2**14):
             part = np.nan_to_num(found[..., start : start + 2**14].astype(np.float64), copy=False, posinf=0, neginf=0)
             gram += part @ part.transpose(0, 2, 1)
-        return np.linalg.eigvalsh(gram)[:, -1] / (_NOISE_BATCHES - 1)
+        variances = np.linalg.eigvalsh(gram) / (_NOISE_BATCHES - 1)
+        return variances[:, -1], variances.sum(1)
 
 
 def preconditioner(squares: np.ndarray, density: Density, temperature: float) -> np.ndarray:
@@ -74,12 +79,13 @@ def preconditioner(squares: np.ndarray, density: Density, temperature: float) ->
 
 
 def step_size(
-    curvature: np.ndarray, noise: np.ndarray, momentum: float, temperature: float, batches: float
+    curvature: np.ndarray, noise: np.ndarray, momentum: float, temperature: float, batches: float, floor: Any = 0.0
 ) -> np.ndarray:
     """The largest step for each chain that is well inside stability and adds at most 5% to any variance.
 
     Independent batches would add rate·noise / 2T, where the rate includes the gain of momentum. Within a
     shuffled pass the errors cancel, so less remains the less a chain moves in the `batches` steps of a pass.
+    Noise does not push the step below `floor`.
     """
     candidates = _TARGET / curvature[:, None] * 0.9 ** np.arange(200)
     if temperature == 0:
@@ -88,5 +94,18 @@ def step_size(
     movement = rate * curvature[:, None] * batches
     remaining = np.minimum(1, movement * min(1 / 3, batches * (1 - momentum) / 12))
     cool = rate * noise[:, None] / (2 * temperature) * remaining <= _MAX_HEAT
+    cool |= candidates <= np.reshape(floor, (-1, 1))
     cool[:, -1] = True
     return candidates[np.arange(len(candidates)), cool.argmax(1)]
+
+
+def thawing_step(
+    preconditioner: np.ndarray, total_noise: np.ndarray, momentum: float, temperature: float
+) -> np.ndarray:
+    """A floor on each chain's step, for a large network on many rows.
+
+    There the step that keeps the stiffest direction cool leaves all the others frozen, which is the larger error. This
+    one crosses the prior in 500 steps, unless that adds over 0.5% to the mean variance of all directions.
+    """
+    allowed = _MEAN_HEAT * max(0, len(preconditioner) - _LARGE) * 2 * temperature / np.maximum(total_noise, 1e-30)
+    return np.minimum(allowed, 1 / (_CROSSING * np.median(preconditioner))) * (1 - momentum) / (1 + momentum)

@@ -9,13 +9,17 @@ from tfp_banana import checks, tables
 from tfp_banana.knowledge.base import Staged, average, changed_share, share
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import ByRow, Rows, as_columns
+from tfp_banana.knowledge.selection import Selection
+
+_KEPT, _MOST_LEFT = 0.995, 0.85
 
 
 class Ignore(Staged):
     """The output does not depend on these inputs.
 
     The measure is the share of the output's sensitivity that falls on them, which shrinking the output
-    cannot lower. The default tolerance is a hundredth of the base prior's share.
+    cannot lower. The default tolerance is a hundredth of the base prior's share. With gradients and a mask that
+    varies by row, it is at least the share that is left while the inputs that matter elsewhere are kept.
 
     Args:
         where: A boolean mask in the shape of one row (broadcast over channels), or column names or
@@ -30,6 +34,7 @@ class Ignore(Staged):
 
     moves_mean = False
     unit = "share of sensitivity"
+    _unavoidable = 0.0
 
     def __init__(self, where: Any, method: str | None = None, relative: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -50,6 +55,9 @@ class Ignore(Staged):
 
     def _describe(self) -> str:
         return f"Ignore({', '.join(map(str, self.where))})" if isinstance(self.where, list) else "Ignore(mask)"
+
+    def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
+        return max(baseline / 100, min(self._unavoidable, _MOST_LEFT * baseline))
 
     def _config(self) -> dict[str, Any] | None:
         where = self.where
@@ -121,6 +129,7 @@ class Ignore(Staged):
                 raise ValueError(f"{self} cannot swap inputs that are the same in every row. Add rows that differ.")
         features = rows.features(cached=False)
         units = _units(features)
+        self._unavoidable = _unavoidable_share(masks) if self.relative else 0.0
         width = sum(int(np.prod(head.shape)) for head in rows.selection.heads.values())
         return {
             "features": features,
@@ -169,6 +178,17 @@ def _swapped(rows: Rows, raw: dict[str, np.ndarray], masks: dict[str, np.ndarray
     if sum(mask.sum() for mask in moved.values()) < sum(mask.sum() for mask in masks.values()) / 2:
         moved = masks  # The masks seldom overlap, as those of a small patch that wanders.
     return rows.features({name: np.where(moved[name], raw[name][order], raw[name]) for name in raw})
+
+
+def _unavoidable_share(masks: dict[str, np.ndarray]) -> float:
+    """How often the least masked inputs are masked, taking enough of them to hold nearly all the unmasked values.
+
+    A weight serves every row, so a pixel that is background in one image and subject in the next cannot be ignored in
+    just the first. Asking for less than this share makes the network ignore the subject too.
+    """
+    rates = np.sort(np.concatenate([mask.mean(0).ravel() for mask in masks.values()]))
+    held = np.cumsum(1 - rates)
+    return float(rates[: np.searchsorted(held, _KEPT * held[-1]) + 1].mean())
 
 
 def _units(features: Any) -> Any:
