@@ -1,5 +1,6 @@
 """Every method as a function from a setup to a `Fitted`, with the settings that tuning may choose from."""
 
+import copy
 import dataclasses
 import functools
 import itertools
@@ -52,12 +53,14 @@ class Run:
         return max(fits, key=functools.partial(scoring.goal, self.setup))
 
 
-def ours(run: Run, learn: bool = True, enforce: bool = False, scale: float = 1.0, **settings: Any) -> Fitted:
-    given = run.setup.problem.knowledge, run.setup.problem.unlabeled
+def ours(
+    run: Run, learn: bool = True, enforce: bool = False, scale: float = 1.0, tolerance: Any = None, **settings: Any
+) -> Fitted:
+    knowledge = copy.copy(run.setup.problem.knowledge)
+    knowledge.tolerance, given = tolerance, (knowledge, run.setup.problem.unlabeled)
     settings = {"steps": run.steps(1000), **settings} if run.quick else settings
-    return run.sample(
-        banana.priors.FanIn(scale), *[PretrainPrior(*given, **settings)] * learn, *[Enforce(*given)] * enforce
-    )
+    callbacks = [PretrainPrior(*given, **settings)] * learn + [Enforce(*given)] * enforce
+    return run.sample(banana.priors.FanIn(scale), *callbacks)
 
 
 def paper_recipe(run: Run, sigma: float, beta_pretrain: float, beta: float) -> Fitted:

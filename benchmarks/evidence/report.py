@@ -108,5 +108,5 @@ def verdicts(ledger: Ledger) -> None:
     for name in (name for name, rows in cases.TABLES.items() if "Lagrangian ensemble" in rows):
         for method in ("learned prior", "learned prior and Enforce"):
             lead = column(name, method, "goal") - column(name, "Lagrangian ensemble", "goal")
-            claim = f"{name}: {method} leads the Lagrangian ensemble, or trails by under two paired errors ({lead.sem():.2g})"
+            claim = f"{name}: {method} over the Lagrangian ensemble, with a paired error of {lead.sem():.2g}"
             say(claim, lead.mean(), lead.mean() >= -2 * lead.sem())

@@ -169,3 +169,9 @@ def test_built_in_knowledge_takes_any_callable_and_can_be_subclassed():
     model.fit(classes()[0], callbacks=[pretrain(Both([3], tolerance=0.005))], verbose=0)
     scale = model.prior.distribution.stddev().numpy()[:32].reshape(4, 8).mean(1)
     assert scale[[0, 3]].max() < scale[[1, 2]].min() / 4
+
+
+@pytest.mark.parametrize(("rates", "expected"), [((0, 0, 1), 1 / 300), ((0.2, 0.4, 1), 0.3)], ids=["fixed", "varying"])
+def test_a_mask_that_varies_by_row_is_not_asked_to_give_up_the_subject(rates, expected):
+    mask = (np.arange(3000)[:, None] + 0.5) / 3000 < rates
+    assert banana.audit(linear(WEIGHTS), Ignore(mask), X).tolerance[0] == pytest.approx(expected, rel=0.3)
