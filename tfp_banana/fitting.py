@@ -247,12 +247,13 @@ class Fit:
     def _terms(self, labelled: Table, requests: list[TermRequest]) -> tuple[list[Term], list[str]]:
         """The further terms, in an order that does not depend on that of the callbacks."""
         state, keyed = self._state, {}
-        earlier, fingerprint = state.compiled.get("terms", {}), state.fingerprint() if requests else None
+        built, fingerprint = state.compiled.setdefault("terms", {}), state.fingerprint() if requests else None
         for request in requests:
             table = self._unlabeled(request, labelled)
             key = randomness.digest(request.identity, table.identity)
-            keyed[key] = earlier.get((key, fingerprint)) or request.build(state, table)
-        state.compiled["terms"] = {**earlier, **{(key, fingerprint): built for key, built in keyed.items()}}
+            if (place := (key, fingerprint, request.owner)) not in built:
+                built[place] = request.build(state, table)
+            keyed[key] = built[place]
         return [term for key in sorted(keyed) for term in keyed[key]], sorted(keyed)
 
     def _inference(self, training: Training, method: Any, batch_size: int, terms: Any, terms_key: Any) -> Any:
@@ -267,7 +268,7 @@ class Fit:
         if phase is None or phase.progress.key != key or phase.progress is not state.inference:
             feed = training.feed(batch_size, state.seed)
             shape = randomness.digest(feed.shapes, prior, state.fingerprint(), method.beta, method.whiten, terms_key)
-            if state.compiled.get("shape") != shape:
+            if state.compiled.get("shape") != shape or state.compiled["density"].terms != terms:
                 state.compiled.update(density=None, shape=None)
                 if predictor.network.size > _LARGE:
                     gc.collect()  # Graphs of earlier phases hold copies of the prior, in reference cycles.
@@ -278,7 +279,7 @@ class Fit:
             phase = state.compiled["inference"] = method.start(density, state.seed, key, state.inference, optimizer)
         resumed = state.restored and phase.progress is state.inference
         state.inference = phase.progress
-        state.compiled["terms"] = {k: built for k, built in state.compiled["terms"].items() if k[0] in terms_key}
+        state.compiled["terms"] = {place: own for place, own in state.compiled["terms"].items() if own[0] in terms}
         state.run = {
             "method": next(name for name, kind in _METHODS.items() if type(method) is kind),
             "settings": settings,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from tfp_banana import checks
 from tfp_banana.inference import pretraining
@@ -32,6 +33,13 @@ class TermRequest:
     build: Callable[[State, Table], Sequence[Term]]
     pieces: Sequence[Knowledge] = ()
     guides_prior: bool = False
+
+    @property
+    def owner(self) -> Any:
+        """None if any equal request may reuse its terms. A user's code may depend on what `identity` cannot see."""
+        own = all(type(piece).__module__.startswith(__package__) for piece in self.pieces)
+        parts = tf.nest.flatten([vars(piece) for piece in self.pieces])
+        return None if own and not any(map(callable, parts)) else self.build
 
 
 @dataclasses.dataclass

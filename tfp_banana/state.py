@@ -136,6 +136,8 @@ class State:
                     warnings.warn("The likelihood changed, so the posterior is dropped. Fit again.", stacklevel=3)
                     self.inference = None
                 self.compiled.clear()
+            if any(isinstance(likelihood, likelihoods.FromLoss) for likelihood in fresh):
+                self.compiled.clear()  # Its description does not tell one function from another.
             for head, likelihood in zip(heads, fresh, strict=True):
                 head.likelihood = likelihood
             self.write_record()

@@ -4,7 +4,7 @@ from benchmarks.evidence.methods import BASELINES, FOR_TABLES, OURS
 from benchmarks.evidence.running import Case
 
 DECOY = "DecoyMNIST"
-_WIDE, _SCALE = {"labels": 30_000, "hidden": 64}, ("scale", 3)
+_WIDE, _STEP = {"labels": 30_000, "hidden": 64}, ("step_size", 1e-4)
 
 TABLES = {
     "corners": {name: Case(DECOY, name) for name in (*OURS, *BASELINES)},
@@ -15,8 +15,8 @@ TABLES = {
     },
     "blank-30000": {name: Case(DECOY, name, "blank", 30_000) for name in ("plain prior", "learned prior")},
     "corners-30000": {
-        "learned prior": Case(DECOY, "learned prior", **_WIDE, settings=(_SCALE, ("tolerance", 1e-5), ("rank", 0))),
-        "plain prior, no decoy": Case(DECOY, "plain prior", "clean", **_WIDE, settings=(_SCALE,)),
+        "learned prior": Case(DECOY, "learned prior", **_WIDE, settings=(_STEP, ("tolerance", 1e-5), ("rank", 0))),
+        "plain prior, no decoy": Case(DECOY, "plain prior", "clean", **_WIDE, settings=(_STEP,)),
     },
 }
 

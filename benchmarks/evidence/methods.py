@@ -37,12 +37,12 @@ class Run:
     def members(self, draws: np.ndarray) -> list[Any]:
         return [functools.partial(training.network, self.setup.sizes, draw) for draw in draws]
 
-    def sample(self, prior: Any = None, *callbacks: Any) -> Fitted:
-        """The library's default sampler."""
+    def sample(self, prior: Any = None, *callbacks: Any, **settings: Any) -> Fitted:
+        """By the library's default sampler."""
         problem = self.setup.problem
         model = problem.model(problem.net(), self.seed, prior)
-        sampler = [SGHMC(burn_in=self.steps(2000), draws=self.steps(50))] if self.quick else []
-        model.fit(*problem.few, callbacks=[*callbacks, *sampler], verbose=0)
+        settings = {"burn_in": self.steps(2000), "draws": self.steps(50), **settings} if self.quick else settings
+        model.fit(*problem.few, callbacks=[*callbacks, SGHMC(**settings)], verbose=0)
         return Fitted(self.members(model._draws()))
 
     def stopped_early(self, wrap: Callable[[np.ndarray], list[Any]] | None = None, **arguments: Any) -> Fitted:
@@ -54,13 +54,13 @@ class Run:
 
 
 def ours(
-    run: Run, learn: bool = True, enforce: bool = False, scale: float = 1.0, tolerance: Any = None, **settings: Any
+    run: Run, learn: bool = True, enforce: bool = False, step_size: Any = None, tolerance: Any = None, **settings: Any
 ) -> Fitted:
     knowledge = copy.copy(run.setup.problem.knowledge)
     knowledge.tolerance, given = tolerance, (knowledge, run.setup.problem.unlabeled)
     settings = {"steps": run.steps(1000), **settings} if run.quick else settings
     callbacks = [PretrainPrior(*given, **settings)] * learn + [Enforce(*given)] * enforce
-    return run.sample(banana.priors.FanIn(scale), *callbacks)
+    return run.sample(None, *callbacks, **({} if step_size is None else {"step_size": step_size, "momentum": 0.9}))
 
 
 def paper_recipe(run: Run, sigma: float, beta_pretrain: float, beta: float) -> Fitted:

@@ -132,6 +132,30 @@ def test_other_rows_of_the_same_shape_give_their_own_posterior_from_the_same_gra
     np.testing.assert_array_equal(found, fit(fresh, 1))
 
 
+@pytest.mark.slow
+def test_a_users_own_code_is_never_taken_for_the_last_fits():
+    """Two objects of one class look alike from outside."""
+
+    class Towards:
+        def __init__(self, level):
+            self.level = level
+
+        def __call__(self, first, second):
+            return tf.square((first(second) if callable(first) else second) - self.level)
+
+    model, unlabeled = banana.BayesianModel(mlp(outputs=1), seed=0, target=None), line(seed=9)[0]
+    for seed, level in enumerate([1.0, -1.0]):
+        model.compile(loss=banana.likelihoods.FromLoss(Towards(level)))
+        model.fit(line(seed=seed)[0], np.zeros(80), callbacks=[MAP(steps=300)], verbose=0)
+        assert model.predict(unlabeled).mean() == pytest.approx(level, abs=0.1)
+    model.compile(loss=banana.likelihoods.Gaussian(100))
+    for seed, level in enumerate([1.0, -1.0]):
+        callbacks = [MAP(steps=300), Enforce(Towards(level), unlabeled, weight=100)]
+        with pytest.warns(banana.exceptions.KnowledgeWarning, match="collapsed"):
+            model.fit(line(seed=seed)[0], np.zeros(80), callbacks=callbacks, verbose=0)
+        assert model.predict(unlabeled).mean() == pytest.approx(level, abs=0.1)
+
+
 SECOND_CALLS = """
 import os, warnings
 os.environ["XLA_FLAGS"] = "--xla_dump_to=dump"

@@ -139,7 +139,7 @@ class PriorTransfer(keras.Model):
                 of the plain prior's standard deviations, where 0.03 is a good rate.
             run_eagerly: Runs without graphs, to debug.
             steps_per_execution: As in Keras.
-            jit_compile: Whether to use XLA. "auto" does, except for convolutions on a CPU, where it is slower.
+            jit_compile: Whether to use XLA. "auto" does where it is possible and faster.
         """
         self._own_optimizer = optimizer is None
         self._mode = Mode.of(run_eagerly, jit_compile, Replicas.current() or self._mode.replicas)
