@@ -36,6 +36,7 @@ def unbroken(tmp_path_factory):
     return run(backup), backup.backups
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("after", [4, 15, 24], ids=["pretraining", "burn-in", "sampling"])
 def test_backup_and_restore_resumes_to_the_same_draws(after, unbroken, tmp_path):
     with pytest.raises(KeyboardInterrupt):
@@ -45,6 +46,7 @@ def test_backup_and_restore_resumes_to_the_same_draws(after, unbroken, tmp_path)
     assert resumed.backups == unbroken[1] - after
 
 
+@pytest.mark.slow
 def test_backup_and_restore_resumes_a_prior_alone(tmp_path):
     expected = run(Interrupted(tmp_path / "a"), labelled=False)
     with pytest.raises(KeyboardInterrupt):
