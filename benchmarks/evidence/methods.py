@@ -115,8 +115,9 @@ def deep_ensemble(run: Run, decay: float) -> Fitted:
     return run.stopped_early(members=5, decay=decay)
 
 
-def lagrangian(run: Run, strength: float, decay: float, members: int = 1) -> Fitted:
-    return run.stopped_early(members=members, decay=decay, penalty=(strength, run.setup.phi, run.setup.unlabeled))
+def lagrangian(run: Run, strength: float, decay: float, members: int = 1, unit: float = 1.0) -> Fitted:
+    penalty = strength * unit, run.setup.phi, run.setup.unlabeled
+    return run.stopped_early(members=members, decay=decay, penalty=penalty)
 
 
 def _scikit(run: Run, classifier: Any, regressor: Any) -> Fitted:

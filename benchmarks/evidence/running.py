@@ -92,7 +92,7 @@ class Ledger:
         method, fixed = methods.ALL[case.method], dict(case.settings)
         case = case.shared()
         if method.after is not None:
-            if (earlier := self.tuned(dataclasses.replace(case, method=method.after), run)) is None:
+            if (earlier := self.tuned(dataclasses.replace(case, method=method.after, settings=()), run)) is None:
                 return None
             fixed.update(earlier)
         grid = [{**settings, **fixed} for settings in method.grid[: 1 if self._quick else None]]
