@@ -1,5 +1,6 @@
 """Runs a function of one draw over many, on the fastest path that is right for its operations."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -43,7 +44,7 @@ class OverDraws:
     def __init__(self, function: Callable[..., Any], draw: Any, *shared: Any, mode: Mode) -> None:
         self._mode, self._examples = mode, (draw, *shared)
         self._function = self._given = function
-        self._vectorize = self._rewritten = self.jit = False
+        self._vectorize = self._needs_xla = self.jit = False
         if mode.eager:
             return
         on_cpu = not tf.config.list_logical_devices("GPU")
@@ -52,14 +53,20 @@ class OverDraws:
         slower = on_cpu and any("Conv" in name for name in operations)
         possible = not any(name.startswith(_HOST_ONLY) for name in operations)
         self.jit = (possible and not slower) if mode.jit is None else mode.jit
+        if self.jit and operations & _LOOPS:
+            # The gradient of a loop over its inputs compiles only if it was built knowing that XLA would run it.
+            with contextlib.suppress(ValueError, TypeError, NotImplementedError):
+                self._trace_one(rewrite=on_cpu, for_xla=True)
         if not self.jit or (mode.replicas is not None and not self._replicas_take_xla(mode.replicas)):
             self._leave_xla()
 
-    def _trace_one(self, rewrite: bool) -> set[str]:
+    def _trace_one(self, rewrite: bool, for_xla: bool = False) -> set[str]:
         with convolutions.allowing_products(rewrite) as rewritten:
-            traced = tf.function(self._given, autograph=False).get_concrete_function(*self._examples)
+            traced = tf.function(self._given, jit_compile=for_xla or None, autograph=False).get_concrete_function(
+                *self._examples
+            )
         operations = _operations(traced)
-        self._function, self._rewritten = traced, bool(rewritten)
+        self._function, self._needs_xla = traced, for_xla or bool(rewritten)
         self._types = tf.nest.map_structure(lambda output: output.dtype, traced.structured_outputs)
         self._reads_variables = any(part.dtype == tf.resource for part in traced.captured_inputs)
         self._vectorize = not (rewritten or any("Conv" in name for name in operations) or operations & _LOOPS)
@@ -67,7 +74,7 @@ class OverDraws:
 
     def _leave_xla(self) -> None:
         self.jit = False
-        if self._rewritten:
+        if self._needs_xla:
             self._trace_one(rewrite=False)
 
     def _replicas_take_xla(self, replicas: Replicas) -> bool:
