@@ -57,9 +57,13 @@ def rewriting(thin: Sequence[keras.layers.Layer]) -> Iterator[None]:
     if rewritten is None:
         yield
         return
-    rewritten.extend(thin)
+
+    def convolve(layer: keras.layers.Layer, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        rewritten.append(layer)
+        return product(layer, inputs, kernel)
+
     for layer in thin:
-        vars(layer)["convolution_op"] = functools.partial(product, layer)
+        vars(layer)["convolution_op"] = functools.partial(convolve, layer)
     try:
         yield
     finally:

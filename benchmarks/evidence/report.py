@@ -15,10 +15,14 @@ from tfp_banana import files
 _METRICS = {"hypotension": "AUROC", "pendulum": "L1"}
 
 
+def _number(value: float, digits: int) -> str:
+    return f"{float(f'{value:.{digits}g}'):g}"
+
+
 def _cell(values: pd.Series | None, digits: int = 3) -> str:
     if values is None or values.isna().all():
         return ""
-    return f"{values.mean():.{digits}g}" + (f" ± {values.sem():.2g}" if values.count() > 1 else "")
+    return _number(values.mean(), digits) + (f" ± {_number(values.sem(), 2)}" if values.count() > 1 else "")
 
 
 def table(ledger: Ledger, name: str) -> str:
@@ -31,6 +35,7 @@ def table(ledger: Ledger, name: str) -> str:
         found = ledger.results(case)
         count = found["metric"].count() if "metric" in found else 0
         label = method if count == ledger.seeds else f"{method} ({count} of {ledger.seeds} seeds)"
+        label = label if len(found) else f"{method} (not run)"
         rows[label] = {title: _cell(found.get(column), 2 if title == "φ" else 3) for title, column in columns.items()}
         rows[label]["seconds"] = f"{found.seconds.mean():.0f}" if count else ""
         rows[label]["paper" + (f" ({differs})" if differs else "")] = paper.get(method, "").strip("-")
@@ -53,6 +58,7 @@ def write_tables(ledger: Ledger, page: Path) -> None:
 
 
 def write_figure(ledger: Ledger, path: Path) -> None:
+    """One panel for each ablation that has all its runs."""
     curves = {
         title: {
             name: {x: ledger.results(case).get("metric") for x, case in line.items()} for name, line in lines.items()
@@ -65,10 +71,19 @@ def write_figure(ledger: Ledger, path: Path) -> None:
             name: {column.removeprefix(prefix): found[column] for column in found if column.startswith(prefix)}
             for name, found in usual.items()
         }
-    figure = Figure(figsize=(11, 6), layout="constrained")
-    for panel, (title, lines) in zip(figure.subplots(2, 3).flat, curves.items(), strict=True):
+    curves = {
+        title: lines
+        for title, lines in curves.items()
+        if all(
+            values is not None and len(values) == ledger.seeds for line in lines.values() for values in line.values()
+        )
+    }
+    rows = -(-len(curves) // 3)
+    figure = Figure(figsize=(11, 3 * rows), layout="constrained")
+    for place, (title, lines) in enumerate(curves.items(), 1):
+        panel = figure.add_subplot(rows, 3, place)
         for name, line in lines.items():
-            line = {str(x): values for x, values in line.items() if values is not None}
+            line = {str(x): values for x, values in line.items()}
             means, errors = ([getattr(v, what)() for v in line.values()] for what in ("mean", "sem"))
             style = "o" if title in ("knowledge", "averaging") else "o-"
             panel.errorbar(
