@@ -73,7 +73,7 @@ def _batches(stream: Any, name: str, rows: int | None = None, steps: int | None 
         source = untuned(stream).as_numpy_iterator()
     seen = 0
     for batch in itertools.islice(source, steps):
-        batch = tf.nest.map_structure(lambda a: a.astype(object) if a.dtype.kind in "SU" else a, _as_arrays(batch))
+        batch = tf.nest.map_structure(_as_array, batch)
         leaves = tf.nest.flatten(batch)
         if any(leaf.ndim == 0 for leaf in leaves) or len({len(leaf) for leaf in leaves}) > 1:
             raise ValueError(f"`{name}` must yield batches of rows. Add `.batch(128)` to it.")
@@ -91,8 +91,9 @@ def _batches(stream: Any, name: str, rows: int | None = None, steps: int | None 
         )
 
 
-def _as_arrays(batch: Any) -> Any:
-    return tf.nest.map_structure(np.asarray, batch)
+def _as_array(values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    return array.astype(object) if array.dtype.kind in "SU" else array
 
 
 def _cut(batches: Iterable[Any], name: str, size: int | None = None) -> Iterator[Any]:
@@ -197,10 +198,6 @@ class Survey:
     @property
     def held(self) -> bool:
         return length(self.sample) == self.rows
-
-    @property
-    def row_bytes(self) -> float:
-        return _bytes(self.sample) / length(self.sample)
 
     def windows(self, size: int, seed: int, first: int) -> Iterator[Any]:
         """Runs of `size` shuffled rows without end, from number `first` on. Each is a fair sample of the stream."""
