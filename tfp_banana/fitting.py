@@ -260,7 +260,9 @@ class Fit:
         state, predictor = self._state, self._predictor
         settings, prior = dataclasses.asdict(method), state.prior._arrays()
         heads = [likelihoods.describe(head.likelihood) for head in predictor.heads]
-        key = randomness.digest(training.identity, prior, heads, settings, batch_size, terms_key)
+        # Saved models hold keys with a number for the default momentum.
+        keyed = {**settings, "momentum": method.least_momentum} if isinstance(method, chains.Settings) else settings
+        key = randomness.digest(training.identity, prior, heads, keyed, batch_size, terms_key)
         optimizer = state.optimizer if isinstance(method, variational.Settings) else None
         if optimizer is not None:
             key = randomness.digest(key, *variational.describe(optimizer))

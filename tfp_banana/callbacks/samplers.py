@@ -77,12 +77,13 @@ class SGHMC(SGLD):
 
     Args:
         step_size: As for `SGLD`.
-        momentum: The share of the velocity that survives a step.
+        momentum: The share of the velocity that survives a step. None is 0.95, and up to 0.998 where a tuned
+            step on a full batch is so short that the chains would only creep.
         **kwargs: All other arguments of `SGLD`.
     """
 
-    def __init__(self, step_size: float | None = None, *, momentum: float = _DEFAULT.momentum, **kwargs: Any) -> None:
+    def __init__(self, step_size: float | None = None, *, momentum: float | None = None, **kwargs: Any) -> None:
         super().__init__(step_size, **kwargs)
-        if checks.positive("momentum", momentum, or_zero=True) >= 1:
+        if momentum is not None and checks.positive("momentum", momentum, or_zero=True) >= 1:
             raise ValueError(f"`momentum` must be below 1, or nothing damps the chain. Received: {momentum}")
-        self._settings = dataclasses.replace(self._settings, momentum=float(momentum))
+        self._settings = dataclasses.replace(self._settings, momentum=None if momentum is None else float(momentum))

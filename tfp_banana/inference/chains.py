@@ -31,7 +31,7 @@ class Settings:
     """The arguments of `SGLD` (with momentum 0) and `SGHMC`."""
 
     step_size: float | None = None
-    momentum: float = 0.95
+    momentum: float | None = None
     chains: int = 4
     burn_in: int = 2000
     draws: int = 50
@@ -40,6 +40,10 @@ class Settings:
     beta: float = 1.0
     cycle_length: int | None = None
     precondition: str | None = "adaptive"
+
+    @property
+    def least_momentum(self) -> float:
+        return tuning.MOMENTUM if self.momentum is None else self.momentum
 
     @property
     def whiten(self) -> bool:
@@ -89,7 +93,7 @@ class Chains:
             "position": density.from_white(tf.constant(white * density.start_spread, density.dtype)),
             "velocity": velocity * np.sqrt(settings.temperature),
             "step_size": ones * (settings.step_size or 0),
-            "momentum": ones * settings.momentum,
+            "momentum": ones * settings.least_momentum,
             "preconditioner": np.ones(density.size),
             "strengths": density.strengths,
             "direction": direction / np.linalg.norm(direction, axis=1, keepdims=True),
@@ -264,7 +268,7 @@ class Chains:
         arrays["peak_curvature"] = peak = np.maximum(peak, np.median(peak[healthy]))
         # The first half only has to reach the posterior: it has momentum, and may run warm.
         arriving = fraction < 0.5
-        momentum = _WARM_MOMENTUM if arriving else settings.momentum
+        momentum = _WARM_MOMENTUM if arriving else settings.least_momentum
         floor: Any = 0.0
         if not density.feed.full_batch and fraction > 0.25:
             noise, total = self._probe.noise(arrays, step)
@@ -276,6 +280,8 @@ class Chains:
         )
         arrays["step_size"] = np.where(healthy, sizes, 0)
         arrays["momentum"] = np.full(settings.chains, momentum)
+        if settings.momentum is None and density.feed.full_batch and not arriving:
+            arrays["momentum"] = tuning.momentum(sizes, arrays["preconditioner"])
 
     def finish(self) -> None:
         if self.done:

@@ -11,6 +11,8 @@ from tfp_banana.inference.feeding import Batches
 STABLE = 2.0
 """The dynamics are stable while step size × curvature is below this."""
 
+MOMENTUM, _MOST_MOMENTUM = 0.95, 0.998
+
 _TARGET = 0.6
 _MAX_HEAT = 0.05
 _NOISE_BATCHES = 24
@@ -97,6 +99,16 @@ def step_size(
     cool |= candidates <= np.reshape(floor, (-1, 1))
     cool[:, -1] = True
     return candidates[np.arange(len(candidates)), cool.argmax(1)]
+
+
+def momentum(step_sizes: np.ndarray, preconditioner: np.ndarray) -> np.ndarray:
+    """For each chain on a full batch, the momentum that critically damps a direction which only the prior holds.
+
+    Nearly noiseless labels force a step so short that under the usual friction a chain would only creep. With
+    minibatches nothing is gained, since momentum heats a chain as much as it speeds it.
+    """
+    frequency = np.sqrt(2 * step_sizes * np.median(preconditioner))
+    return np.clip(1 - 2 * frequency, MOMENTUM, _MOST_MOMENTUM)
 
 
 def thawing_step(
