@@ -9,6 +9,7 @@ import tfp_banana as banana
 from tests.files.make import KNOWLEDGE, ROWS, fit, swag
 from tests.helpers import classes, compiled, mlp
 from tfp_banana import files
+from tfp_banana.preprocessing import Tabular
 
 
 @pytest.mark.parametrize("version", range(1, files.FORMAT_VERSION + 1))
@@ -21,7 +22,8 @@ def test_released_files_open(version):
     prior = banana.load_prior(folder / "prior.keras")
     assert list(map(str, prior.knowledge)) == list(map(str, KNOWLEDGE))
     fresh = compiled(mlp(4, 1), "mse", prior=prior, preprocess=model.preprocess)
-    for holder in (model, fresh):
+    adapted = compiled(mlp(4, 1), "mse", prior=prior, preprocess=Tabular().adapt(ROWS[["site", "dose"]]))
+    for holder in (model, fresh, adapted):
         np.testing.assert_allclose(holder.predict_draws(ROWS, "prior", draws=5), expected["prior"], rtol=1e-4)
 
     learned = model.prior

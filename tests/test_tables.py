@@ -114,7 +114,8 @@ def test_tabular_encodes_as_documented():
     frame = pd.DataFrame({"n": [1.0, 3.0, np.nan], "t": ["a", None, "b"], "same": 5})
     tabular = Tabular().adapt(frame)
     encoded = tabular({"n": tf.constant([1.0, np.nan]), "t": tf.constant(["b", ""]), "same": tf.constant([5.0, 6.0])})
-    np.testing.assert_allclose(encoded / 2**0.5, [[-1, 0, 0, 0, 1, 0], [0, 1, 1, 0, 0, 1]], atol=1e-6)
+    centred = np.array([[-1, 0, 0, 0, 1, 0], [0, 1, 1, 0, 0, 1]]) - np.array([0, 1, 1, 1, 1, 0]) / 3
+    np.testing.assert_allclose(encoded, centred * np.sqrt(6 / (2 + 4 * 2 / 9)), atol=1e-6)
     assert tabular.width == 6
     with pytest.raises(ValueError, match=r"looks numeric but holds text such as \['\?'\]"):
         Tabular().adapt(pd.DataFrame({"power": [*map(str, range(30)), "?"]}))

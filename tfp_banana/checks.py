@@ -56,11 +56,15 @@ def within_memory(what: str, size: float, remedy: str) -> None:
         )
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that helps with a name that is not among the known ones."""
-    names = list(known)
-    by_folded = {option.strip().casefold(): option for option in names}
+def guess(name: str, known: Iterable[str]) -> str:
+    """A question that offers the known name nearest to this unknown one, if any is near."""
+    by_folded = {option.strip().casefold(): option for option in known}
     close = difflib.get_close_matches(name.strip().casefold(), by_folded, n=1)
     close = close or [option for option in by_folded if len(name) > 2 and name.casefold() in option]
-    hint = f"Did you mean {by_folded[close[0]]!r}? " if close else ""
-    return f"{hint}Available: {names[:30]}{' ...' if len(names) > 30 else ''}."
+    return f"Did you mean {by_folded[close[0]]!r}? " if close else ""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The same, and what there is."""
+    names = list(known)
+    return f"{guess(name, names)}Available: {names[:30]}{' ...' if len(names) > 30 else ''}."

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import lzma
 import os
 import shutil
 import tempfile
@@ -18,8 +19,12 @@ import numpy as np
 
 from tfp_banana import checks
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
+"""What reading a damaged archive raises. A changed header can claim any compression, or a password."""
+
 _MAX_CONFIG_BYTES = 64 * 2**20
+_DAMAGE = (*ARCHIVE_ERRORS, KeyError, UnicodeError, json.JSONDecodeError)
 
 PathLike = str | os.PathLike[str]
 
@@ -88,7 +93,9 @@ def read_config(path: PathLike) -> dict[str, Any]:
             config = json.loads(archive.read("config.json"))
             if not isinstance(config, dict) or not isinstance(config.get("config"), dict):
                 raise zipfile.BadZipFile("its configuration describes no object")
-    except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, UnicodeError, json.JSONDecodeError) as error:
+    except PermissionError:
+        raise
+    except _DAMAGE as error:
         raise ValueError(
             f"{path} is truncated, damaged or not a .keras file ({error}). Copy or save it again."
         ) from error

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import checks, tables
+from tfp_banana import checks, misreadings, tables
 from tfp_banana.network import call_layer, layers_of
 from tfp_banana.preprocessing import Tabular
 from tfp_banana.tables import Table
@@ -29,12 +29,16 @@ class Field:
         if self.dtype == "string":
             if not tables.is_text(values):
                 if values.dtype.kind != "f" or not np.isnan(values).all():
-                    raise ValueError(f"{what} held text when the model was built, and holds numbers now.")
+                    raise ValueError(
+                        f"{what} held text when the model was built, and holds numbers now. Read it as text, with "
+                        "dtype=str."
+                    )
                 values = np.full(values.shape, "", object)
         elif values.dtype.kind not in "biuf":
+            found = _first_non_number(values)
             raise ValueError(
-                f"{what} holds {_first_non_number(values)!r}, where the network needs a number. Convert it, "
-                "leave it out with inputs=[...], or pass preprocess=banana.preprocessing.Tabular()."
+                f"{what} holds {found!r}, where the network needs a number. {misreadings.number_remedy(found)} Leave "
+                "real text out with inputs=[...], or pass preprocess=banana.preprocessing.Tabular()."
             )
         else:
             integers = self.dtype.startswith(("int", "uint", "bool"))

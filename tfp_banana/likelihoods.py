@@ -10,12 +10,18 @@ from typing import Any
 
 import keras
 import numpy as np
+import scipy.special
+import scipy.stats
 import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_banana import checks
 
 __all__ = ["Bernoulli", "Categorical", "FromLoss", "Gaussian", "Laplace", "Likelihood"]
+
+_NODES = np.linspace(0.3, 1, 50)
+_SCALED_TAIL = np.polyfit(_NODES, scipy.special.erfcx(4 * (1 / _NODES - 1) / math.sqrt(2)) / 2, 8).tolist()
+"""P(Z > d)·exp(d²/2) as a polynomial in 1 / (1 + d/4), as exact as float32 is. TensorFlow Lite has no erf."""
 
 
 class Likelihood:
@@ -201,6 +207,18 @@ class Regression(Likelihood):
         """log E[exp(noise)], which moves the mean of a log target off its median."""
         raise NotImplementedError
 
+    def _quantile(self, probability: float) -> float:
+        """That of the family at scale 1."""
+        raise NotImplementedError
+
+    def _cdf(self, z: tf.Tensor) -> tf.Tensor:
+        """That of the family at scale 1, in operations that TensorFlow Lite has."""
+        tail = self._tail(tf.abs(z))
+        return tf.where(z < 0, tail, 1 - tail)
+
+    def _tail(self, distance: tf.Tensor) -> tf.Tensor:
+        raise NotImplementedError
+
 
 class Gaussian(Regression):
     """Normal noise around the output: the likelihood of the squared error.
@@ -216,6 +234,14 @@ class Gaussian(Regression):
     def _log_mean_exp(self, scale: tf.Tensor) -> tf.Tensor:
         return scale**2 / 2
 
+    def _quantile(self, probability: float) -> float:
+        return float(scipy.stats.norm.ppf(probability))
+
+    def _tail(self, distance: tf.Tensor) -> tf.Tensor:
+        if distance.dtype == tf.float64:
+            return tf.math.erfc(distance / math.sqrt(2)) / 2
+        return tf.exp(-distance * distance / 2) * tf.math.polyval(_SCALED_TAIL, 1 / (1 + distance / 4))
+
 
 class Laplace(Regression):
     """Laplace noise around the output: the likelihood of the absolute error.
@@ -230,6 +256,12 @@ class Laplace(Regression):
 
     def _log_mean_exp(self, scale: tf.Tensor) -> tf.Tensor:
         return tf.where(scale < 1, -tf.math.log1p(-(scale**2)), tf.constant(math.inf, scale.dtype))
+
+    def _quantile(self, probability: float) -> float:
+        return float(scipy.stats.laplace.ppf(probability))
+
+    def _tail(self, distance: tf.Tensor) -> tf.Tensor:
+        return tf.exp(-distance) / 2
 
 
 class FromLoss(Likelihood):

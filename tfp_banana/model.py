@@ -16,7 +16,7 @@ from tfp_banana.devices import Replicas, unscoped
 from tfp_banana.evaluation import Evaluator
 from tfp_banana.heads import TargetMap
 from tfp_banana.inference import posterior
-from tfp_banana.network import check_keras, refresh
+from tfp_banana.network import check_keras, refresh, refuse_keras_2
 from tfp_banana.plan import Schedule
 from tfp_banana.predictive import AVERAGES, Ensemble
 from tfp_banana.predictor import Examples, Predictor
@@ -137,7 +137,10 @@ class BayesianModel(keras.Model):
             raise ValueError("`compile` needs a `loss`, which sets the likelihood. Pass it by name: loss=...")
         if loss_weights is not None:
             raise ValueError("A likelihood takes no `loss_weights`. Use likelihoods.FromLoss(loss, weight).")
+        refuse_keras_2("optimizer", optimizer)
+        refuse_keras_2("loss", loss)
         for name, value in (("metrics", metrics), ("weighted_metrics", weighted_metrics)):
+            refuse_keras_2(name, value)
             if not isinstance(value, list | tuple | Mapping | None):
                 raise ValueError(f"`{name}` must be a list or a dict. Received: {name}={value!r}")
         self._state.optimizer = None if optimizer is None else keras.optimizers.get(optimizer)
@@ -400,7 +403,9 @@ class BayesianModel(keras.Model):
         """Writes a SavedModel that needs only TensorFlow, atomically.
 
         Its endpoint `serve`, which is also the default signature, returns `prediction` (as `predict`) and
-        `std`, with `probability` for a classifier, or `lower` and `upper` for regression.
+        `std`, with `probability` for a classifier, or `lower` and `upper` for regression. If the model has
+        categories, `unseen` marks the rows with one that it does not know. `schema.json` in the folder lists the
+        inputs and outputs.
 
         Args:
             level: The probability between `lower` and `upper`.

@@ -16,16 +16,20 @@ _GEOMETRY = ("strides", "padding", "dilation_rate", "pool_size")
 _SMALL_FEATURES = 4096
 
 
-def check_keras(name: str, value: Any) -> None:
-    """Refuses anything but a Keras 3 layer or model."""
-    if isinstance(value, keras.layers.Layer):
-        return
-    if any(kind.__module__.startswith("tf_keras") for kind in type(value).__mro__):
+def refuse_keras_2(name: str, value: Any) -> None:
+    """For an object, or any in a list or dict."""
+    if any(kind.__module__.startswith("tf_keras") for part in tf.nest.flatten(value) for kind in type(part).__mro__):
         raise TypeError(
             f"`{name}` was built with tf_keras (Keras 2), and tfp_banana needs Keras 3. Build it after "
             "`import keras`, and leave TF_USE_LEGACY_KERAS unset."
         )
-    raise TypeError(f"`{name}` must be a Keras 3 model or layer. Received: {type(value).__name__}")
+
+
+def check_keras(name: str, value: Any) -> None:
+    """Refuses anything but a Keras 3 layer or model."""
+    refuse_keras_2(name, value)
+    if not isinstance(value, keras.layers.Layer):
+        raise TypeError(f"`{name}` must be a Keras 3 model or layer. Received: {type(value).__name__}")
 
 
 def layers_of(layer: keras.layers.Layer) -> list[keras.layers.Layer]:

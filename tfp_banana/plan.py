@@ -13,6 +13,7 @@ from tfp_banana.inference import pretraining
 from tfp_banana.inference.density import Term
 from tfp_banana.inference.runner import DEFAULT_EPOCHS, Epochs
 from tfp_banana.knowledge import Knowledge
+from tfp_banana.network import refuse_keras_2
 from tfp_banana.state import State
 from tfp_banana.tables import Table
 
@@ -53,6 +54,7 @@ class Plan:
     @classmethod
     def of(cls, callbacks: Sequence[Any]) -> "Plan":
         plan = cls()
+        refuse_keras_2("callbacks", callbacks)
         for callback in callbacks:
             if not isinstance(callback, keras.callbacks.Callback):
                 raise TypeError(

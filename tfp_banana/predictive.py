@@ -111,16 +111,16 @@ class Ensemble:
 
     def quantile(self, probability: float) -> tf.Tensor:
         """A quantile of the mixture over draws, by bisection."""
-        parts = self._regressor("A predictive interval")._family(self.values, self._noise())
-        each = parts.quantile(tf.constant(probability, self.values.dtype))
+        likelihood, noise = self._regressor("A predictive interval"), self._noise()
+        each = self.values + noise * likelihood._quantile(probability)
 
-        def halve(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def halve(i: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> Any:
             middle = (low + high) / 2
-            below = tf.reduce_mean(parts.cdf(middle), 0) < probability
-            return tf.where(below, middle, low), tf.where(below, high, middle)
+            below = tf.reduce_mean(likelihood._cdf((middle - self.values) / noise), 0) < probability
+            return i + 1, tf.where(below, middle, low), tf.where(below, high, middle)
 
         ends = (tf.reduce_min(each, 0), tf.reduce_max(each, 0))
-        low, high = tf.while_loop(lambda *_: True, halve, ends, maximum_iterations=_BISECTIONS)
+        _, low, high = tf.while_loop(lambda i, *_: i < _BISECTIONS, halve, (0, *ends))
         return self.head.mapping.to_user((low + high) / 2)
 
     def interval(self, level: float) -> tuple[tf.Tensor, tf.Tensor]:
@@ -161,23 +161,36 @@ def groups(draws: np.ndarray) -> list[np.ndarray]:
     return np.array_split(draws, min(len(draws), 1 + draws.nbytes // _GROUP_BYTES))
 
 
-class Predictive:
-    """Evaluates a predictor under many draws."""
+def _stacked(function: Callable[[tf.Tensor], list[tf.Tensor]], count: int) -> list[tf.Tensor]:
+    """`tf.map_fn` over a range, without the tensor lists that TensorFlow Lite cannot convert."""
 
-    def __init__(self, predictor: Predictor, eager: bool = False) -> None:
-        self.predictor = predictor
+    def step(i: tf.Tensor, found: list[tf.Tensor]) -> Any:
+        pairs = zip(found, function(i), strict=True)
+        return i + 1, [tf.tensor_scatter_nd_update(whole, [[i]], part[None]) for whole, part in pairs]
+
+    first = [tf.tile(part[None], [count, *[1] * part.shape.rank]) for part in function(tf.constant(0))]
+    return tf.while_loop(lambda i, _: i < count, step, (1, first))[1] if count > 1 else first
+
+
+class Predictive:
+    """Evaluates a predictor under many draws. A `portable` one is for the export, and is traced with its caller."""
+
+    def __init__(self, predictor: Predictor, eager: bool = False, portable: bool = False) -> None:
+        self.predictor, self._portable = predictor, portable
         specs = [tf.TensorSpec((None, None), predictor.dtype), signature(predictor.feature_spec)]
         self._compiled = self._values
-        if not eager:
+        if not (eager or portable):
             self._compiled = tf.function(self._values, autograph=False).get_concrete_function(*specs)
 
     def _values(self, draws: tf.Tensor, features: Any) -> list[tf.Tensor]:
         def one(i: tf.Tensor) -> list[tf.Tensor]:
             size = self.predictor.network.size
-            weights = tf.ensure_shape(draws[i, :size], [size])
+            weights = tf.ensure_shape(tf.gather(draws, i)[:size], [size])
             pairs = zip(self.predictor.heads, self.predictor.outputs(weights, features), strict=True)
             return [head.logits(output) for head, output in pairs]
 
+        if self._portable:
+            return _stacked(one, draws.shape[0])
         types = [draws.dtype] * len(self.predictor.heads)
         return tf.map_fn(one, tf.range(tf.shape(draws)[0]), fn_output_signature=types)
 

@@ -1,5 +1,6 @@
 """A ready-made `preprocess=` layer for tables."""
 
+import functools
 import json
 import math
 import warnings
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfp_banana import checks, tables
+from tfp_banana import checks, misreadings, tables
 
 __all__ = ["Tabular"]
 
@@ -25,13 +26,13 @@ class Tabular(keras.layers.Layer):
 
     Numbers are standardised. Beyond three standard deviations they grow only logarithmically, so that one
     outlier cannot saturate a prediction. A missing number becomes the median, and a column that had gaps
-    gains a flag for them. Text is one-hot encoded, with missing as a category of its own. One-hot features
-    are mostly zero, so all are multiplied by sqrt(features / columns): `FanIn` expects a mean square near 1.
+    gains a flag for them. Text is one-hot encoded, with missing as a category of its own. Flags and one-hot
+    features are centred, and all features then scaled together to a mean variance near 1, as `FanIn` expects.
 
     Args:
         categorical: Numeric columns whose values are codes, to be one-hot encoded too.
-        unknown: What a category that `adapt` never saw gives in Python: "warn" or "error". With "warn", and
-            always in the export, it counts as none of the known ones.
+        unknown: What a category that `adapt` never saw gives in Python: "warn" or "error". With "warn" it
+            counts as none of the known ones. So it does in the export, whose output `unseen` marks such rows.
 
     Example:
         >>> tabular = Tabular(categorical=["occupation"]).adapt(unlabeled[inputs])
@@ -55,6 +56,7 @@ class Tabular(keras.layers.Layer):
         for name in self.categorical:
             table.column(name, "`categorical`")
         self.__dict__["_columns"] = {name: self._learn(name, values) for name, values in table.columns.items()}
+        misreadings.warn_of_unnamed(table.columns)
         return self
 
     def _learn(self, name: str, values: np.ndarray) -> dict[str, Any]:
@@ -62,10 +64,11 @@ class Tabular(keras.layers.Layer):
             raise ValueError(
                 f"The column {name!r} holds neither numbers nor text ({values.dtype}). Convert or drop it."
             )
+        gaps = [float(np.mean(missing))] if (missing := pd.isna(values)).any() else []
         if tables.is_text(values):
             levels = sorted(set(values))
             if name not in self.categorical:
-                _refuse_disguised_numbers(name, levels)
+                misreadings.check_text(name, levels, len(values))
         else:
             values = values.astype(np.float64)
             tables.check_finite(values, f"The column {name!r}", "Make those missing.", allow_missing=True)
@@ -75,14 +78,20 @@ class Tabular(keras.layers.Layer):
             if name not in self.categorical:
                 statistics = {"fill": np.median(known), "mean": known.mean(), "scale": known.std()}
                 statistics["scale"] = statistics["scale"] if np.ptp(known) else 1.0
-                return {"gaps": len(known) < len(values), **{key: float(v) for key, v in statistics.items()}}
+                return {"gaps": bool(gaps), "shares": [0.0, *gaps], **{key: float(v) for key, v in statistics.items()}}
             levels = np.unique(known).tolist()
+            if len(np.unique(np.array(levels, self.compute_dtype))) < len(levels):
+                raise ValueError(
+                    f"The column {name!r} has codes too long to tell apart in {self.compute_dtype}. Make them text, "
+                    "with astype(str)."
+                )
         if len(levels) > _MAX_CATEGORIES:
             raise ValueError(
                 f"The column {name!r} has {len(levels)} categories, and the limit is {_MAX_CATEGORIES}. If it is an "
                 "identifier, drop it; otherwise group the rare ones."
             )
-        return {"levels": levels, "gaps": not tables.is_text(values) and bool(np.isnan(values).any())}
+        shares = pd.Series(values).value_counts().loc[levels] / len(values)
+        return {"levels": levels, "gaps": bool(gaps), "shares": [*shares.tolist(), *gaps]}
 
     @property
     def width(self) -> int:
@@ -98,27 +107,40 @@ class Tabular(keras.layers.Layer):
         """Each input column, and whether it holds text."""
         return {name: isinstance(c.get("levels", [0])[0], str) for name, c in self._adapted().items()}
 
+    def _categories(self) -> dict[str, list[Any]]:
+        """The known values of each categorical column."""
+        return {name: column["levels"] for name, column in self._adapted().items() if "levels" in column}
+
     def _review(self, raw: Mapping[str, np.ndarray]) -> None:
-        for name, column in self._adapted().items():
-            if "levels" in column:
-                values = pd.unique(raw[name])
-                known = pd.Index(np.array(column["levels"], values.dtype)).get_indexer(values) >= 0
-                new = [value for value in values[~known].tolist() if value == value and value != ""]
-                message = (
-                    f"The column {name!r} has {new[:5]}, which Tabular never saw. Correct the value, or adapt on "
-                    "rows that have it."
-                )
-                if new and self.unknown == "error":
-                    raise ValueError(message)
-                if new:
-                    warnings.warn(f"{message} It counts as none of the known categories.", stacklevel=2)
+        for name, levels in self._categories().items():
+            values = pd.unique(raw[name])
+            known = pd.Index(np.array(levels, values.dtype)).get_indexer(values) >= 0
+            if not (new := [value for value in values[~known].tolist() if value == value and value != ""]):
+                continue
+            message = f"The column {name!r} has {new[:5]}, which Tabular never saw. "
+            message += checks.guess(new[0], levels) if tables.is_text(values) else ""
+            message += "Correct the value, or adapt on rows that have it."
+            if self.unknown == "error":
+                raise ValueError(message)
+            warnings.warn(f"{message} It counts as none of the known categories.", stacklevel=2)
+
+    def _column(self, inputs: Mapping[str, tf.Tensor], name: str) -> tf.Tensor:
+        values = tf.reshape(inputs[name], (-1, 1))
+        return values if values.dtype == tf.string else tf.cast(values, self.compute_dtype)
+
+    def _unseen(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        """For each row, whether `_review` would name one of its values."""
+        known = []
+        for name, levels in self._categories().items():
+            values = self._column(inputs, name)
+            missing = tf.equal(values, "") if values.dtype == tf.string else tf.math.is_nan(values)
+            known.append(missing[:, 0] | tf.reduce_any(tf.equal(values, tf.constant(levels, values.dtype)), 1))
+        return ~functools.reduce(tf.logical_and, known)
 
     def call(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
         parts = []
         for name, column in self._adapted().items():
-            values = tf.reshape(inputs[name], (-1, 1))
-            if values.dtype != tf.string:
-                values = tf.cast(values, self.compute_dtype)
+            values = self._column(inputs, name)
             if "levels" in column:
                 parts.append(tf.equal(values, tf.constant(column["levels"], values.dtype)))
             else:
@@ -129,7 +151,22 @@ class Tabular(keras.layers.Layer):
             if column["gaps"]:
                 parts.append(tf.math.is_nan(values))
         features = tf.concat([tf.cast(part, self.compute_dtype) for part in parts], 1)
-        return features * math.sqrt(self.width / len(self._columns))
+        columns = self._columns.values()
+        if not all("shares" in column for column in columns):  # From a file that holds none: not centred.
+            return features * math.sqrt(self.width / len(columns))
+        shares = np.concatenate([column["shares"] for column in columns])
+        variance = sum("levels" not in column for column in columns) + shares @ (1 - shares)
+        # The floor keeps a table of rare flags from making them huge.
+        return (features - shares.astype(self.compute_dtype)) * math.sqrt(self.width / max(variance, len(columns) / 4))
+
+    def _like(self, other: "Tabular") -> Self:
+        """This layer with the order of columns, and the centring, of one that makes the same features."""
+        columns = {}
+        for name, theirs in other._columns.items():
+            columns[name] = {key: value for key, value in self._columns[name].items() if key != "shares"}
+            columns[name].update({"shares": theirs["shares"]} if "shares" in theirs else {})
+        same = list(columns.items()) == list(self._columns.items())
+        return self if same else self.from_config({**self.get_config(), "columns": json.dumps(columns)})
 
     def get_config(self) -> dict[str, Any]:
         # As text, so that Keras never reads a column's name as a key of its own.
@@ -144,14 +181,3 @@ class Tabular(keras.layers.Layer):
 
     def get_build_config(self) -> None:
         return None
-
-
-def _refuse_disguised_numbers(name: str, levels: list[str]) -> None:
-    written = pd.Series([level for level in levels if level], dtype=object)
-    numeric = pd.to_numeric(written.str.replace(",", "."), errors="coerce").notna()
-    if numeric.sum() >= 10 and numeric.mean() > 0.8:
-        odd = written[pd.to_numeric(written, errors="coerce").isna()].tolist()[:3] or written.tolist()[:1]
-        raise ValueError(
-            f"The column {name!r} looks numeric but holds text such as {odd}. Convert it with pandas.to_numeric, "
-            "or list it in `categorical`."
-        )

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import pandas as pd
 
-from tfp_banana import checks, streams
+from tfp_banana import checks, misreadings, streams
 
 ARRAY = "inputs"
 """The name of the only column of a table that was given as one array."""
@@ -117,6 +117,8 @@ def read(data: Any, name: str = "x") -> Table:
     table = Table(kind, columns, levels={key: levels_of(values) for key, values in items})
     if not len(table):
         raise ValueError(f"`{name}` has no rows.")
+    if isinstance(data, pd.DataFrame):
+        misreadings.check_frame(data, name)
     return table
 
 

@@ -74,14 +74,14 @@ class Ledger:
     def _fit(self, case: Case, settings: dict[str, Any], seed: int) -> dict[str, Any]:
         setup = _setup(case.task, self._data, seed, case.mask, case.labels, case.hidden)
         keras.utils.set_random_seed(seed)
-        start, found = time.perf_counter(), {"validation": None}
+        start, found = time.process_time(), {"validation": None}
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             try:
                 fitted = methods.ALL[case.method].fit(methods.Run(setup, seed, self._quick), **settings)
             except DivergenceError:
                 fitted = None
-        seconds = round(time.perf_counter() - start, 1)
+        seconds = round(time.process_time() - start, 1)
         if fitted is not None and np.isfinite(goal := scoring.goal(setup, fitted)):
             found = {key: float(f"{v:.6g}") for key, v in {"validation": goal, **scoring.scores(setup, fitted)}.items()}
         said = sorted({str(w.message).partition(":")[0][:60] for w in caught if "tfp_banana" in w.category.__module__})

@@ -10,7 +10,6 @@ import os
 import shutil
 import urllib.request
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -21,7 +20,7 @@ from tfp_banana import checks, files
 
 CHUNK_ROWS = 500_000
 _HEADER_LINES = 20
-_DAMAGE = (OSError, EOFError, zlib.error, zipfile.BadZipFile, pd.errors.ParserError, UnicodeError, csv.Error)
+_DAMAGE = (*files.ARCHIVE_ERRORS, pd.errors.ParserError, UnicodeError, csv.Error)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Whether a prior means the same on a network, and on inputs, as where it was learned."""
 
-import json
 import warnings
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -120,7 +119,8 @@ def choose_preprocess(prior: Prior, given: keras.layers.Layer | None, present: C
         if (own := record.stored_preprocess(prior)) is None:
             raise ValueError("The prior was learned behind a `preprocess` that its file does not hold. Pass it.")
         return own
-    theirs, ours = _layout_of(prior), _layout(given)
+    stored = record.stored_preprocess(prior)
+    theirs, ours = _layout(stored), _layout(given)
     if theirs is not None and ours is not None and set(theirs) == set(ours):
         if differing := [name for name in theirs if theirs[name] != ours[name]]:
             name = differing[0]
@@ -128,7 +128,5 @@ def choose_preprocess(prior: Prior, given: keras.layers.Layer | None, present: C
                 f"The prior encodes the column {name!r} as {theirs[name][:20]}, and `preprocess` as {ours[name][:20]}. "
                 "Leave `preprocess` out to take the prior's, or move the prior with PriorTransfer."
             )
-        if list(theirs) != list(ours):
-            columns = json.dumps({name: given._columns[name] for name in theirs})
-            return Tabular.from_config({**given.get_config(), "columns": columns})
+        return given._like(stored)
     return given
