@@ -2,23 +2,26 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow test-oldest lint
 
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev]" $(PINS)
 	touch $@
 
 demo: install
 	$(BIN)/python -m tfp_banana.demo
 
 test: install
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 $(TESTS)
 
 test-slow: install
 	$(BIN)/python -m pytest -q -n 2 -m slow
+
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest PINS="'tensorflow==2.19.*' 'tf-keras==2.19.*' 'keras==3.10.*' 'numpy==2.0.*' 'pandas==2.2.*'"
 
 lint: install
 	$(BIN)/ruff check .

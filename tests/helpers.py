@@ -11,7 +11,7 @@ import pytest
 
 import tfp_banana as banana
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).resolve().parent.parent
 DATA = Path(os.environ.get("TFP_BANANA_DATA", ROOT.parent / "shared" / "data"))
 LOGITS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 BINARY = keras.losses.BinaryCrossentropy(from_logits=True)

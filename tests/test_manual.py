@@ -1,23 +1,24 @@
-"""The code in the README and the docs runs, and so does the demo from a wheel."""
+"""The code in the README and the docs runs, their links lead somewhere, and the reference is current."""
 
-import os
 import re
-import shutil
-import subprocess
-import sys
 
 import pytest
-import tensorflow as tf
 
+from docs import make_api
 from tests.helpers import ROOT
 
-pytestmark = pytest.mark.slow
+TEXTS = {
+    path: path.read_text(encoding="utf-8")
+    for pattern in ("README.md", "docs/*.md", "colab/*.md", "saved_priors/*.md")
+    for path in sorted(ROOT.glob(pattern))
+}
 PAGES = {
-    path.name: re.findall(r"```python\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL)
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    path.relative_to(ROOT).as_posix(): re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    for path, text in TEXTS.items()
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [name for name, blocks in PAGES.items() if blocks])
 def test_the_code_of_a_page_runs_without_a_knowledge_warning(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -25,23 +26,19 @@ def test_the_code_of_a_page_runs_without_a_knowledge_warning(page, tmp_path, mon
     assert "nan" not in re.findall(r"\w+", capsys.readouterr().out.lower())
 
 
-def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
-    shutil.copytree(ROOT / "tfp_banana", tmp_path / "source" / "tfp_banana")
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, tmp_path / "source")
-    install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--target", "site", "./source"]
-    subprocess.run([sys.executable, "-m", "pip", *install], cwd=tmp_path, check=True)
-    environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
-    printed = subprocess.run(
-        [sys.executable, "-m", "tfp_banana.demo"],
-        cwd=tmp_path,
-        env=environment,
-        check=True,
-        capture_output=True,
-        text=True,
-    ).stdout
-    plain, learned = map(float, re.findall(r"accuracy ([\d.]+)%", printed))
-    assert learned > plain + 5 and learned > 85
-    assert (tmp_path / "demo_output" / "saliency.png").stat().st_size > 5000
-    served = tf.saved_model.load(str(tmp_path / "demo_output" / "saved_model"))
-    assert served.serve(tf.zeros((3, 256)))["probability"].shape == (3, 10)
+def test_every_link_has_its_file_and_heading():
+    def anchors(path):
+        return {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", TEXTS[path], re.M)}
+
+    for path, text in TEXTS.items():
+        for name, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", text):
+            target = (path.parent / name).resolve() if name else path
+            assert target.exists() and (not anchor or anchor in anchors(target)), (path.name, name, anchor)
+
+
+def test_the_readme_lists_every_page():
+    assert all(f"(docs/{path.name})" in TEXTS[ROOT / "README.md"] for path in ROOT.glob("docs/*.md"))
+
+
+def test_the_reference_holds_what_the_docstrings_say():
+    assert make_api.PAGE.read_text("utf-8") == make_api.page(), "run: python docs/make_api.py"

@@ -126,7 +126,9 @@ def test_keras_own_look_ups_are_flagged_in_preprocess_and_in_the_network_but_not
     ward = keras.Input((1,), dtype="int64", name="ward")
     parts = [
         keras.layers.StringLookup(vocabulary=["nurse", "pilot"], num_oov_indices=2, output_mode="multi_hot")(job),
-        keras.layers.TextVectorization(vocabulary=["calm", "ill"], output_mode="multi_hot")(note),
+        keras.layers.Flatten()(
+            keras.layers.TextVectorization(vocabulary=["calm", "ill"], output_mode="multi_hot")(note)
+        ),
     ]
     preprocess = keras.Model({"job": job, "note": note, "ward": ward}, [keras.layers.Concatenate()(parts), ward])
     features, code = keras.Input((7,)), keras.Input((1,), dtype="int64")

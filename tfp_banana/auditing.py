@@ -106,19 +106,15 @@ def _plain(net: Any, table: Table, names: Any, preprocess: Any, loss: Any) -> _S
     )
     predictor, weights = Predictor(network, encoder, features), network.current_weights()
     given = getattr(net, "loss", None) if loss is None else loss
-    losses = predictor.per_head(given, "`loss`") if isinstance(given, dict | list) else [given] * len(predictor.heads)
     outputs = predictor.outputs(tf.constant(weights), tf.nest.map_structure(tf.constant, features))
-    for head, own, output in zip(predictor.heads, losses, outputs, strict=True):
+    for head, own, output in zip(predictor.heads, predictor.losses(given), outputs, strict=True):
         head.target = TargetMap()
         try:
             head.likelihood = likelihoods.from_keras(own)
         except ValueError:
             if loss is not None:
                 raise
-            head.likelihood = likelihoods.Gaussian()
-            if hasattr(output, "_keras_logits"):
-                softmax = head.width > 1 and np.allclose(np.sum(output, -1), 1, atol=1e-3)
-                head.likelihood = (likelihoods.Categorical if softmax else likelihoods.Bernoulli)(from_logits=False)
+            head.likelihood = likelihoods.from_activation(output) or likelihoods.Gaussian()
         head.check_form(output)
     return _Subject(predictor, predictor.with_noise(weights[None]), FanIn()._tied_to(network), False)
 

@@ -75,7 +75,8 @@ class Watch:
             if isinstance(layer, Tabular):
                 given = [(inputs[column], levels) for column, levels in layer._categories().items()]
             else:
-                given = [(inputs, np.asarray(layer.get_vocabulary(include_special_tokens=False)).tolist())]
+                with tf.init_scope():
+                    given = [(inputs, np.asarray(layer.get_vocabulary(include_special_tokens=False)).tolist())]
             found.update({names[_origin(tensor)]: levels for tensor, levels in given if _origin(tensor) in names})
         return found
 

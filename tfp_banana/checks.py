@@ -3,13 +3,25 @@
 import difflib
 import math
 import numbers
+import sys
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_INNER = ("tfp_banana", "keras", "tensorflow", "contextlib")
+
 MAX_BYTES = 4 * 2**30
 """The largest single array (rows read from a data set, draws, predictions) that is ever built."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warns at the user's own line: the first on the stack outside this package and the libraries that call it."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _INNER:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def finite(name: str, value: Any) -> float:

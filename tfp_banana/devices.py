@@ -126,9 +126,12 @@ class Replicas:
         whole = (message if self.is_chief else b"").ljust(8 * (size // 8 + 1), b"\0")
         return self._sum_over_workers(np.frombuffer(whole, np.int64)).tobytes()[:size]
 
-    def agree(self, digest: str) -> None:
-        """Raises on every worker unless all hold the same digest."""
-        differs = self.from_chief(digest.encode()) != digest.encode()
+    def agree(self, state: Callable[[], str]) -> None:
+        """Raises on every worker unless `state`, a digest that one worker alone never computes, is the same on all."""
+        if not self.spans_workers:
+            return
+        digest = state().encode()
+        differs = self.from_chief(digest) != digest
         if self._sum_over_workers(np.array([int(differs)]))[0]:
             raise ValueError(
                 "The workers do not hold the same problem. Give each the same seed, the same settings and all of the "

@@ -6,7 +6,6 @@ import dataclasses
 import gc
 import io
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import likelihoods, randomness, tables
+from tfp_banana import checks, likelihoods, randomness, tables
 from tfp_banana.compiler import Mode
 from tfp_banana.evaluation import Evaluator
 from tfp_banana.exceptions import SamplingWarning
@@ -96,8 +95,8 @@ class Fit:
 
     def _agree(self, progress: Progress) -> None:
         """Several workers must begin a phase with one problem, and end it with one result."""
-        if (replicas := self._mode.replicas) is not None and replicas.spans_workers:
-            replicas.agree(randomness.digest(vars(progress), self._state.fingerprint()))
+        if (replicas := self._mode.replicas) is not None:
+            replicas.agree(lambda: randomness.digest(vars(progress), self._state.fingerprint()))
 
     def _pretraining(self, x: Table) -> pretraining.Pretraining | None:
         """The phase, or None if none is asked for or the prior in force was learned from this very request."""
@@ -206,11 +205,10 @@ class Fit:
         rows, predictive = table.take(slice(64)), self._evaluator.predictive
         r_hat = np.median([convergence.r_hat(predictive.by_chain(d[:: -(-len(d) // 200)], rows)) for d in usable])
         if not r_hat <= convergence.DISAGREE:
-            warnings.warn(
+            checks.warn(
                 f"The chains disagree: the median R-hat of their predictions is {r_hat:.2f}. The average is still an "
                 "ensemble, but its uncertainty is not the posterior's. Use SGHMC, a larger batch, or a longer run.",
                 SamplingWarning,
-                stacklevel=2,
             )
 
     def _method(self, rows: int) -> tuple[Any, int]:

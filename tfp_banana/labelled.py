@@ -1,7 +1,6 @@
 """Keras' ways to pass labelled rows: arrays, data sets, class weights and a validation split."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,10 +46,9 @@ class Training:
     def __post_init__(self) -> None:
         self.examples = self._weighed(self.examples)
         if self.class_weight:
-            warnings.warn(
+            checks.warn(
                 "`class_weight` counts rows more or less than once, which shifts the predicted probabilities. For "
-                "calibrated ones, leave it out and move the decision threshold.",
-                stacklevel=2,
+                "calibrated ones, leave it out and move the decision threshold."
             )
 
     def __len__(self) -> int:

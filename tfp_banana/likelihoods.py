@@ -338,6 +338,14 @@ def from_keras(loss: Any) -> Likelihood:
     )
 
 
+def from_activation(output: tf.Tensor) -> Likelihood | None:
+    """The likelihood that goes with an output of Keras' softmax or sigmoid; None for any other."""
+    if not hasattr(output, "_keras_logits"):
+        return None
+    softmax = output.shape[-1] > 1 and np.allclose(np.sum(output, -1), 1, atol=1e-3)
+    return (Categorical if softmax else Bernoulli)(from_logits=False)
+
+
 def map_losses(function: Callable[[Any], Any], losses: Any) -> Any:
     """Applies `function` to one loss, or to each in a list or dict."""
     if isinstance(losses, Mapping):

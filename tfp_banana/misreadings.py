@@ -1,10 +1,11 @@
 """The marks that a carelessly saved or read file leaves on a DataFrame, each with a message that names the cause."""
 
 import re
-import warnings
 from collections.abc import Iterable
 
 import pandas as pd
+
+from tfp_banana import checks
 
 _DIGITS = r"(\d+|\d{1,3}([,.'\s]\d{3})+)?([.,]\d+)?([eE][-+]?\d+)?"
 _NUMBER = re.compile(rf"\s*(?=.*\d)[-+−(]?[$€£]?\s?{_DIGITS}\s?[%$€£)]?\s*")
@@ -46,19 +47,17 @@ def check_frame(frame: pd.DataFrame, name: str) -> None:
             "stand above its file's header. Read it with skiprows=."
         )
     elif frame.iloc[:, 0].hasnans and (empty := frame.isna().all(axis=1).to_numpy()).any() and not empty.all():
-        warnings.warn(
+        checks.warn(
             f"`{name}` has {empty.sum()} empty rows, the first at row {empty.argmax()}. They count as rows whose "
-            "values are all missing. If they are blank lines of a file, drop them with dropna(how='all').",
-            stacklevel=2,
+            "values are all missing. If they are blank lines of a file, drop them with dropna(how='all')."
         )
 
 
 def warn_of_unnamed(columns: Iterable[str]) -> None:
     if unnamed := [name for name in columns if _UNNAMED.fullmatch(name)]:
-        warnings.warn(
+        checks.warn(
             f"The columns {unnamed[:3]} had no name in their file, and become inputs. If that is a saved index, read "
-            "the file with index_col=0.",
-            stacklevel=3,
+            "the file with index_col=0."
         )
 
 
@@ -76,14 +75,12 @@ def check_text(name: str, levels: list[str], rows: int) -> None:
     for level in levels:
         spellings.setdefault(level.strip().casefold(), []).append(level)
     if alike := next((group for group in spellings.values() if len(group) > 1), None):
-        warnings.warn(
+        checks.warn(
             f"The column {name!r} has the categories {alike[:4]}, which differ only in letter case or spaces. Unify "
-            "them with .str.strip().str.lower(), or list the column in `categorical` if they are distinct.",
-            stacklevel=2,
+            "them with .str.strip().str.lower(), or list the column in `categorical` if they are distinct."
         )
     if len(levels) > max(_MANY, rows / 2):
-        warnings.warn(
+        checks.warn(
             f"The column {name!r} has {len(levels)} categories in {rows} rows, such as {written[0]!r:.40}. Drop an "
-            "identifier, and turn a date into numbers. If they are categories, list the column in `categorical`.",
-            stacklevel=2,
+            "identifier, and turn a date into numbers. If they are categories, list the column in `categorical`."
         )

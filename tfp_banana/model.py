@@ -17,7 +17,7 @@ from tfp_banana.evaluation import Evaluator
 from tfp_banana.heads import TargetMap
 from tfp_banana.inference import posterior
 from tfp_banana.network import check_keras, refresh, refuse_keras_2
-from tfp_banana.plan import Schedule
+from tfp_banana.plan import Schedule, listed
 from tfp_banana.predictive import AVERAGES, Ensemble
 from tfp_banana.predictor import Examples, Predictor
 from tfp_banana.priors import FanIn, Prior, units
@@ -90,10 +90,12 @@ class BayesianModel(keras.Model):
 
     @property
     def net(self) -> keras.Model:
+        """The network that was wrapped. Its own weights play no part, unless they are frozen."""
         return self._state.net
 
     @property
     def preprocess(self) -> keras.layers.Layer | None:
+        """The layer in front of the network: the one given, or the prior's."""
         return self._state.preprocess
 
     @property
@@ -103,6 +105,7 @@ class BayesianModel(keras.Model):
 
     @property
     def seed(self) -> int:
+        """The one given, or the one chosen."""
         return self._state.seed
 
     @property
@@ -200,9 +203,8 @@ class BayesianModel(keras.Model):
         table, y, sample_weight, survey = labelled.read(x, y, sample_weight, rows, split)
         predictor = self._state.build(table)
         self._state.check_units(table)
-        listed = tf.nest.flatten(getattr(callbacks, "callbacks", callbacks) or [])
         verbosity = 1 if verbose == "auto" else int(verbose)
-        run = fitting.Fit(self, self._state, self._evaluator, self._mode, listed, schedule, verbosity)
+        run = fitting.Fit(self, self._state, self._evaluator, self._mode, listed(callbacks), schedule, verbosity)
         if y is None:
             return run.prior_only(table)
         self._require_likelihood(predictor)
@@ -376,12 +378,14 @@ class BayesianModel(keras.Model):
         files.write_keras(self, filepath)
 
     def save_weights(self, filepath: files.PathLike, overwrite: bool = True) -> None:
+        """Writes all that the model has learned, without the network, to a `.weights.h5` file, atomically."""
         files.check_destination(filepath, ".weights.h5", overwrite)
         with files.replacing(filepath) as scratch:
             super().save_weights(scratch)
 
     @unscoped()
     def load_weights(self, filepath: files.PathLike, skip_mismatch: bool = False) -> None:
+        """Reads what `save_weights` wrote, into a model around the same architecture."""
         # The values of the random weights play no part in the model, and `net` must keep its own.
         kept = [(variable, variable.numpy()) for variable in self.net.trainable_weights]
         try:
@@ -423,6 +427,7 @@ class BayesianModel(keras.Model):
 
     @unscoped()
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        """Takes the result of `get_weights`, as a clone needs."""
         if not len(weights) or np.asarray(weights[0]).dtype != np.uint8:
             raise ValueError("`set_weights` takes the result of `get_weights` on a BayesianModel.")
         names = files.from_bytes(weights[0])

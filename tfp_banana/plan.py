@@ -18,6 +18,13 @@ from tfp_banana.state import State
 from tfp_banana.tables import Table
 
 
+def listed(callbacks: Any) -> list[Any]:
+    """The callbacks of a `fit`, in any form that Keras takes."""
+    found = tf.nest.flatten(getattr(callbacks, "callbacks", callbacks) or [])
+    refuse_keras_2("callbacks", found)
+    return list(found)
+
+
 @dataclasses.dataclass
 class PriorRequest:
     pieces: list[Knowledge]
@@ -54,7 +61,6 @@ class Plan:
     @classmethod
     def of(cls, callbacks: Sequence[Any]) -> "Plan":
         plan = cls()
-        refuse_keras_2("callbacks", callbacks)
         for callback in callbacks:
             if not isinstance(callback, keras.callbacks.Callback):
                 raise TypeError(

@@ -148,6 +148,10 @@ class Predictor:
             raise ValueError(f"The network has the outputs {names}. Give {what} as a list or dict of them.")
         return list(value)
 
+    def losses(self, loss: Any) -> list[Any]:
+        """Each head's, from one for all, a list or a dict."""
+        return self.per_head(loss, "`loss`") if isinstance(loss, Mapping | list) else [loss] * len(self.heads)
+
     def examples(
         self, table: Table, y: Any, sample_weight: Any = None, name: str = "x", part: bool = False
     ) -> Examples:

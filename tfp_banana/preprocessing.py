@@ -3,7 +3,6 @@
 import functools
 import json
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -122,7 +121,7 @@ class Tabular(keras.layers.Layer):
             message += "Correct the value, or adapt on rows that have it."
             if self.unknown == "error":
                 raise ValueError(message)
-            warnings.warn(f"{message} It counts as none of the known categories.", stacklevel=2)
+            checks.warn(f"{message} It counts as none of the known categories.")
 
     def _column(self, inputs: Mapping[str, tf.Tensor], name: str) -> tf.Tensor:
         values = tf.reshape(inputs[name], (-1, 1))

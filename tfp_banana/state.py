@@ -2,7 +2,6 @@
 
 import dataclasses
 import random
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -103,9 +102,7 @@ class State:
             compatibility.check_inputs(self.given, encoder.schema)
             predictor = Predictor(self.attach_network(), encoder, encoder.features(table.take(slice(2))))
             stored = record.targets(self.given) or [None] * len(predictor.heads)
-            for head, likelihood, target in zip(
-                predictor.heads, self._spread(predictor, self.loss), stored, strict=True
-            ):
+            for head, likelihood, target in zip(predictor.heads, predictor.losses(self.loss), stored, strict=True):
                 head.likelihood, head.target = likelihood, self._target(target)
             self.predictor, self.preprocess = predictor, preprocess
             self.write_record()
@@ -122,18 +119,13 @@ class State:
             )
         return stored
 
-    @staticmethod
-    def _spread(predictor: Predictor, loss: Any) -> list[Any]:
-        several = isinstance(loss, Mapping | list)
-        return predictor.per_head(loss, "`loss`") if several else [loss] * len(predictor.heads)
-
     def set_loss(self, loss: Any) -> None:
         if self.predictor is not None:
-            heads, fresh = self.predictor.heads, self._spread(self.predictor, loss)
+            heads, fresh = self.predictor.heads, self.predictor.losses(loss)
             before = [likelihoods.describe(head.likelihood) for head in heads]
             if before != [likelihoods.describe(likelihood) for likelihood in fresh]:
                 if self.inference is not None and not all(d and d["class"] == "FromLoss" for d in before):
-                    warnings.warn("The likelihood changed, so the posterior is dropped. Fit again.", stacklevel=3)
+                    checks.warn("The likelihood changed, so the posterior is dropped. Fit again.")
                     self.inference = None
                 self.compiled.clear()
             if any(isinstance(likelihood, likelihoods.FromLoss) for likelihood in fresh):
@@ -251,7 +243,7 @@ class State:
                     self.preprocess = compatibility.choose_preprocess(self.given, self.preprocess, schema.names)
                 encoder = Encoder(schema, self.preprocess, self.net)
                 self.predictor = Predictor(self.network, encoder, features)
-            compiled = self._spread(self.predictor, self.loss)
+            compiled = self.predictor.losses(self.loss)
             for head, described, current in zip(self.predictor.heads, meta["heads"], compiled, strict=True):
                 head.restore(described)
                 if isinstance(current, likelihoods.FromLoss) or head.likelihood is None:

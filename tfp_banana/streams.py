@@ -206,9 +206,9 @@ class Survey:
         else:
             passes = (batch for _ in itertools.count() for batch in _batches(self.stream, self.name, self.rows))
             found = itertools.islice(_cut(passes, self.name, size), first, None)
-        usual = _Moments(self.sample)
+        usual = None if self.complete else _Moments(self.sample)
         for number, window in enumerate(found, first):
-            if not self.complete and (self.ordered or usual.unlike(_Moments(window))):
+            if usual is not None and (self.ordered or usual.unlike(_Moments(window))):
                 raise ValueError(
                     f"`{self.name}` is not in random order, so the sampler would see one part of it at a time. "
                     "Shuffle its files and rows, or drop `num_examples` to have every window picked from a whole pass."

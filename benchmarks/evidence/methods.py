@@ -54,13 +54,23 @@ class Run:
 
 
 def ours(
-    run: Run, learn: bool = True, enforce: bool = False, step_size: Any = None, tolerance: Any = None, **settings: Any
+    run: Run,
+    learn: bool = True,
+    enforce: bool = False,
+    step_size: Any = None,
+    tolerance: Any = None,
+    scale: float = 1.0,
+    **settings: Any,
 ) -> Fitted:
     knowledge = copy.copy(run.setup.problem.knowledge)
     knowledge.tolerance, given = tolerance, (knowledge, run.setup.problem.unlabeled)
     settings = {"steps": run.steps(1000), **settings} if run.quick else settings
     callbacks = [PretrainPrior(*given, **settings)] * learn + [Enforce(*given)] * enforce
-    return run.sample(None, *callbacks, **({} if step_size is None else {"step_size": step_size, "momentum": 0.9}))
+    return run.sample(
+        banana.priors.FanIn(scale),
+        *callbacks,
+        **({} if step_size is None else {"step_size": step_size, "momentum": 0.9}),
+    )
 
 
 def paper_recipe(run: Run, sigma: float, beta_pretrain: float, beta: float) -> Fitted:
@@ -184,4 +194,9 @@ FOR_TABLES = {
     "linear model": Method(linear, _grid(penalty=[1e-4, 0.1, 1, 10, 30, 100])),
     "monotone boosting": Method(boosting, _grid(depth=[1, 3], trees=[10, 50, 300])),
 }
-ALL = {**OURS, **BASELINES, **FOR_TABLES}
+TUNED = {
+    "the same, with a tuned scale": Method(
+        functools.partial(ours, enforce=True), _grid(scale=[0.7, 1, 1.4, 2, 2.8, 4]), True
+    )
+}
+ALL = {**OURS, **TUNED, **BASELINES, **FOR_TABLES}

@@ -8,6 +8,9 @@ import scipy.stats
 import tfp_banana as banana
 from tests.helpers import LAST, classes, compiled, fitted, mlp, pretrain, quick
 from tests.inference import conjugate
+from tfp_banana.demo import digits
+from tfp_banana.exceptions import KnowledgeWarning
+from tfp_banana.knowledge import Ignore
 from tfp_banana.priors import FanIn, Isotropic, LowRank, Mixture
 
 X, Y = classes()
@@ -69,8 +72,15 @@ def test_multiswag_learns_a_mixture_that_knows_and_can_still_learn(tmp_path):
     model.prior.save(tmp_path / "prior.keras")
     prior = banana.load_prior(tmp_path / "prior.keras")
     assert len(prior.components) == 3
-    assert banana.audit(prior, banana.knowledge.Ignore(LAST), X).draws_mean.iloc[0] < 0.03
+    assert banana.audit(prior, Ignore(LAST), X).draws_mean.iloc[0] < 0.03
     assert np.mean(fitted(mlp(), X, Y, prior=prior).predict(X).argmax(1) == Y) > 0.9
+
+
+@pytest.mark.slow
+def test_a_component_that_freezes_a_layer_is_reported():
+    data = digits()
+    with pytest.warns(KnowledgeWarning, match="has frozen the layer"):
+        compiled(mlp(256, 10)).fit(data.x_train, callbacks=[pretrain(Ignore(data.corners), components=1, steps=1000)])
 
 
 def test_components_that_do_not_belong_together_are_refused():

@@ -1,5 +1,7 @@
 """What the callbacks share."""
 
+from typing import Any
+
 import keras
 
 from tfp_banana.model import BayesianModel
@@ -18,3 +20,12 @@ class Request(keras.callbacks.Callback):
                 f"{type(self).__name__} works only with a BayesianModel. Call `fit` on banana.BayesianModel(net)."
             )
         super().set_model(model)
+
+
+class Method(Request):
+    """A callback that chooses the inference method."""
+
+    _settings: Any
+
+    def _request(self, plan: Plan) -> None:
+        plan.methods.append(self._settings)

@@ -1,12 +1,11 @@
 """The callbacks that infer by optimising."""
 
 from tfp_banana import checks
-from tfp_banana.callbacks.base import Request
+from tfp_banana.callbacks.base import Method
 from tfp_banana.inference import swag, variational
-from tfp_banana.plan import Plan
 
 
-class Variational(Request):
+class Variational(Method):
     """Fits a Gaussian posterior by maximising the ELBO; with a `SummaryLikelihood`, the Summary ELBO.
 
     The KL is exact and summed over all weights. Compared with sampling it is narrower, and in a network
@@ -37,11 +36,8 @@ class Variational(Request):
             draws=checks.count("draws", draws),
         )
 
-    def _request(self, plan: Plan) -> None:
-        plan.methods.append(self._settings)
 
-
-class MAP(Request):
+class MAP(Method):
     """Finds the mode of the density: one deterministic network, with no uncertainty about its weights.
 
     A flexible network's mode fits the labels too closely, and so infers too little noise. For regression,
@@ -57,11 +53,8 @@ class MAP(Request):
         rate = checks.positive("learning_rate", learning_rate)
         self._settings = variational.Settings(point=True, steps=checks.count("steps", steps), learning_rate=rate)
 
-    def _request(self, plan: Plan) -> None:
-        plan.methods.append(self._settings)
 
-
-class SWAG(Request):
+class SWAG(Method):
     """Fits a Gaussian to the path of stochastic gradient descent; with several runs, MultiSWAG.
 
     The spread comes from the noise of minibatches, so the default batch is a sixteenth of the rows, 256 at most.
@@ -104,6 +97,3 @@ class SWAG(Request):
             warm_up=checks.count("warm_up", warm_up),
             thin=checks.count("thin", thin),
         )
-
-    def _request(self, plan: Plan) -> None:
-        plan.methods.append(self._settings)

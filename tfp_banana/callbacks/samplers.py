@@ -4,14 +4,13 @@ import dataclasses
 from typing import Any
 
 from tfp_banana import checks
-from tfp_banana.callbacks.base import Request
+from tfp_banana.callbacks.base import Method
 from tfp_banana.inference import chains
-from tfp_banana.plan import Plan
 
 _DEFAULT = chains.Settings()
 
 
-class SGLD(Request):
+class SGLD(Method):
     """Stochastic gradient Langevin dynamics: z ← z - ε·M·∇U + sqrt(2·ε·T·M)·noise.
 
     The target is exp(-U/T), with U = -log likelihood - beta·log prior + any further terms. From "Bayesian
@@ -64,9 +63,6 @@ class SGLD(Request):
             cycle_length=None if cycle_length is None else checks.count("cycle_length", cycle_length, 2),
             precondition=checks.one_of("precondition", precondition, ("adaptive", "prior", None)),
         )
-
-    def _request(self, plan: Plan) -> None:
-        plan.methods.append(self._settings)
 
 
 class SGHMC(SGLD):

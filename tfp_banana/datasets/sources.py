@@ -39,6 +39,7 @@ class Task:
     categorical: list[str] = dataclasses.field(default_factory=list)
 
     def take(self, rows: Any) -> "Task":
+        """The rows at these positions."""
         return dataclasses.replace(self, x=self.x.iloc[rows].reset_index(drop=True), y=self.y[rows])
 
 

@@ -1,7 +1,6 @@
 """Runs Langevin chains: burn-in with tuning, then sampling with thinning, watching for divergence."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import numpy as np
@@ -207,11 +206,10 @@ class Chains:
         if not arrays["healthy"].any():
             self.progress.key = "diverged"
             raise DivergenceError(f"Every chain diverged by step {step}. {remedy}")
-        warnings.warn(
+        checks.warn(
             f"Chain {', '.join(map(str, np.flatnonzero(blown)))} diverged by step {step}, and none of its draws "
             f"will be used; {int(arrays['healthy'].sum())} remain. {remedy}",
             SamplingWarning,
-            stacklevel=2,
         )
 
     def tuned(self, arrays: Arrays, step: int, fraction: float, sums: dict[str, np.ndarray] | None) -> Arrays:
@@ -256,11 +254,10 @@ class Chains:
         if settings.step_size is not None:
             limit = tuning.STABLE / arrays["curvature"][healthy].min()
             if settings.step_size > limit:
-                warnings.warn(
+                checks.warn(
                     f"step_size={settings.step_size:g} is above the stable limit of about {limit:.2g}, so the chains "
                     "diverge or run hot. Lower it, or leave it out to have it tuned.",
                     SamplingWarning,
-                    stacklevel=2,
                 )
             return
         # Curvature varies along a chain, so remember recent peaks, and more so as the end nears.

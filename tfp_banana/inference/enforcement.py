@@ -1,12 +1,11 @@
 """Knowledge as a term of the posterior's density: strength × penalty, on a fixed set of rows."""
 
 import math
-import warnings
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import randomness
+from tfp_banana import checks, randomness
 from tfp_banana.exceptions import KnowledgeWarning
 from tfp_banana.inference.guards import Guards
 from tfp_banana.knowledge import Knowledge, consistency
@@ -54,19 +53,17 @@ class Enforced:
         weights = draws[:: max(1, len(draws) // 8), : self._binding.predictor.network.size]
         self._binding.survey(weights, self._binding.rows)
         if self.adapts and not measure <= _SLACK * self.tolerance:
-            warnings.warn(
+            checks.warn(
                 f"The posterior missed its tolerance: {knowledge} is at {measure:.3g} against {self.tolerance:.3g} "
                 f"({knowledge.unit}). It may contradict other knowledge or the labels. Otherwise lengthen the "
                 "warm-up (`burn_in` or `steps`), or loosen the tolerance.",
                 KnowledgeWarning,
-                stacklevel=2,
             )
         if self._guards.spread(weights) < _COLLAPSED * self._base_spread:
-            warnings.warn(
+            checks.warn(
                 f"The posterior has collapsed to near-constant functions, so meeting {knowledge} proves nothing. "
                 "Make the penalty scale-free, or loosen the tolerance.",
                 KnowledgeWarning,
-                stacklevel=2,
             )
 
 

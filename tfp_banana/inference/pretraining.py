@@ -6,13 +6,12 @@ Knowledge Priors": E_q[Σ_rows φ²] + β·KL(q ‖ base).
 """
 
 import dataclasses
-import warnings
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import randomness
+from tfp_banana import checks, randomness
 from tfp_banana.compiler import Mode, OverDraws
 from tfp_banana.exceptions import DivergenceError, KnowledgeWarning
 from tfp_banana.heads import TargetMap
@@ -21,7 +20,7 @@ from tfp_banana.inference.density import Term
 from tfp_banana.inference.families import Family, FixedSigma, Narrowed, check_rank
 from tfp_banana.inference.guards import COLLAPSED, Guards
 from tfp_banana.inference.phase import Progress, violation_logs
-from tfp_banana.inference.trajectories import Trajectories
+from tfp_banana.inference.trajectories import Trajectories, warn_of_freezing
 from tfp_banana.inference.whitening import Whitening
 from tfp_banana.knowledge import consistency, serialization
 from tfp_banana.knowledge.base import Knowledge
@@ -138,11 +137,10 @@ class Pretraining:
             for head in binding.selection.heads.values():
                 if binding.used_units and head.target is None and not head.classifies:
                     head.target = TargetMap()
-                    warnings.warn(
+                    checks.warn(
                         f"{binding.knowledge} speaks in the units of the labels, and there are none to standardise "
                         "by, so the network's output is taken to be in those units. If they are far from 1 in "
-                        "size, pass target=(shift, scale) to BayesianModel.",
-                        stacklevel=2,
+                        "size, pass target=(shift, scale) to BayesianModel."
                     )
 
     def _batch(self, step: tf.Tensor) -> list[dict[str, Any]]:
@@ -280,23 +278,23 @@ class Pretraining:
 
     def warn(self) -> None:
         report = self.result._record["report"]
+        if self._settings.components and self._settings.beta is None:
+            warn_of_freezing(self.result, self._base, self._predictor.network)
         missed = [entry for entry in report["knowledge"] if not entry["met"]]
         if missed and self._settings.beta is None:
             listed = "; ".join(
                 f"{e['name']} is at {e['violation']:.3g} against {e['tolerance']:.3g} ({e['unit']})" for e in missed
             )
             together = " Check that the pieces do not contradict each other." if len(self._bindings) > 1 else ""
-            warnings.warn(
+            checks.warn(
                 f"The prior missed its tolerance: {listed}.{together} Raise `steps` or `rank`, loosen the "
                 "tolerance, or hold the knowledge in the posterior with Enforce.",
                 KnowledgeWarning,
-                stacklevel=2,
             )
         if report["spread"] < COLLAPSED:
-            warnings.warn(
+            checks.warn(
                 f"The prior has collapsed to near-constant functions: they vary {report['spread']:.2g} times as "
                 "much as the base prior's, so a low violation proves nothing. Make the penalty scale-free "
                 "(divide it by the output's spread), or loosen the tolerance.",
                 KnowledgeWarning,
-                stacklevel=2,
             )

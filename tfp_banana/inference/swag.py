@@ -10,7 +10,6 @@ Gradient Descent as Approximate Bayesian Inference".
 """
 
 import dataclasses
-import warnings
 from typing import Any
 
 import numpy as np
@@ -58,11 +57,10 @@ class Swag(variational.Descent):
         super().__init__(density, settings, seed, key, progress, optimizer, settings.runs, settings.warm_up)
         self.title, self.warm_up.title = "Averaging the weights", "Warming up"
         if density.feed.full_batch:
-            warnings.warn(
+            checks.warn(
                 "SWAG takes its spread from the noise of minibatches, and a batch of all the rows has none. Lower "
                 "`batch_size`, or leave it out.",
                 SamplingWarning,
-                stacklevel=2,
             )
 
     def _batches(self, first: int, count: int) -> Batches:

@@ -4,11 +4,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana import checks, randomness
+from tfp_banana.exceptions import KnowledgeWarning
 from tfp_banana.inference import swag
 from tfp_banana.inference.families import Family, Parameters
 from tfp_banana.inference.whitening import Whitening
+from tfp_banana.network import Network
 from tfp_banana.priors import LowRank, Mixture, Prior
 
+_FROZEN, _INFLATED = 0.35, 1.3  # In standard deviations of the base.
 _NARROWEST = 1e-3  # Of the base's standard deviation: a weight that never moved must still have a density.
 
 
@@ -77,3 +80,18 @@ class Trajectories(Family):
             sigma = np.maximum(sigma, _NARROWEST * self._white.scale.numpy())
             parts.append(LowRank.from_covariance(mean, sigma, factor, dtype=self._base.dtype))
         return Mixture(parts) if len(parts) > 1 else parts[0]
+
+
+def warn_of_freezing(prior: Prior, base: Prior, network: Network) -> None:
+    """A single point can cheat a ratio, by holding a layer at values that inflate its denominator."""
+    ends, centre, scale = np.cumsum(network.sizes)[:-1], *base._arrays()[:2]
+    for part in prior.components if isinstance(prior, Mixture) else [prior]:
+        spread, shift = np.asarray(part.distribution.stddev()) / scale, np.abs(part._arrays()[0] - centre) / scale
+        for block, spreads, shifts in zip(network.blocks, np.split(spread, ends), np.split(shift, ends), strict=True):
+            if len(block.shape) > 1 and np.median(spreads) < _FROZEN and np.sqrt(np.mean(shifts**2)) > _INFLATED:
+                checks.warn(
+                    f"A component of the prior has frozen the layer {block.layer.name!r} at arbitrary values, so "
+                    "labels can change little. Leave `components` out, or loosen the tolerance.",
+                    KnowledgeWarning,
+                )
+                return

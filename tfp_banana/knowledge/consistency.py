@@ -3,11 +3,11 @@
 import copy
 import dataclasses
 import itertools
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
+from tfp_banana import checks
 from tfp_banana.exceptions import KnowledgeWarning
 from tfp_banana.knowledge.base import Knowledge
 from tfp_banana.knowledge.binding import Binding, all_rows
@@ -44,9 +44,8 @@ def warn_of_conflict(piece: Knowledge, predictor: Predictor, examples: Examples,
     except (ValueError, KeyError):
         return  # The labelled rows lack a side column that the knowledge reads, and so cannot speak to it.
     if reason:
-        warnings.warn(
+        checks.warn(
             f"{piece} is in conflict with the labels: {reason}. Check its direction and units; the model will "
             "follow it all the same.",
             KnowledgeWarning,
-            stacklevel=2,
         )

@@ -12,13 +12,13 @@ from tfp_banana.inputs import Encoder, Field, Schema
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import Rows
 from tfp_banana.knowledge.selection import Selection
-from tfp_banana.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood
+from tfp_banana.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, from_activation
 
 
 def _meaning(f: Any, batch: Any, output: tf.Tensor) -> Likelihood:
     """What the output is, judged by `f.mean` or the last activation."""
-    if hasattr(output, "_keras_logits"):
-        return (Categorical if np.allclose(np.sum(output, -1), 1) else Bernoulli)(from_logits=False)
+    if (squashed := from_activation(output)) is not None:
+        return squashed
     mean = f.mean(batch) if hasattr(f, "mean") else output
     kinds = (kind for kind in (Bernoulli(), Categorical()) if np.allclose(kind._mean(output), mean, atol=1e-5))
     return next(kinds, Gaussian())

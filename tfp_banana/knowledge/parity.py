@@ -1,6 +1,5 @@
 """Knowledge that groups are scored alike."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -71,11 +70,10 @@ class Parity(Staged):
         if self.between is None:
             counts = {**dict.fromkeys(rows.declared_levels(self.groups), 0), **counts}
         if few := {level: count for level, count in counts.items() if count < _FEW_ROWS}:
-            warnings.warn(
+            checks.warn(
                 f"{self} has groups with few or no rows, whose means say little: {few}. Add rows, or name the "
                 "groups to compare with between=[...].",
                 KnowledgeWarning,
-                stacklevel=2,
             )
         return strata
 

@@ -1,6 +1,5 @@
 """Whether a prior means the same on a network, and on inputs, as where it was learned."""
 
-import warnings
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -59,10 +58,9 @@ def adopt_statistics(prior: Prior, network: Network) -> None:
         if i in untrained:
             variable.assign(stored)
         elif prior._informative and not np.allclose(stored, variable, rtol=0.25, atol=0.25):
-            warnings.warn(
+            checks.warn(
                 f"The layer {block.layer.name!r} normalises with other statistics than the prior was learned "
-                "under, so the prior may not hold. Adapt it on the same kind of data.",
-                stacklevel=2,
+                "under, so the prior may not hold. Adapt it on the same kind of data."
             )
 
 
@@ -109,10 +107,9 @@ def choose_preprocess(prior: Prior, given: keras.layers.Layer | None, present: C
     if given is None:
         names = record.input_names(prior)
         if names is None:
-            warnings.warn(
+            checks.warn(
                 "The prior was learned behind a `preprocess`, and the model has none. Pass the same one, unless "
-                "these rows have been through it already.",
-                stacklevel=2,
+                "these rows have been through it already."
             )
         if names is None or not set(names) <= set(present):
             return None

@@ -56,6 +56,7 @@ class LowRank(Prior):
 
     @property
     def rank(self) -> int:
+        """The number of directions that are widened or tightened."""
         return int(self._require()[-1].shape[0])
 
     @classmethod

@@ -1,12 +1,11 @@
 """The ranges of the inputs that a prior was learned on, and the check for plainly other units."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import tables
+from tfp_banana import checks, tables
 from tfp_banana.inputs import Encoder
 from tfp_banana.priors.prior import Prior
 from tfp_banana.tables import Table
@@ -99,4 +98,4 @@ def check(prior: Prior, encoder: Encoder, table: Table) -> None:
 def warn(prior: Prior, encoder: Encoder, table: Table) -> None:
     """For a mere look at the prior, which may well be on unusual rows."""
     if message := _complaint(prior, encoder, table):
-        warnings.warn(message, stacklevel=3)
+        checks.warn(message)

@@ -2,7 +2,6 @@
 
 import math
 import types
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -10,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import checks, files, randomness, streams, tables
+from tfp_banana import checks, files, plan, randomness, streams, tables
 from tfp_banana.compiler import XLA_ERRORS, Mode
 from tfp_banana.devices import Replicas, unscoped
 from tfp_banana.exceptions import DivergenceError, KnowledgeWarning
@@ -197,7 +196,7 @@ class PriorTransfer(keras.Model):
         self._prepare(self._reference(table, batch_size), first, last)
         numbers = streams.untuned(tf.data.Dataset.range(2**31 - 1, output_type=tf.int32))
         arguments = {"epochs": epochs, "initial_epoch": initial_epoch, "steps_per_epoch": steps, "shuffle": False}
-        listed = tf.nest.flatten(getattr(callbacks, "callbacks", callbacks) or [])
+        listed = plan.listed(callbacks)
         Backups(listed, is_chief=True).repair()
 
         def begin(logs: Any) -> None:
@@ -215,11 +214,10 @@ class PriorTransfer(keras.Model):
             history = super().fit(numbers, verbose=verbose, callbacks=callbacks, **arguments)
         self._agree()
         if (spread := self.prior._record["report"]["spread"]) < COLLAPSED:
-            warnings.warn(
+            checks.warn(
                 f"The new prior has collapsed to near-constant functions: they vary {spread:.2g} "
                 'times as much as those of the old one. Use method="mmd".',
                 KnowledgeWarning,
-                stacklevel=2,
             )
         return history
 
@@ -270,8 +268,8 @@ class PriorTransfer(keras.Model):
         self.jit_compile, self.train_function = found.matching.over_draws.jit_whole, None
 
     def _agree(self) -> None:
-        if (replicas := self._mode.replicas) is not None and replicas.spans_workers:
-            replicas.agree(randomness.digest(self._found.problem[0], self._seed, self.get_weights()))
+        if (replicas := self._mode.replicas) is not None:
+            replicas.agree(lambda: randomness.digest(self._found.problem[0], self._seed, self.get_weights()))
 
     def _parameters(self) -> dict[str, tf.Tensor]:
         return {key: variable.value.read_value() for key, variable in self._state.items() if variable.trainable}

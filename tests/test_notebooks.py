@@ -1,0 +1,53 @@
+"""Each notebook runs from top to bottom, draws its pictures, and shows what its text says."""
+
+import nbclient
+import nbformat
+import pytest
+
+from tests.helpers import ROOT
+
+CLAIMS = {
+    "1_ignore_a_shortcut": """
+assert accuracy["ignoring the corners"] > accuracy["plain prior"] + 0.05
+assert audits.loc["holds"].tolist() == [False, True]""",
+    "2_your_own_table": """
+assert audits.holds.tolist() == [True, True, False, True, True, True]
+assert accuracy["enforced"] > 0.7""",
+    "3_physics": """
+plain, lawful = (report.loc[name] for name in models)
+assert lawful.violation < plain.violation / 10 and lawful["mean error"] < 1.5 * plain["mean error"]
+assert np.mean(energies[-1] / energies[0]) < 1""",
+    "4_calibrate_from_a_summary": """
+assert scores.ECE["with the rate"] < scores.ECE["plain"] / 2 and scores.AUROC["with the rate"] > 0.8""",
+    "5_transfer_and_serve": """
+assert error["moved prior"] < error["plain prior"] / 2
+assert answer["unseen"].numpy().tolist() == [False, False, True]""",
+}
+
+
+def read(name):
+    return nbformat.read(ROOT / "colab" / f"{name}.ipynb", 4)
+
+
+def test_all_are_valid_hold_no_outputs_and_begin_with_the_one_install_cell():
+    assert sorted(path.stem for path in ROOT.glob("colab/*.ipynb")) == list(CLAIMS)
+    installs = set()
+    for notebook in map(read, CLAIMS):
+        nbformat.validate(notebook)
+        first, *rest = (cell for cell in notebook.cells if cell.cell_type == "code")
+        installs.add(first.source)
+        assert not any(cell.outputs or '"pip"' in cell.source for cell in rest)
+    assert len(installs) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CLAIMS)
+def test_it_runs(name, tmp_path, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    notebook = read(name)
+    notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS[name]))
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": str(tmp_path)}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) >= 2
+    assert not any("KnowledgeWarning" in output.get("text", "") for output in outputs)
