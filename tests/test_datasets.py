@@ -66,6 +66,7 @@ def test_the_employment_task(tmp_path, write):
         (PERSONS.assign(AGEP=["40", "old", "3"]), "'old' as AGEP in data row 2"),
         (PERSONS.assign(RAC1P=0), "RAC1P = 0"),
         (PERSONS[:0], "no rows"),
+        (PERSONS.assign(ESR=np.nan), "no value of ESR"),
     ],
 )
 def test_a_bad_person_file_is_named(tmp_path, table, message):

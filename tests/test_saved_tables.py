@@ -101,6 +101,17 @@ def test_a_column_that_should_be_no_such_input_is_named(frame, message):
         Tabular(categorical=[name for name in frame if name == "code"]).adapt(frame)
 
 
+def test_a_group_in_two_spellings_is_named(model):
+    with pytest.raises(UserWarning, match="'town' has the values.*Unicode"):
+        banana.audit(model, Parity("town"), CLEAN.assign(town=["Malmo\u0308", "Malm\u00f6", "Lund"] * 40))
+
+
+def test_warnings_point_at_the_users_line(model):
+    with pytest.warns(UserWarning, match="never saw") as caught:
+        model.predict(CLEAN.assign(job="judge"))
+    assert [warning.filename for warning in caught if "never saw" in str(warning.message)] == [__file__]
+
+
 def test_other_letter_case_in_the_header_is_named(model):
     with pytest.raises(ValueError, match="Did you mean 'AGE'"):
         model.predict(CLEAN.rename(columns=str.upper))

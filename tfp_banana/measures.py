@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.special
+import tensorflow as tf
 
 from tfp_banana import checks, tables
 from tfp_banana.inference import convergence, posterior
@@ -95,13 +96,7 @@ def entropy(model: BayesianModel, x: Any) -> pd.DataFrame:
 
 def only(outputs: Any) -> np.ndarray:
     """The one output that a measure applies to."""
-    listed = (
-        list(outputs.values())
-        if isinstance(outputs, dict)
-        else outputs
-        if isinstance(outputs, list | tuple)
-        else [outputs]
-    )
+    listed = tf.nest.flatten(outputs)
     found = [output for output in listed if output is not None]
     if len(found) != 1:
         raise ValueError(f"This needs a model with one output of its kind, and this one has {len(found)}.")

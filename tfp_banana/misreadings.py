@@ -1,8 +1,10 @@
 """The marks that a carelessly saved or read file leaves on a DataFrame, each with a message that names the cause."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 from tfp_banana import checks
@@ -34,12 +36,12 @@ def check_frame(frame: pd.DataFrame, name: str) -> None:
     """Refuses a table that was split at the wrong separator or line, and warns of blank lines."""
     if frame.shape[1] == 1:
         # With decimal commas, pandas moves the start of each line into the index.
-        header, first = str(frame.columns[0]), "".join(frame.iloc[:1].reset_index().map(str).iloc[0])
+        header, first = str(frame.columns[0]), "".join(map(str, [*np.ravel(frame.index[0]), frame.iloc[0, 0]]))
         for separator in ";\t|,":
             if header.count(separator) == first.count(separator) > 0:
                 raise ValueError(
                     f"`{name}` has one column, {header!r:.80}, so its file was split at the wrong separator. Read it "
-                    f"with sep={separator!r}."
+                    f"with sep={separator!r}. If it is one column, rename it."
                 )
     elif _is_titled(frame):
         raise ValueError(
@@ -61,6 +63,17 @@ def warn_of_unnamed(columns: Iterable[str]) -> None:
         )
 
 
+def warn_of_spellings(name: str, levels: Iterable[str]) -> None:
+    spellings: dict[str, list[str]] = {}
+    for level in levels:
+        spellings.setdefault(unicodedata.normalize("NFKC", level).strip().casefold(), []).append(level)
+    if alike := next((group for group in spellings.values() if len(group) > 1), None):
+        checks.warn(
+            f"The column {name!r} has the values {alike[:4]}, which differ only in letter case, spaces or Unicode "
+            "form, and count as different ones. Unify them with .str.normalize('NFKC').str.strip().str.lower()."
+        )
+
+
 def check_text(name: str, levels: list[str], rows: int) -> None:
     """Looks at the distinct values of a text column that is about to become categories."""
     written = [level for level in levels if level]
@@ -71,14 +84,7 @@ def check_text(name: str, levels: list[str], rows: int) -> None:
             f"The column {name!r} looks numeric but holds text such as {odd[:3]}. {number_remedy(odd[0])} If these "
             "are codes, list the column in `categorical`."
         )
-    spellings: dict[str, list[str]] = {}
-    for level in levels:
-        spellings.setdefault(level.strip().casefold(), []).append(level)
-    if alike := next((group for group in spellings.values() if len(group) > 1), None):
-        checks.warn(
-            f"The column {name!r} has the categories {alike[:4]}, which differ only in letter case or spaces. Unify "
-            "them with .str.strip().str.lower(), or list the column in `categorical` if they are distinct."
-        )
+    warn_of_spellings(name, levels)
     if len(levels) > max(_MANY, rows / 2):
         checks.warn(
             f"The column {name!r} has {len(levels)} categories in {rows} rows, such as {written[0]!r:.40}. Drop an "

@@ -41,5 +41,7 @@ def acs_employment(path: files.PathLike | None = None) -> Task:
                 f"{source} has {name} = {table[name][bad].iloc[0]:g} in data row {bad.argmax() + 1}, and the survey's "
                 f"codes run from {low} to {high}. The file is cut short or recoded; use the official one."
             )
+    if table.ESR.isna().all() and (table.AGEP >= 16).any():
+        raise ValueError(f"{source} has no value of ESR, which is the label. Use the official file.")
     race = table.RAC1P.map({1: "White", 2: "Black"}).fillna("Other")
     return Task(table[inputs].assign(race=race), (table.ESR == 1).to_numpy(np.int64), inputs, list(_CODES))

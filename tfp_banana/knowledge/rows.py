@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfp_banana import checks, tables
+from tfp_banana import checks, misreadings, tables
 from tfp_banana.inputs import Encoder
 from tfp_banana.knowledge.conditions import Condition
 from tfp_banana.knowledge.selection import Selection
@@ -49,7 +49,10 @@ class Rows:
         return self.encoder.features(self.table.replace(changed or {}), "x_unlabeled", cached)
 
     def column(self, name: str) -> np.ndarray:
-        return self.whole.column(name, self.owner)[self.index]
+        values = self.whole.column(name, self.owner)[self.index]
+        if tables.is_text(values) and name not in self.encoder.schema.names:  # No `Tabular` has looked at it.
+            misreadings.warn_of_spellings(name, sorted(set(values.flat)))
+        return values
 
     def by_row(self, spec: ByRow, what: str) -> np.ndarray:
         if isinstance(spec, str):
