@@ -56,3 +56,4 @@ def test_draws_obey_better_than_plain_ones_and_still_vary(make, times):
     assert spread > 0.4 * plain.predict_draws(x, "prior").std(1).mean()
     ours, theirs = (banana.audit(model, piece, x, source="prior").draws_mean.iloc[0] for model in (saved, plain))
     assert ours < theirs / times
+    assert banana.audit(banana.load_prior(path), piece, x, draws=10).draws_mean.iloc[0] < theirs  # Its own network.

@@ -1,5 +1,6 @@
 """Files: the same predictions elsewhere, refusals, and atomic writes."""
 
+import contextlib
 import io
 import json
 import zipfile
@@ -194,6 +195,17 @@ def test_a_link_out_of_the_file_is_refused(saved, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "load"), [("prior", banana.load_prior), ("model", banana.load_model)])
+@pytest.mark.parametrize(("value", "opens"), [(None, True), (False, True), (3, False)])
+def test_an_option_of_a_newer_keras_is_dropped_only_if_it_is_unused(saved, tmp_path, value, opens):
+    def change(name, content):
+        added = f'"future": {json.dumps(value)}, "future_rate": 0.5, "units"'.encode()
+        return content.replace(b'"units"', added) if name == "config.json" else content
+
+    path = rewrite(saved[1] / "model.keras", tmp_path / "newer.keras", change)
+    with contextlib.nullcontext() if opens else pytest.raises(TypeError, match="future"):
+        np.testing.assert_array_equal(banana.load_model(path).predict(X), saved[0].predict(X))
+
+
 def test_a_newer_format_is_refused(saved, tmp_path, name, load):
     with pytest.raises(ValueError, match="format version 99.*Upgrade"):
         load(with_config(saved[1] / f"{name}.keras", tmp_path / "new.keras", format_version=99))

@@ -130,7 +130,9 @@ def test_keras_own_look_ups_are_flagged_in_preprocess_and_in_the_network_but_not
             keras.layers.TextVectorization(vocabulary=["calm", "ill"], output_mode="multi_hot")(note)
         ),
     ]
-    preprocess = keras.Model({"job": job, "note": note, "ward": ward}, [keras.layers.Concatenate()(parts), ward])
+    preprocess = keras.Model(
+        {"job": job, "note": note, "ward": ward}, [keras.layers.Concatenate()(parts), keras.layers.Identity()(ward)]
+    )
     features, code = keras.Input((7,)), keras.Input((1,), dtype="int64")
     wards = keras.layers.Embedding(3, 2)(keras.layers.IntegerLookup(vocabulary=[3, 7])(code))
     joined = keras.layers.Concatenate()([features, keras.layers.Flatten()(wards)])

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfp_banana import checks, files, fitting, labelled, likelihoods, randomness, serving, tables
+from tfp_banana import checks, definitions, files, fitting, labelled, likelihoods, randomness, serving, tables
 from tfp_banana.compiler import Mode
 from tfp_banana.devices import Replicas, unscoped
 from tfp_banana.evaluation import Evaluator
@@ -461,7 +461,7 @@ class BayesianModel(keras.Model):
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "BayesianModel":
         files.check_version(config.get("format_version"))
         layers = {key: config[key] and {**config[key], "compile_config": None} for key in ("net", "preprocess")}
-        net, preprocess = (keras.saving.deserialize_keras_object(c, custom_objects) for c in layers.values())
+        net, preprocess = (definitions.build(c, custom_objects) for c in layers.values())
         # The prior meets the network later, once that has its frozen weights.
         model = cls(net, None, config["seed"], inputs=config["inputs"], preprocess=preprocess, name=config["name"])
         state = model._state

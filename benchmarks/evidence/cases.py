@@ -5,12 +5,13 @@ from benchmarks.evidence.running import Case
 
 DECOY = "DecoyMNIST"
 _WIDE, _STEP = {"labels": 30_000, "hidden": 64}, ("step_size", 1e-4)
-_WEAKER = (("unit", 0.001),)  # The blank mask covers ten times as many pixels, and wants a far smaller λ.
+_WEAKER = (("unit", 0.001),)  # The blank mask covers ten times as many pixels, so φ must weigh far less.
+_WEIGH_PHI = ("the paper's recipe", "Lagrangian", "Lagrangian ensemble")
 
 TABLES = {
     "corners": {name: Case(DECOY, name) for name in (*OURS, *BASELINES)},
     "blank": {
-        name: Case(DECOY, name, "blank", settings=_WEAKER * ("Lagrangian" in name)) for name in (*OURS, *BASELINES)
+        name: Case(DECOY, name, "blank", settings=_WEAKER * (name in _WEIGH_PHI)) for name in (*OURS, *BASELINES)
     },
     **{
         task: {name: Case(task, name) for name in (*OURS, *tuned, *BASELINES, *FOR_TABLES)}

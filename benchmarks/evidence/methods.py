@@ -73,7 +73,7 @@ def ours(
     )
 
 
-def paper_recipe(run: Run, sigma: float, beta_pretrain: float, beta: float) -> Fitted:
+def paper_recipe(run: Run, sigma: float, beta_pretrain: float, beta: float, unit: float = 1.0) -> Fitted:
     """The squared absolute φ, σ²I + VVᵀ at rank 30, one chain of SGLD, and five draws averaged as logits."""
     setup, problem = run.setup, run.setup.problem
     model = banana.BayesianModel(
@@ -84,7 +84,7 @@ def paper_recipe(run: Run, sigma: float, beta_pretrain: float, beta: float) -> F
     def phi(f: Any, rows: dict[str, tf.Tensor]) -> tf.Tensor:
         return setup.phi(lambda x: f({"features": x}), rows)
 
-    learn = PretrainPrior(phi, setup.unlabeled, sigma=sigma, beta=beta_pretrain, steps=run.steps(1000))
+    learn = PretrainPrior(phi, setup.unlabeled, sigma=sigma, beta=beta_pretrain / unit**2, steps=run.steps(1000))
     sampler = SGLD(chains=1, burn_in=run.steps(2000), draws=5, thin=run.steps(640), beta=beta, precondition=None)
     model.fit({"features": setup.labelled["features"]}, setup.labelled["y"], callbacks=[learn, sampler], verbose=0)
     return Fitted(run.members(model._draws()), "logit")

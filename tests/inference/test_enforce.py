@@ -91,9 +91,10 @@ def test_the_order_of_callbacks_does_not_matter_and_a_saved_run_continues(tmp_pa
     np.testing.assert_array_equal(loaded.predict_draws(HELD), models[0].predict_draws(HELD))
 
 
-def test_a_chain_that_starts_wholly_the_wrong_way_is_turned_round():
+@pytest.mark.parametrize("seed", [0, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_chain_that_starts_wholly_the_wrong_way_is_turned_round(seed):
     x = np.linspace(-2, 2, 40)[:, None]
     with pytest.warns(banana.exceptions.KnowledgeWarning) as caught:
-        model = fitted(mlp(1, 1), x, np.sin(x) - x, Enforce(Monotone(0)), quick(burn_in=1500), loss="mse")
+        model = fitted(mlp(1, 1), x, np.sin(x) - x, Enforce(Monotone(0)), quick(burn_in=1500), loss="mse", seed=seed)
     assert "in conflict" in str(caught[0].message)
     assert banana.audit(model, Monotone(0), x).draws_mean[0] < 0.1

@@ -17,6 +17,7 @@ _STEPS_PER_DRAW = 64
 _RETRIES = 6
 _TOO_FAST = 15.0
 _SETTLED = 100  # Before this step a chain may be fast because it is still falling.
+_OVERWHELMING = 5.0
 _WARM_MOMENTUM = 0.9
 _LOGGED = ("terms", "measures")
 _PER_CHAIN = ("position", "velocity", "step_size", "direction", "curvature", "peak_curvature", "noise", "energy")
@@ -220,7 +221,11 @@ class Chains:
             sums = self._rescue(arrays, sums)
         if sums is not None:
             before = arrays["strengths"]
-            arrays["strengths"] = density.adapt(before, sums["measures"][healthy].mean(0), fraction)
+            after, terms = density.adapt(before, sums["measures"][healthy].mean(0), fraction), sums["terms"][healthy]
+            # A term that outweighs all else is not being resisted. More strength would only freeze the chains.
+            rest = density.size + density.feed.total_weight + np.abs(terms[:, :2]).sum(1, keepdims=True)
+            overwhelming = (terms[:, 2:] > _OVERWHELMING * rest).all(0)
+            arrays["strengths"] = np.where(overwhelming, np.minimum(before, after), after)
             arrays["energy"] = arrays["energy"] + sums["terms"][:, 2:] @ (arrays["strengths"] / before - 1)
             if settings.precondition == "adaptive" and settings.step_size is None and fraction < 0.8:
                 squares = sums["squares"][healthy].mean(0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from tfp_banana import randomness
+from tfp_banana import definitions, randomness
 from tfp_banana.heads import TargetMap
 from tfp_banana.inputs import Encoder, Schema
 from tfp_banana.network import Block, Network, call_layer, layers_of, refresh
@@ -103,7 +103,7 @@ def targets(prior: Prior) -> list[TargetMap | None]:
 
 def _deserialize(part: dict[str, Any] | None) -> Any:
     usable = part and part["definition"] and _is_plain(part["definition"])
-    return keras.saving.deserialize_keras_object(part["definition"], safe_mode=True) if part and usable else None
+    return definitions.build(part["definition"], safe_mode=True) if part and usable else None
 
 
 def stored_preprocess(prior: Prior) -> keras.layers.Layer | None:
