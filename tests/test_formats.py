@@ -31,6 +31,12 @@ def test_released_files_open(version):
     assert model.prior is learned and model.evaluate(ROWS, 100 + 3 * ROWS.dose, verbose=0)[1] < 10
 
 
+def test_priors_whose_features_are_centred_differently_do_not_mix():
+    old, new = (banana.load_prior(Path(__file__).parent / "files" / name / "prior.keras") for name in ("v1", "v2"))
+    with pytest.raises(ValueError, match="centred columns"):
+        banana.priors.Mixture([old, new])
+
+
 @pytest.mark.parametrize("version", range(1, files.FORMAT_VERSION + 1))
 def test_released_mixtures_open(version):
     folder = Path(__file__).parent / "files" / f"v{version}"

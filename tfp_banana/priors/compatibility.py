@@ -40,7 +40,8 @@ def check_alike(first: Prior, second: Prior) -> None:
     if "network" in first._record and "network" in second._record:
         _compare(first._record["network"], second._record["network"])
     if "inputs" in first._record and "inputs" in second._record:
-        for noun, read in (("inputs", record.input_names), ("target maps", record.targets), ("features", _layout_of)):
+        readers = {"inputs": record.input_names, "target maps": record.targets, "features": _layout_of}
+        for noun, read in {**readers, "centred columns": _centred}.items():
             if read(first) != read(second):
                 raise ValueError(
                     f"The components have different {noun}: {read(first)} and {read(second)}. Learn them with the "
@@ -97,6 +98,12 @@ def _layout(tabular: Any) -> dict[str, Any] | None:
 
 def _layout_of(prior: Prior) -> dict[str, Any] | None:
     return _layout(record.stored_preprocess(prior))
+
+
+def _centred(prior: Prior) -> list[str]:
+    """The columns whose flags or categories the prior's `Tabular` centres. That of a version 1 file has none."""
+    columns = getattr(record.stored_preprocess(prior), "_columns", {})
+    return [name for name, own in columns.items() if any(own.get("shares", []))]
 
 
 def choose_preprocess(prior: Prior, given: keras.layers.Layer | None, present: Collection[str]) -> Any:
