@@ -194,7 +194,6 @@ def test_a_link_out_of_the_file_is_refused(saved, tmp_path):
         banana.load_prior(rewrite(saved[1] / "prior.keras", tmp_path / "linked.keras", link))
 
 
-@pytest.mark.parametrize(("name", "load"), [("prior", banana.load_prior), ("model", banana.load_model)])
 @pytest.mark.parametrize(("value", "opens"), [(None, True), (False, True), (3, False)])
 def test_an_option_of_a_newer_keras_is_dropped_only_if_it_is_unused(saved, tmp_path, value, opens):
     def change(name, content):
@@ -206,6 +205,7 @@ def test_an_option_of_a_newer_keras_is_dropped_only_if_it_is_unused(saved, tmp_p
         np.testing.assert_array_equal(banana.load_model(path).predict(X), saved[0].predict(X))
 
 
+@pytest.mark.parametrize(("name", "load"), [("prior", banana.load_prior), ("model", banana.load_model)])
 def test_a_newer_format_is_refused(saved, tmp_path, name, load):
     with pytest.raises(ValueError, match="format version 99.*Upgrade"):
         load(with_config(saved[1] / f"{name}.keras", tmp_path / "new.keras", format_version=99))
