@@ -15,7 +15,7 @@ from tfp_banana.preprocessing import Tabular
 _LOOKUPS = (keras.layers.StringLookup, keras.layers.IntegerLookup)
 
 
-def _lookups(roots: Sequence[keras.layers.Layer]) -> list[keras.layers.Layer]:
+def lookups(roots: Sequence[keras.layers.Layer]) -> list[keras.layers.Layer]:
     """The layers that map categories to numbers. The words of a text are no categories."""
     layers = {id(layer): layer for root in roots for layer in layers_of(root)}.values()
     texts = [layer for layer in layers if isinstance(layer, keras.layers.TextVectorization)]
@@ -41,25 +41,25 @@ class Watch:
     """What the look-ups of some layers were given, while `watching`."""
 
     def __init__(self, roots: Sequence[keras.layers.Layer]) -> None:
-        self.layers = _lookups(roots)
+        self._layers = lookups(roots)
         self._calls: list[tuple[keras.layers.Layer, Any]] = []
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         graph, self._calls = tf.compat.v1.get_default_graph(), []
-        before = [vars(layer).get("call") for layer in self.layers]
+        before = [vars(layer).get("call") for layer in self._layers]
 
         def noting(layer: keras.layers.Layer, call: Any, inputs: Any, **options: Any) -> Any:
             if tf.compat.v1.get_default_graph() is graph:  # What a layer's own loop computes cannot leave it.
                 self._calls.append((layer, inputs))
             return call(inputs, **options)
 
-        for layer in self.layers:
+        for layer in self._layers:
             vars(layer)["call"] = functools.partial(noting, layer, layer.call)
         try:
             yield
         finally:
-            for layer, call in zip(self.layers, before, strict=True):
+            for layer, call in zip(self._layers, before, strict=True):
                 del vars(layer)["call"]
                 vars(layer).update({"call": call} if call else {})
 

@@ -96,8 +96,7 @@ def entropy(model: BayesianModel, x: Any) -> pd.DataFrame:
 
 def only(outputs: Any) -> np.ndarray:
     """The one output that a measure applies to."""
-    listed = tf.nest.flatten(outputs)
-    found = [output for output in listed if output is not None]
+    found = [output for output in tf.nest.flatten(outputs) if output is not None]
     if len(found) != 1:
         raise ValueError(f"This needs a model with one output of its kind, and this one has {len(found)}.")
     return np.asarray(found[0])

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana import files, tables
-from tfp_banana.categories import Watch
+from tfp_banana.categories import Watch, lookups
 from tfp_banana.network import layers_of
 from tfp_banana.predictive import Ensemble, Predictive, groups
 from tfp_banana.predictor import Predictor
@@ -61,7 +61,7 @@ def export(predictor: Predictor, draws: np.ndarray, path: files.PathLike, level:
         raw, parts = schema.by_name(inputs), [part.read_value() for part in module.draws]
         with watch.watching():
             features = encoder(raw)
-            if watch.layers:  # The network may look values up too. Nothing else of this call is ever run.
+            if lookups([network.net]):  # Traced only to see what they are given; the rest of it never runs.
                 network(parts[0][0, : network.size], features)
         categories.update(watch.known(raw))
         ensembles = predictive(parts, features)

@@ -40,8 +40,12 @@ def check_alike(first: Prior, second: Prior) -> None:
     if "network" in first._record and "network" in second._record:
         _compare(first._record["network"], second._record["network"])
     if "inputs" in first._record and "inputs" in second._record:
-        readers = {"inputs": record.input_names, "target maps": record.targets, "features": _layout_of}
-        for noun, read in {**readers, "centred columns": _centred}.items():
+        for noun, read in (
+            ("inputs", record.input_names),
+            ("target maps", record.targets),
+            ("features", _layout_of),
+            ("centred columns", _centred),
+        ):
             if read(first) != read(second):
                 raise ValueError(
                     f"The components have different {noun}: {read(first)} and {read(second)}. Learn them with the "
