@@ -63,6 +63,11 @@ def fitted(net, x, y, *callbacks, loss=LOGITS, metrics=None, **kwargs):
     return model
 
 
+def steps(model):
+    """How far its chains or its optimiser have come. A fresh start counts from 0 again."""
+    return model._state.inference.values["step"]
+
+
 def run_python(code, *arguments, cwd):
     result = subprocess.run(
         [sys.executable, "-c", code, *map(str, arguments)],

@@ -7,7 +7,7 @@ import pytest
 
 import tfp_banana as banana
 from tests.files.make import KNOWLEDGE, ROWS, fit, swag
-from tests.helpers import classes, compiled, mlp
+from tests.helpers import classes, compiled, mlp, steps
 from tfp_banana import files
 from tfp_banana.preprocessing import Tabular
 
@@ -26,8 +26,9 @@ def test_released_files_open(version):
     for holder in (model, fresh, adapted):
         np.testing.assert_allclose(holder.predict_draws(ROWS, "prior", draws=5), expected["prior"], rtol=1e-4)
 
-    learned = model.prior
+    learned, before = model.prior, steps(model)
     fit(model)
+    assert steps(model) > before
     assert model.prior is learned and model.evaluate(ROWS, 100 + 3 * ROWS.dose, verbose=0)[1] < 10
 
 
@@ -43,6 +44,7 @@ def test_released_mixtures_open(version):
     expected, model = np.load(folder / "mixture.npz"), banana.load_model(folder / "swag.keras")
     np.testing.assert_allclose(model.predict_draws(classes(5)[0]), expected["draws"], atol=1e-5)
     np.testing.assert_allclose(banana.load_prior(folder / "mixture.keras")(np.ones(67)), expected["density"], rtol=1e-5)
-    x, y = classes()
+    (x, y), before = classes(), steps(model)
     model.fit(x, y, callbacks=[swag()], verbose=0)
+    assert steps(model) > before
     assert np.mean(model.predict(x).argmax(1) == y) > 0.85
