@@ -15,7 +15,7 @@ import numpy as np
 import tfp_banana as banana
 from benchmarks import harness
 from benchmarks.peers import targets, with_blackjax
-from tfp_banana.inference import convergence
+from tfp_banana.inference.sampling import convergence
 
 LABELS = {"8-32-1": 100, "784-8-10": 500, "CNN": 100}
 DRAWS = {1: 400, 8: 100}

@@ -10,7 +10,7 @@ from sklearn import metrics
 
 import tfp_banana as banana
 from benchmarks import harness, models, tasks
-from tfp_banana import files
+from tfp_banana.support import files
 
 SETTINGS = ("income, 100", "income, 2000", "employment, 100", "employment, 2000")
 

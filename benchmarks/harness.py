@@ -15,7 +15,7 @@ import pandas as pd
 import tensorflow as tf
 
 import tfp_banana as banana
-from tfp_banana import files, randomness
+from tfp_banana.support import files, randomness
 
 ROOT = Path(__file__).parent.parent
 RUNS = ROOT / "benchmarks" / "runs"

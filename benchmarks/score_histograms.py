@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import tfp_banana as banana
 from benchmarks import harness, models
-from tfp_banana import files
+from tfp_banana.support import files
 
 LABELS = (1000, 8000)
 ALPHA_PER_LABEL = 2

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import tfp_banana as banana
-from tfp_banana import files
+from tfp_banana.support import files
 
 PAGE = Path(__file__).with_name("api.md")
 _OPENING = """# API reference

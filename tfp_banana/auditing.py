@@ -9,18 +9,20 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfp_banana import checks, likelihoods, randomness, tables
-from tfp_banana.devices import unscoped
-from tfp_banana.heads import TargetMap
-from tfp_banana.inference.enforcement import reference_draws
+from tfp_banana import likelihoods
+from tfp_banana.data import tables
+from tfp_banana.data.tables import Table
+from tfp_banana.inference.terms.enforcement import reference_draws
 from tfp_banana.knowledge.base import KnowledgeLike, Staged, as_list
 from tfp_banana.knowledge.binding import Binding, row_size
 from tfp_banana.model import BayesianModel
-from tfp_banana.network import Network, check_keras
-from tfp_banana.predictive import Predictive
-from tfp_banana.predictor import Predictor, build_encoder
+from tfp_banana.network.devices import unscoped
+from tfp_banana.network.network import Network, check_keras
+from tfp_banana.prediction.heads import TargetMap
+from tfp_banana.prediction.predictive import Predictive
+from tfp_banana.prediction.predictor import Predictor, build_encoder
 from tfp_banana.priors import FanIn, Prior, record, units
-from tfp_banana.tables import Table
+from tfp_banana.support import checks, randomness
 
 _MAX_VALUES = 2**25
 _CHUNK_VALUES = 2**19

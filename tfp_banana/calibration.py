@@ -7,8 +7,9 @@ import numpy as np
 import scipy.optimize
 import scipy.special
 
-from tfp_banana import checks, measures
+from tfp_banana import measures
 from tfp_banana.model import BayesianModel
+from tfp_banana.support import checks
 
 __all__ = ["Conformal", "TemperatureScaling"]
 

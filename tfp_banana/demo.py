@@ -9,8 +9,8 @@ import sklearn.datasets
 from matplotlib.figure import Figure
 
 import tfp_banana as banana
-from tfp_banana import files
 from tfp_banana.datasets.decoy import Decoy, plant
+from tfp_banana.support import files
 
 _SIDE, _PATCH, _LABELS, _TEST_ROWS = 16, 4, 300, 600
 

@@ -11,10 +11,12 @@ import pandas as pd
 import scipy.special
 import tensorflow as tf
 
-from tfp_banana import checks, tables
-from tfp_banana.inference import convergence, posterior
+from tfp_banana.data import tables
+from tfp_banana.inference import posterior
+from tfp_banana.inference.sampling import convergence
 from tfp_banana.model import BayesianModel
-from tfp_banana.predictive import Ensemble
+from tfp_banana.prediction.predictive import Ensemble
+from tfp_banana.support import checks
 
 __all__ = ["brier", "coverage", "diagnose", "ece", "entropy", "nll", "reliability"]
 

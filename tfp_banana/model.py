@@ -10,18 +10,24 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfp_banana import checks, definitions, files, fitting, labelled, likelihoods, randomness, serving, tables
-from tfp_banana.compiler import Mode
-from tfp_banana.devices import Replicas, unscoped
-from tfp_banana.evaluation import Evaluator
-from tfp_banana.heads import TargetMap
+from tfp_banana import likelihoods
+from tfp_banana.data import tables
+from tfp_banana.fitting import labelled
+from tfp_banana.fitting.evaluation import Evaluator
+from tfp_banana.fitting.fit import Fit
+from tfp_banana.fitting.plan import Schedule, listed
+from tfp_banana.fitting.state import State, describe_prior, read_names, read_seed, restore_prior
 from tfp_banana.inference import posterior
-from tfp_banana.network import check_keras, refresh, refuse_keras_2
-from tfp_banana.plan import Schedule, listed
-from tfp_banana.predictive import AVERAGES, Ensemble
-from tfp_banana.predictor import Examples, Predictor
+from tfp_banana.network import definitions
+from tfp_banana.network.compiler import Mode
+from tfp_banana.network.devices import Replicas, unscoped
+from tfp_banana.network.network import check_keras, refresh, refuse_keras_2
+from tfp_banana.prediction import serving
+from tfp_banana.prediction.heads import TargetMap
+from tfp_banana.prediction.predictive import AVERAGES, Ensemble
+from tfp_banana.prediction.predictor import Examples, Predictor
 from tfp_banana.priors import FanIn, Prior, units
-from tfp_banana.state import State, describe_prior, read_names, read_seed, restore_prior
+from tfp_banana.support import checks, files, randomness
 
 _PRIOR_DRAWS = 100
 
@@ -204,7 +210,7 @@ class BayesianModel(keras.Model):
         predictor = self._state.build(table)
         self._state.check_units(table)
         verbosity = 1 if verbose == "auto" else int(verbose)
-        run = fitting.Fit(self, self._state, self._evaluator, self._mode, listed(callbacks), schedule, verbosity)
+        run = Fit(self, self._state, self._evaluator, self._mode, listed(callbacks), schedule, verbosity)
         if y is None:
             return run.prior_only(table)
         self._require_likelihood(predictor)

@@ -8,7 +8,7 @@ import scipy.special
 
 from benchmarks.evidence import training
 from benchmarks.evidence.training import Sizes
-from tfp_banana.inference import swag
+from tfp_banana.inference.optimizing import swag
 from tfp_banana.priors import LowRank
 
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from benchmarks import harness
 from benchmarks.evidence import cases
 from benchmarks.evidence.running import Case, Ledger
-from tfp_banana import files
+from tfp_banana.support import files
 
 _METRICS = {"hypotension": "AUROC", "pendulum": "L1"}
 

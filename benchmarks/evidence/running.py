@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.evidence import methods, scoring, setups
-from tfp_banana import files
 from tfp_banana.exceptions import DivergenceError
+from tfp_banana.support import files
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,8 +10,8 @@ import pandas as pd
 
 import tfp_banana as banana
 from tests.helpers import classes, compiled, fitted, mlp, pretrain, quick
-from tfp_banana import files
 from tfp_banana.knowledge import Bounds, Ignore, Monotone, Parity, Rule
+from tfp_banana.support import files
 
 ROWS = pd.DataFrame({"dose": np.linspace(0, 50, 60), "site": ["a", "b", "c"] * 20, "sex": ["f", "m"] * 30})
 KNOWLEDGE = [

@@ -7,8 +7,8 @@ import tensorflow as tf
 
 import tfp_banana as banana
 from tests.helpers import BINARY, compiled, mlp
-from tfp_banana import tables
 from tfp_banana.callbacks import PretrainPrior
+from tfp_banana.data import tables
 from tfp_banana.knowledge import Bounds, Conserved, Ignore, Invariant, Monotone, NonIncreasing, Parity, Rule
 from tfp_banana.knowledge.binding import Binding
 

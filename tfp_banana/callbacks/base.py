@@ -4,8 +4,8 @@ from typing import Any
 
 import keras
 
+from tfp_banana.fitting.plan import Plan
 from tfp_banana.model import BayesianModel
-from tfp_banana.plan import Plan
 
 
 class Request(keras.callbacks.Callback):

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from tfp_banana import checks
 from tfp_banana.callbacks.base import Request
-from tfp_banana.inference import enforcement
+from tfp_banana.data.tables import Table
+from tfp_banana.fitting.plan import Plan, TermRequest
+from tfp_banana.fitting.state import State
+from tfp_banana.inference.terms import enforcement
 from tfp_banana.knowledge.base import KnowledgeLike, as_list
 from tfp_banana.knowledge.identity import identity
-from tfp_banana.plan import Plan, TermRequest
-from tfp_banana.state import State
-from tfp_banana.tables import Table
+from tfp_banana.support import checks
 
 
 class Enforce(Request):

@@ -1,8 +1,8 @@
 """The callbacks that infer by optimising."""
 
-from tfp_banana import checks
 from tfp_banana.callbacks.base import Method
-from tfp_banana.inference import swag, variational
+from tfp_banana.inference.optimizing import swag, variational
+from tfp_banana.support import checks
 
 
 class Variational(Method):

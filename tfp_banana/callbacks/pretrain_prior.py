@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from tfp_banana import checks
 from tfp_banana.callbacks.base import Request
-from tfp_banana.inference import pretraining
+from tfp_banana.fitting.plan import Plan, PriorRequest
+from tfp_banana.inference.pretraining import search
 from tfp_banana.knowledge.base import KnowledgeLike, as_list
-from tfp_banana.plan import Plan, PriorRequest
+from tfp_banana.support import checks
 
 
 class PretrainPrior(Request):
@@ -57,7 +57,7 @@ class PretrainPrior(Request):
         components = checks.optional(checks.count, "components", components)
         if components is not None and sigma is not None:
             raise ValueError("With `components`, each run finds its own diagonal. Leave `sigma` out.")
-        settings = pretraining.Settings(
+        settings = search.Settings(
             rank=checks.count("rank", rank, 0),
             steps=checks.count("steps", steps),
             draws=components or checks.count("draws", draws),

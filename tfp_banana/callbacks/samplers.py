@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
-from tfp_banana import checks
 from tfp_banana.callbacks.base import Method
-from tfp_banana.inference import chains
+from tfp_banana.inference.sampling import chains
+from tfp_banana.support import checks
 
 _DEFAULT = chains.Settings()
 

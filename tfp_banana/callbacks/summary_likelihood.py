@@ -3,13 +3,13 @@
 import dataclasses
 from typing import Any
 
-from tfp_banana import checks
 from tfp_banana.callbacks.base import Request
-from tfp_banana.inference import summary_term
-from tfp_banana.plan import Plan, TermRequest
-from tfp_banana.state import State
+from tfp_banana.data.tables import Table
+from tfp_banana.fitting.plan import Plan, TermRequest
+from tfp_banana.fitting.state import State
+from tfp_banana.inference.terms import summary_term
 from tfp_banana.summary import Summary
-from tfp_banana.tables import Table
+from tfp_banana.support import checks
 
 
 class SummaryLikelihood(Request):

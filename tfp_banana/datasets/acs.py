@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tfp_banana import files
 from tfp_banana.datasets import sources
 from tfp_banana.datasets.sources import Task
+from tfp_banana.support import files
 
 _URL = "https://www2.census.gov/programs-surveys/acs/data/pums/2018/1-Year/csv_pal.zip"
 _ORDERED = ["AGEP", "SCHL"]

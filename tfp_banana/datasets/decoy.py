@@ -9,7 +9,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from tfp_banana import checks, files, randomness
+from tfp_banana.support import checks, files, randomness
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfp_banana import checks, files, randomness
 from tfp_banana.datasets import sources
 from tfp_banana.datasets.sources import Task
+from tfp_banana.support import checks, files, randomness
 
 CLINICAL_RULE = "(lactate > 2.2 and bicarbonate < 22) or (creatinine > 1.2 and bun > 20 and urine < 30)"
 """Where the paper says to intervene. It gives the first two thresholds. The others are the usual upper

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import pandas as pd
 
-from tfp_banana import checks, files
+from tfp_banana.support import checks, files
 
 CHUNK_ROWS = 500_000
 _HEADER_LINES = 20

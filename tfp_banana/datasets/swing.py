@@ -10,8 +10,8 @@ import pandas as pd
 import scipy.integrate
 import tensorflow as tf
 
-from tfp_banana import checks
 from tfp_banana.datasets.sources import Task
+from tfp_banana.support import checks
 
 _STATE = ["theta1", "omega1", "theta2", "omega2"]
 _START = (0.4725, 0.0, 0.3449, 0.0)

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.compiler import Mode, OverDraws
+from tfp_banana.gaussian.whitening import Whitening
 from tfp_banana.inference.feeding import Batches, Feed
 from tfp_banana.inference.phase import violation_logs
-from tfp_banana.inference.whitening import Whitening
-from tfp_banana.predictor import Predictor
+from tfp_banana.network.compiler import Mode, OverDraws
+from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.priors import Prior
 
 _BLOCK, _LONG_BLOCK = 256, 1024

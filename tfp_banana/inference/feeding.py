@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import checks, randomness
-from tfp_banana.predictor import Examples, Predictor
+from tfp_banana.prediction.predictor import Examples, Predictor
+from tfp_banana.support import checks, randomness
 
 _FULL_BATCH, _BATCH = 512, 256
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import checks, randomness
 from tfp_banana.knowledge import foreign
 from tfp_banana.knowledge.function import Function, to_tensors
 from tfp_banana.knowledge.identity import identity
 from tfp_banana.knowledge.rows import Rows
 from tfp_banana.knowledge.selection import Output, Selection
+from tfp_banana.support import checks, randomness
 
 
 class Knowledge:

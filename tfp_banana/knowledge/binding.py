@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import randomness
+from tfp_banana.data.tables import Table
 from tfp_banana.knowledge.base import Knowledge
 from tfp_banana.knowledge.function import Function, to_tensors
 from tfp_banana.knowledge.rows import Rows
 from tfp_banana.knowledge.selection import Selection
-from tfp_banana.predictor import Predictor
-from tfp_banana.tables import Table
+from tfp_banana.prediction.predictor import Predictor
+from tfp_banana.support import randomness
 
 
 def all_rows(knowledge: Knowledge, predictor: Predictor, table: Table, seed: int) -> Rows:

@@ -7,13 +7,13 @@ import numpy as np
 import scipy.special
 import tensorflow as tf
 
-from tfp_banana import checks
-from tfp_banana.heads import Head
 from tfp_banana.knowledge.base import average, is_plain
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.regional import Claim, Regional
 from tfp_banana.knowledge.rows import ByRow, Rows
 from tfp_banana.knowledge.selection import Selection
+from tfp_banana.prediction.heads import Head
+from tfp_banana.support import checks
 
 
 class Bounds(Regional):

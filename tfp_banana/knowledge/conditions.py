@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tfp_banana import checks, tables
+from tfp_banana.data import tables
+from tfp_banana.support import checks
 
 _MAX_LENGTH = 2000
 _ARITHMETIC = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide}

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfp_banana import checks
 from tfp_banana.exceptions import KnowledgeWarning
 from tfp_banana.knowledge.base import Knowledge
 from tfp_banana.knowledge.binding import Binding, all_rows
-from tfp_banana.predictor import Examples, Predictor
+from tfp_banana.prediction.predictor import Examples, Predictor
+from tfp_banana.support import checks
 
 _MAX_ROWS = 5000
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import tables
-from tfp_banana.heads import Head
-from tfp_banana.inputs import Encoder, Field, Schema
+from tfp_banana.data import tables
+from tfp_banana.data.inputs import Encoder, Field, Schema
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import Rows
 from tfp_banana.knowledge.selection import Selection
 from tfp_banana.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, from_activation
+from tfp_banana.prediction.heads import Head
 
 
 def _meaning(f: Any, batch: Any, output: tf.Tensor) -> Likelihood:

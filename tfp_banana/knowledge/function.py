@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import tables
+from tfp_banana.data import tables
 from tfp_banana.knowledge.rows import Rows
-from tfp_banana.predictor import Predictor
+from tfp_banana.prediction.predictor import Predictor
 
 
 def to_tensors(prepared: dict[str, Any], dtype: str) -> tuple[dict[str, Any], Any]:

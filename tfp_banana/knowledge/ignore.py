@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import checks, tables
+from tfp_banana.data import tables
 from tfp_banana.knowledge.base import Staged, average, changed_share, share
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import ByRow, Rows, as_columns
 from tfp_banana.knowledge.selection import Selection
+from tfp_banana.support import checks
 
 _KEPT, _MOST_LEFT = 0.995, 0.85
 

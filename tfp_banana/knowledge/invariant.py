@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import tables
+from tfp_banana.data import tables
 from tfp_banana.knowledge.base import Staged, changed_share
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import Rows

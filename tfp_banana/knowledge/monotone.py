@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import tables
+from tfp_banana.data import tables
 from tfp_banana.knowledge.base import Staged, average, share
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import Column, Rows, as_columns

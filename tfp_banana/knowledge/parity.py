@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfp_banana import checks, tables
+from tfp_banana.data import tables
 from tfp_banana.exceptions import KnowledgeWarning
 from tfp_banana.knowledge.base import Staged, share, variance
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import ByRow, Rows
 from tfp_banana.knowledge.selection import Selection
+from tfp_banana.support import checks
 
 _MAX_GROUPS, _FEW_ROWS = 50, 20
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tfp_banana import checks, misreadings, tables
-from tfp_banana.inputs import Encoder
+from tfp_banana.data import misreadings, tables
+from tfp_banana.data.inputs import Encoder
+from tfp_banana.data.tables import Table
 from tfp_banana.knowledge.conditions import Condition
 from tfp_banana.knowledge.selection import Selection
-from tfp_banana.tables import Table
+from tfp_banana.support import checks
 
 ByRow = str | Callable[[Any], Any] | Any
 """What varies by row: a column's name, a function of the batch, or an array aligned with the rows."""

@@ -8,12 +8,12 @@ import scipy.special
 import scipy.stats
 import tensorflow as tf
 
-from tfp_banana import checks
 from tfp_banana.knowledge.base import average, is_plain
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.regional import Claim, Regional
 from tfp_banana.knowledge.rows import ByRow, Rows
 from tfp_banana.knowledge.selection import Selection
+from tfp_banana.support import checks
 
 _SIGNIFICANT = 0.005
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfp_banana import checks
-from tfp_banana.heads import Head
 from tfp_banana.likelihoods import Classification
+from tfp_banana.prediction.heads import Head
+from tfp_banana.support import checks
 
 Output = int | str | tuple[int | str, int] | None
 

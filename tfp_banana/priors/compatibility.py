@@ -6,12 +6,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfp_banana import checks
-from tfp_banana.inputs import Schema
-from tfp_banana.network import Network
-from tfp_banana.preprocessing import Tabular
+from tfp_banana.data.inputs import Schema
+from tfp_banana.data.tabular import Tabular
+from tfp_banana.network.network import Network
 from tfp_banana.priors import record
 from tfp_banana.priors.prior import Prior
+from tfp_banana.support import checks
 
 _TRANSFER = "A prior belongs to one architecture. Learn one for this network, or move it with PriorTransfer."
 

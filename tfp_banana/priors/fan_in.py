@@ -6,9 +6,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfp_banana import checks
-from tfp_banana.network import Block, Network
+from tfp_banana.network.network import Block, Network
 from tfp_banana.priors.prior import Prior
+from tfp_banana.support import checks
 
 _GAINS = ("gamma", "scale")
 _KERNEL_GAIN = math.sqrt(2)

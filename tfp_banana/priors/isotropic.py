@@ -5,9 +5,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfp_banana import checks
-from tfp_banana.network import Network
+from tfp_banana.network.network import Network
 from tfp_banana.priors.prior import Prior
+from tfp_banana.support import checks
 
 
 @keras.saving.register_keras_serializable("tfp_banana")

@@ -4,12 +4,12 @@ from typing import Any
 
 import keras
 
-from tfp_banana import files
 from tfp_banana.priors.fan_in import FanIn
 from tfp_banana.priors.isotropic import Isotropic
 from tfp_banana.priors.low_rank import LowRank
 from tfp_banana.priors.mixture import Mixture
 from tfp_banana.priors.prior import Prior
+from tfp_banana.support import files
 
 CLASSES: dict[str, type[Prior]] = {kind.__name__: kind for kind in (FanIn, Isotropic, LowRank, Mixture)}
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from tfp_banana.priors.distribution import principal_axes
+from tfp_banana.gaussian.distribution import principal_axes
 from tfp_banana.priors.prior import Prior
 
 

@@ -9,13 +9,13 @@ import keras
 import numpy as np
 from tensorflow_probability import distributions as tfd
 
-from tfp_banana import checks
-from tfp_banana.network import Network
+from tfp_banana.network.network import Network
 from tfp_banana.priors import compatibility
 from tfp_banana.priors.fan_in import FanIn
 from tfp_banana.priors.isotropic import Isotropic
 from tfp_banana.priors.low_rank import LowRank
 from tfp_banana.priors.prior import Prior
+from tfp_banana.support import checks
 
 _UNSIZED: dict[str, type[Prior]] = {kind.__name__: kind for kind in (FanIn, Isotropic)}
 

@@ -8,11 +8,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import checks, files
-from tfp_banana.devices import unscoped
+from tfp_banana.gaussian.distribution import LowRankNormal, stretch_along
 from tfp_banana.knowledge import Knowledge, serialization
-from tfp_banana.network import Network
-from tfp_banana.priors.distribution import LowRankNormal, stretch_along
+from tfp_banana.network.devices import unscoped
+from tfp_banana.network.network import Network
+from tfp_banana.support import checks, files
 
 _PARAMETERS = ("loc", "scale", "basis", "stretch")
 

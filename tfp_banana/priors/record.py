@@ -6,12 +6,13 @@ from typing import Any
 
 import keras
 
-from tfp_banana import definitions, randomness
-from tfp_banana.heads import TargetMap
-from tfp_banana.inputs import Encoder, Schema
-from tfp_banana.network import Block, Network, call_layer, layers_of, refresh
-from tfp_banana.predictor import Predictor
+from tfp_banana.data.inputs import Encoder, Schema
+from tfp_banana.network import definitions
+from tfp_banana.network.network import Block, Network, call_layer, layers_of, refresh
+from tfp_banana.prediction.heads import TargetMap
+from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.priors.prior import Prior
+from tfp_banana.support import randomness
 
 _MAX_STORED_VALUES = 2**16
 """Fixed state beyond this size is recorded as a hash, except for normalisation statistics."""

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import checks, tables
-from tfp_banana.inputs import Encoder
+from tfp_banana.data import tables
+from tfp_banana.data.inputs import Encoder
+from tfp_banana.data.tables import Table
 from tfp_banana.priors.prior import Prior
-from tfp_banana.tables import Table
+from tfp_banana.support import checks
 
 _SAMPLE, _MAX_COLUMNS = 2000, 256
 _FEWEST = 10

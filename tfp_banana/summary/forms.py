@@ -8,8 +8,8 @@ import scipy.special
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
-from tfp_banana import checks
-from tfp_banana.heads import Head
+from tfp_banana.prediction.heads import Head
+from tfp_banana.support import checks
 
 _FLOOR = 1e-4
 """Added to each concentration, and the least mass of a cell: an empty one has no density."""

@@ -6,8 +6,8 @@ import numpy as np
 import scipy.optimize
 import scipy.special
 
-from tfp_banana import checks
 from tfp_banana.summary.forms import Fractions, Histogram, Regions, Summary, checked_mass
+from tfp_banana.support import checks
 
 _MAX_BINS = 1000
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import randomness
-from tfp_banana.compiler import Mode, OverDraws
-from tfp_banana.inference.families import Family, Narrowed, Parameters, check_rank
-from tfp_banana.inference.trajectories import Trajectories
+from tfp_banana.data.tables import Table
+from tfp_banana.gaussian.families import Family, Narrowed, Parameters, check_rank
+from tfp_banana.gaussian.trajectories import Trajectories
+from tfp_banana.network.compiler import Mode, OverDraws
 from tfp_banana.priors import FanIn, Prior
-from tfp_banana.tables import Table
+from tfp_banana.support import randomness
 from tfp_banana.transfer import discrepancies, views
 from tfp_banana.transfer.sides import Sides
 

@@ -9,20 +9,22 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import checks, files, plan, randomness, streams, tables
-from tfp_banana.compiler import XLA_ERRORS, Mode
-from tfp_banana.devices import Replicas, unscoped
+from tfp_banana.data import streams, tables
+from tfp_banana.data.tables import Table
 from tfp_banana.exceptions import DivergenceError, KnowledgeWarning
-from tfp_banana.inference import adam
+from tfp_banana.fitting import plan
+from tfp_banana.fitting.state import read_names, read_seed
+from tfp_banana.gaussian.families import Family
 from tfp_banana.inference.backups import Backups
-from tfp_banana.inference.families import Family
-from tfp_banana.inference.guards import COLLAPSED
-from tfp_banana.inference.pretraining import kl_bound
+from tfp_banana.inference.optimizing import adam
+from tfp_banana.inference.pretraining.search import kl_bound
+from tfp_banana.inference.terms.guards import COLLAPSED
 from tfp_banana.knowledge.binding import row_size
-from tfp_banana.network import check_keras
+from tfp_banana.network.compiler import XLA_ERRORS, Mode
+from tfp_banana.network.devices import Replicas, unscoped
+from tfp_banana.network.network import check_keras
 from tfp_banana.priors import Prior, record, units
-from tfp_banana.state import read_names, read_seed
-from tfp_banana.tables import Table
+from tfp_banana.support import checks, files, randomness
 from tfp_banana.transfer import matching, views
 from tfp_banana.transfer.sides import Sides
 

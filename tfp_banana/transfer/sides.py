@@ -7,13 +7,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfp_banana import randomness, tables
-from tfp_banana.inputs import declared_inputs
+from tfp_banana.data import tables
+from tfp_banana.data.inputs import declared_inputs
+from tfp_banana.data.tables import Table
+from tfp_banana.fitting.state import State
 from tfp_banana.likelihoods import Classification
-from tfp_banana.predictor import Predictor
+from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.priors import FanIn, Prior, record
-from tfp_banana.state import State
-from tfp_banana.tables import Table
+from tfp_banana.support import randomness
 
 
 def _shapes(tensors: Any) -> list[tuple[int | None, ...]] | None:

@@ -13,10 +13,10 @@ import numpy as np
 import scipy.linalg
 import tensorflow as tf
 
+from tfp_banana.data.streams import take
+from tfp_banana.data.tables import Table
 from tfp_banana.knowledge.selection import Selection
-from tfp_banana.predictor import Predictor
-from tfp_banana.streams import take
-from tfp_banana.tables import Table
+from tfp_banana.prediction.predictor import Predictor
 
 VIEWS = ("outputs", "contrasts", "sensitivities")
 _GRADIENT_ROWS, _SWAPPED_ROWS, _GROUPS = 128, 32, 64

@@ -1,0 +1,48 @@
+"""A file of every released format version opens whole."""
+
+import numpy as np
+import pytest
+
+import tfp_banana as banana
+from tests.files.make import KNOWLEDGE, ROWS, fit, swag
+from tests.helpers import ROOT, classes, compiled, mlp, steps
+from tfp_banana.preprocessing import Tabular
+from tfp_banana.support import files
+
+
+@pytest.mark.parametrize("version", range(1, files.FORMAT_VERSION + 1))
+def test_released_files_open(version):
+    folder = ROOT / "tests" / "files" / f"v{version}"
+    expected, model = np.load(folder / "expected.npz"), banana.load_model(folder / "model.keras")
+    np.testing.assert_allclose(model.predict_draws(ROWS), expected["draws"], rtol=1e-5)
+    np.testing.assert_allclose(model.predict_interval(ROWS)[1], expected["upper"], rtol=1e-5)
+
+    prior = banana.load_prior(folder / "prior.keras")
+    assert list(map(str, prior.knowledge)) == list(map(str, KNOWLEDGE))
+    fresh = compiled(mlp(4, 1), "mse", prior=prior, preprocess=model.preprocess)
+    adapted = compiled(mlp(4, 1), "mse", prior=prior, preprocess=Tabular().adapt(ROWS[["site", "dose"]]))
+    for holder in (model, fresh, adapted):
+        np.testing.assert_allclose(holder.predict_draws(ROWS, "prior", draws=5), expected["prior"], rtol=1e-4)
+
+    learned, before = model.prior, steps(model)
+    fit(model)
+    assert steps(model) > before
+    assert model.prior is learned and model.evaluate(ROWS, 100 + 3 * ROWS.dose, verbose=0)[1] < 10
+
+
+def test_priors_whose_features_are_centred_differently_do_not_mix():
+    old, new = (banana.load_prior(ROOT / "tests" / "files" / name / "prior.keras") for name in ("v1", "v2"))
+    with pytest.raises(ValueError, match="centred columns"):
+        banana.priors.Mixture([old, new])
+
+
+@pytest.mark.parametrize("version", range(1, files.FORMAT_VERSION + 1))
+def test_released_mixtures_open(version):
+    folder = ROOT / "tests" / "files" / f"v{version}"
+    expected, model = np.load(folder / "mixture.npz"), banana.load_model(folder / "swag.keras")
+    np.testing.assert_allclose(model.predict_draws(classes(5)[0]), expected["draws"], atol=1e-5)
+    np.testing.assert_allclose(banana.load_prior(folder / "mixture.keras")(np.ones(67)), expected["density"], rtol=1e-5)
+    (x, y), before = classes(), steps(model)
+    model.fit(x, y, callbacks=[swag()], verbose=0)
+    assert steps(model) > before
+    assert np.mean(model.predict(x).argmax(1) == y) > 0.85

@@ -1,0 +1,45 @@
+"""A file's place says what it may import."""
+
+import ast
+import re
+
+from tests.helpers import ROOT
+
+PACKAGE = ROOT / "tfp_banana"
+ORDER = [
+    *("demo", "plots", "datasets", "preprocessing", "transfer", "auditing", "calibration", "measures"),
+    *("callbacks", "model", "fitting", "inference", "priors", "summary", "knowledge", "prediction"),
+    *("likelihoods", "data", "network", "gaussian", "support", "exceptions"),
+]
+INFERENCE = ["pretraining", "optimizing", "sampling", "terms"]
+
+
+def place(parts):
+    """Later places are lower. The files that stand in `inference/` itself come after its folders."""
+    inner = INFERENCE.index(parts[1]) if parts[0] == "inference" and parts[1] in INFERENCE else len(INFERENCE)
+    return ORDER.index(parts[0]), inner
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                package, *parts = filter(None, f"{getattr(node, 'module', '')}.{alias.name}".split("."))
+                if package == "tfp_banana" and parts:
+                    yield parts
+
+
+def test_no_import_points_up():
+    paths = set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}
+    own = {path: place(path.relative_to(PACKAGE).with_suffix("").parts) for path in paths}
+    assert not [(path.name, parts) for path in paths for parts in imports(path) if place(parts) < own[path]]
+
+
+def test_the_tests_mirror_the_package():
+    folders = [path.parent.relative_to(PACKAGE) for path in PACKAGE.glob("*/**/__init__.py")]
+    assert folders and not [folder for folder in folders if not any((ROOT / "tests" / folder).rglob("test_*.py"))]
+
+
+def test_the_architecture_page_lists_the_same_order():
+    cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "architecture.md").read_text("utf-8"), re.M)
+    assert re.findall(r"`(\w+)(?:/|\.py)`", " ".join(cells))[: len(ORDER)] == ORDER

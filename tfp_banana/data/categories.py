@@ -1,0 +1,88 @@
+"""The categories that a model knows, and which rows have another: for `Tabular` and for Keras' look-up layers."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.data.tabular import Tabular
+from tfp_banana.network.network import layers_of
+
+_LOOKUPS = (keras.layers.StringLookup, keras.layers.IntegerLookup)
+
+
+def lookups(roots: Sequence[keras.layers.Layer]) -> list[keras.layers.Layer]:
+    """The layers that map categories to numbers. The words of a text are no categories."""
+    layers = {id(layer): layer for root in roots for layer in layers_of(root)}.values()
+    texts = [layer for layer in layers if isinstance(layer, keras.layers.TextVectorization)]
+    of_words = {id(part) for text in texts for part in layers_of(text)}
+    stock = (layer for layer in layers if isinstance(layer, _LOOKUPS) and not layer.invert)
+    own = (layer for layer in layers if isinstance(layer, Tabular) and layer._categories())
+    return [*own, *(layer for layer in stock if id(layer) not in of_words)]
+
+
+def _outside(layer: keras.layers.Layer, inputs: Any) -> tf.Tensor:
+    """For each row, whether `layer` meets a value that is neither in its vocabulary nor missing."""
+    if isinstance(layer, Tabular):
+        return layer._unseen(inputs)
+    table = layer.lookup_table
+    values = tf.cast(inputs, table.key_dtype)
+    flags = tf.equal(table.lookup(values), table.default_value)
+    for missing in {"" if values.dtype == tf.string else None, layer.mask_token} - {None}:
+        flags &= tf.not_equal(values, missing)
+    return tf.reduce_any(flags, list(range(1, flags.shape.rank)))
+
+
+class Watch:
+    """What the look-ups of some layers were given, while `watching`."""
+
+    def __init__(self, roots: Sequence[keras.layers.Layer]) -> None:
+        self._layers = lookups(roots)
+        self._calls: list[tuple[keras.layers.Layer, Any]] = []
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        graph, self._calls = tf.compat.v1.get_default_graph(), []
+        before = [vars(layer).get("call") for layer in self._layers]
+
+        def noting(layer: keras.layers.Layer, call: Any, inputs: Any, **options: Any) -> Any:
+            if tf.compat.v1.get_default_graph() is graph:  # What a layer's own loop computes cannot leave it.
+                self._calls.append((layer, inputs))
+            return call(inputs, **options)
+
+        for layer in self._layers:
+            vars(layer)["call"] = functools.partial(noting, layer, layer.call)
+        try:
+            yield
+        finally:
+            for layer, call in zip(self._layers, before, strict=True):
+                del vars(layer)["call"]
+                vars(layer).update({"call": call} if call else {})
+
+    def unseen(self) -> tf.Tensor | None:
+        """For each row, whether it has a category that is not known. None if nothing was looked up."""
+        flags = [_outside(layer, inputs) for layer, inputs in self._calls]
+        return functools.reduce(tf.logical_or, flags) if flags else None
+
+    def known(self, raw: Mapping[str, tf.Tensor]) -> dict[str, list[Any]]:
+        """The categories of each of the inputs `raw` that reached a look-up as it was."""
+        found, names = {}, {_origin(tensor): name for name, tensor in raw.items()}
+        for layer, inputs in self._calls:
+            if isinstance(layer, Tabular):
+                given = [(inputs[column], levels) for column, levels in layer._categories().items()]
+            else:
+                with tf.init_scope():
+                    given = [(inputs, np.asarray(layer.get_vocabulary(include_special_tokens=False)).tolist())]
+            found.update({names[_origin(tensor)]: levels for tensor, levels in given if _origin(tensor) in names})
+        return found
+
+
+def _origin(tensor: tf.Tensor) -> str:
+    """The name of the tensor that this one is a reshaped or retyped copy of."""
+    while tensor.op.type in ("Identity", "Cast", "Reshape", "ExpandDims", "Squeeze", "EnsureShape"):
+        tensor = tensor.op.inputs[0]
+    return str(tensor.name)

@@ -1,0 +1,267 @@
+"""How a user's columns become the network's inputs: by name, checked, and through `preprocess`."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.data import misreadings, tables
+from tfp_banana.data.tables import Table
+from tfp_banana.data.tabular import Tabular
+from tfp_banana.network.network import call_layer, layers_of
+from tfp_banana.support import checks
+
+_TAKES_INTEGERS = (keras.layers.Embedding, keras.layers.IntegerLookup, keras.layers.CategoryEncoding)
+_CHUNK_VALUES = 2**22
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """One named input: its type, and the shape of one row, with None for an axis of any length."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...]
+
+    def read(self, values: np.ndarray, what: str, allow_missing: bool) -> np.ndarray:
+        if self.dtype == "string":
+            if not tables.is_text(values):
+                if values.dtype.kind != "f" or not np.isnan(values).all():
+                    raise ValueError(
+                        f"{what} held text when the model was built, and holds numbers now. Read it as text, with "
+                        "dtype=str."
+                    )
+                values = np.full(values.shape, "", object)
+        elif values.dtype.kind not in "biuf":
+            found = _first_non_number(values)
+            raise ValueError(
+                f"{what} holds {found!r}, where the network needs a number. {misreadings.number_remedy(found)} Leave "
+                "real text out with inputs=[...], or pass preprocess=banana.preprocessing.Tabular()."
+            )
+        else:
+            integers = self.dtype.startswith(("int", "uint", "bool"))
+            remedy = "Drop or fill those rows, or impute with preprocess=banana.preprocessing.Tabular()."
+            with np.errstate(over="ignore"):
+                values = values if integers else values.astype(self.dtype, copy=False)
+            tables.check_finite(values, what, remedy, allow_missing=allow_missing and not integers)
+            values = values.astype(self.dtype, copy=False)
+        if values.shape[1:] == (*self.shape, 1):
+            values = values[..., 0]
+        elif self.shape[-1:] == (1,) and values.ndim == len(self.shape):
+            values = values[..., None]
+        if not tf.TensorShape(self.shape).is_compatible_with(values.shape[1:]):
+            raise ValueError(
+                f"{what} has rows of shape {values.shape[1:]}, and the model takes {self.shape}. Reshape it."
+            )
+        return values
+
+
+def _first_non_number(values: np.ndarray) -> str:
+    for value in values.flat:
+        try:
+            float(value or 0)
+        except (TypeError, ValueError):
+            return str(value)
+    return str(values.flat[0])
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """The model's inputs.
+
+    `kind` is how the user writes them (see `Table`). `layout` is how the first layer takes them: as a
+    "dict", a "list", one "tensor", or a "matrix" that has the fields side by side.
+    """
+
+    kind: str
+    layout: str
+    fields: tuple[Field, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [field.name for field in self.fields]
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Schema":
+        fields = tuple(Field(f["name"], f["dtype"], tuple(f["shape"])) for f in config["fields"])
+        return cls(config["kind"], config["layout"], fields)
+
+    @classmethod
+    def infer(cls, table: Table, names: Sequence[str] | None, first: Any, floats: str) -> "Schema":
+        """Matches `table` to `first`, the layer that receives it."""
+        if isinstance(first, Tabular):
+            text = first._text_columns()
+            if names is not None and set(names) != set(text):
+                raise ValueError(
+                    f"`preprocess` was adapted on the columns {list(text)}, and the inputs are {list(names)}. Adapt "
+                    "it on just the inputs."
+                )
+            return cls("named", "dict", tuple(Field(n, "string" if text[n] else floats, ()) for n in text))
+        declared = declared_inputs(first)
+        if isinstance(declared, list) and table.kind == "named":
+            by_name = {tensor.name: tensor for tensor in declared}
+            declared = by_name if set(by_name) <= set(table.columns) else declared
+        if isinstance(declared, Mapping):
+            for name in declared:
+                table.column(name, "The network")
+            fields = tuple(_declared_field(name, spec, floats) for name, spec in declared.items())
+            return cls("named", "dict" if isinstance(declared_inputs(first), Mapping) else "list", fields)
+        if names is not None:
+            table = Table("named", {name: table.column(name, "`inputs`") for name in names})
+        if isinstance(declared, list) and len(declared) == len(table.columns) > 1:
+            pairs = zip(table.columns, declared, strict=True)
+            return cls(table.kind, "list", tuple(_declared_field(n, s, floats) for n, s in pairs))
+        if declared is not None and len(declared) > 1:
+            raise ValueError(
+                f"The network takes the inputs {[tensor.name for tensor in declared]}, and the data has "
+                f"{list(table.columns)}. Pass a dict with those keys, or a list in that order."
+            )
+        if declared is not None and len(table.columns) == 1:
+            return cls(table.kind, "tensor", (_declared_field(next(iter(table.columns)), declared[0], floats),))
+
+        integers = _looks_up(first)
+        flat = table.kind == "named" and all(values.ndim == 1 for values in table.columns.values())
+        if flat and declared is not None:
+            width = declared[0].shape[-1]
+            if width not in (None, len(table.columns)):
+                raise ValueError(
+                    f"The network takes {width} inputs, and the data has {len(table.columns)} columns: "
+                    f"{list(table.columns)}. Choose the network's columns with inputs=[...]."
+                )
+            return cls("named", "matrix", tuple(Field(name, floats, ()) for name in table.columns))
+
+        def field(name: str, values: np.ndarray) -> Field:
+            shape = (1,) if values.ndim == 1 and table.kind != "named" else values.shape[1:]
+            if tables.is_text(values):
+                return Field(name, "string", shape)
+            return Field(name, "int64" if integers and values.dtype.kind in "iu" else floats, shape)
+
+        layout = {"array": "tensor", "list": "list", "named": "dict"}[table.kind]
+        return cls(table.kind, layout, tuple(field(*item) for item in table.columns.items()))
+
+    def alternative(self, floats: str) -> "Schema | None":
+        """Named inputs as one tensor, for a layer that declares nothing and cannot take a dict."""
+        if self.layout != "dict":
+            return None
+        if all(field.shape == () for field in self.fields):
+            return Schema("named", "matrix", tuple(Field(name, floats, ()) for name in self.names))
+        return dataclasses.replace(self, layout="tensor") if len(self.fields) == 1 else None
+
+    def align(self, table: Table, name: str = "x") -> Table:
+        """`table` under this schema's names, where one side has no names and goes by position."""
+        if table.kind == self.kind:
+            return table
+        if table.kind == "named" and self.kind == "array":
+            columns = list(table.columns.values())
+            stacked = columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
+            return Table("array", {tables.ARRAY: stacked}, table.streamed)
+        parts = list(table.columns.values())
+        if self.layout == "matrix" and table.kind == "array" and parts[0].ndim == 2:
+            parts = list(parts[0].T)
+        if self.layout == "dict" or len(parts) != len(self.fields):
+            raise ValueError(f"The model takes the inputs {self.names}, which `{name}` does not hold.")
+        return Table(self.kind, dict(zip(self.names, parts, strict=True)), table.streamed)
+
+    def assemble(self, raw: Mapping[str, Any]) -> Any:
+        """The fields in the structure that the first layer takes."""
+        parts = [raw[name] for name in self.names]
+        if self.layout == "dict":
+            return dict(zip(self.names, parts, strict=True))
+        if self.layout == "matrix":
+            return tf.stack(parts, axis=1)
+        return parts if self.layout == "list" else parts[0]
+
+    def by_name(self, tensors: Any) -> Mapping[str, Any]:
+        """Tensors in the user's structure, or as the matrix of the columns, under their names."""
+        if isinstance(tensors, Mapping):
+            return tensors
+        parts = tensors if isinstance(tensors, list | tuple) else [tensors]
+        if self.layout == "matrix" and len(parts) == 1:
+            parts = tf.unstack(parts[0], len(self.fields), axis=1)
+        return dict(zip(self.names, parts, strict=True))
+
+    def placeholders(self) -> dict[str, np.ndarray]:
+        """Two rows of zeros, to build layers with."""
+        shapes = {field.name: (2, *(size or 8 for size in field.shape)) for field in self.fields}
+        return {field.name: tf.zeros(shapes[field.name], field.dtype).numpy() for field in self.fields}
+
+
+def _looks_up(layer: keras.layers.Layer) -> bool:
+    """Whether the layer reads some input as an integer, so that no gradient reaches it."""
+    return any(isinstance(part, _TAKES_INTEGERS) for part in layers_of(layer))
+
+
+def declared_inputs(layer: Any) -> Any:
+    """The `keras.Input`s of a Sequential or Functional model, as a dict or a list; else None."""
+    if not isinstance(layer, keras.Model):
+        return None
+    try:
+        structure = layer.inputs if isinstance(layer, keras.Sequential) else layer.input
+        declared = isinstance(layer, keras.Sequential | keras.Function)
+    except (AttributeError, ValueError):
+        return None
+    if not declared:
+        return None
+    return structure if isinstance(structure, Mapping) else tf.nest.flatten(structure)
+
+
+def _declared_field(name: str, tensor: Any, floats: str) -> Field:
+    return Field(name, floats if "float" in tensor.dtype else tensor.dtype, tuple(tensor.shape[1:]))
+
+
+class Encoder:
+    """Turns tables into features, which are what the network takes.
+
+    `backbone` is the network's frozen start, if it has one: rows go through it here, once and not once per draw.
+    """
+
+    def __init__(self, schema: Schema, preprocess: keras.layers.Layer | None, net: keras.layers.Layer | None) -> None:
+        self.schema = schema
+        self.discrete = net is not None and _looks_up(net)
+        self.preprocess = preprocess
+        self.backbone: Callable[[Any], Any] | None = None
+
+    def raw(self, table: Table, name: str = "x") -> dict[str, np.ndarray]:
+        """The input columns of `table`, checked and typed."""
+        table = self.schema.align(table, name)
+        raw = {}
+        for field in self.schema.fields:
+            named = table.kind == "named"
+            values = table.column(field.name, "The model") if named else table.columns[field.name]
+            what = f"`{name}`" if table.kind == "array" else f"The column {field.name!r} of `{name}`"
+            raw[field.name] = field.read(values, what, allow_missing=self.preprocess is not None)
+        return raw
+
+    def check(self, table: Table, name: str = "x") -> Table:
+        """`raw` as a table, after a look at each category too. For the rows as the user gives them."""
+        raw = self.raw(table, name)
+        if isinstance(self.preprocess, Tabular):
+            self.preprocess._review(raw)
+        return Table(self.schema.kind, raw)
+
+    def __call__(self, raw: Mapping[str, Any]) -> Any:
+        """Features from typed columns, in TensorFlow operations."""
+        inputs = tf.nest.map_structure(tf.convert_to_tensor, self.schema.assemble(raw))
+        return inputs if self.preprocess is None else call_layer(self.preprocess, inputs)
+
+    def features(self, table: Table, name: str = "x", cached: bool = True) -> Any:
+        """The features of every row as arrays, computed a chunk at a time. `cached` includes the backbone."""
+        raw = self.raw(table, name)
+        step = max(1, _CHUNK_VALUES // sum(values[:1].size for values in raw.values()))
+        chunks = []
+        for start in range(0, len(table), step):
+            chunk = self({key: values[start : start + step] for key, values in raw.items()})
+            chunk = self.backbone(chunk) if cached and self.backbone else chunk
+            chunks.append(tf.nest.map_structure(np.asarray, chunk))
+            size = sum(part.nbytes for part in tf.nest.flatten(chunks[0])) * max(1, len(table) / step)
+            checks.within_memory(f"The features of `{name}`", size, "Pass fewer rows.")
+        features = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *chunks)
+        if self.preprocess is not None:
+            gaps = [key for key, values in raw.items() if values.dtype.kind == "f" and np.isnan(values).any()]
+            remedy = f"It must fill the missing values of {gaps}." if gaps else "Check its arithmetic."
+            for part in tf.nest.flatten(features):
+                tables.check_finite(part, f"The output of `preprocess` on `{name}`", remedy)
+        return features

@@ -1,0 +1,181 @@
+"""The layer that turns the columns of a table into features."""
+
+import functools
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import keras
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from tfp_banana.data import misreadings, tables
+from tfp_banana.support import checks
+
+_MAX_CATEGORIES = 1000
+_CORE = 3.0
+
+
+@keras.saving.register_keras_serializable("tfp_banana")
+class Tabular(keras.layers.Layer):
+    """Turns the columns of a DataFrame into one matrix of unit scale.
+
+    Numbers are standardised. Beyond three standard deviations they grow only logarithmically, so that one
+    outlier cannot saturate a prediction. A missing number becomes the median, and a column that had gaps
+    gains a flag for them. Text is one-hot encoded, with missing as a category of its own. Flags and one-hot
+    features are centred, and all features then scaled together to a mean variance near 1, as `FanIn` expects.
+
+    Args:
+        categorical: Numeric columns whose values are codes, to be one-hot encoded too.
+        unknown: What a category that `adapt` never saw gives in Python: "warn" or "error". With "warn" it
+            counts as none of the known ones. So it does in the export, whose output `unseen` marks such rows.
+
+    Example:
+        >>> tabular = Tabular(categorical=["occupation"]).adapt(unlabeled[inputs])
+        >>> net = keras.Sequential([keras.Input((tabular.width,)), ...])
+        >>> model = BayesianModel(net, preprocess=tabular)
+    """
+
+    def __init__(self, categorical: Sequence[str] = (), unknown: str = "warn", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.dtype_policy = "float64" if self.dtype == "float64" else "float32"  # An income overflows float16.
+        codes = [categorical] if isinstance(categorical, str) else [str(name) for name in categorical]
+        self.__dict__.update(categorical=codes, _columns={})  # Plain data, which Keras need not track.
+        self.unknown = checks.one_of("unknown", unknown, ("warn", "error"))
+        self.built = True
+
+    def adapt(self, data: Any) -> Self:
+        """Learns from every column of `data`, which become the model's inputs. Unlabeled rows will do."""
+        table = tables.sample(data, "data")
+        if table.kind != "named":
+            raise ValueError("Tabular needs column names. Pass a DataFrame, or use keras.layers.Normalization.")
+        for name in self.categorical:
+            table.column(name, "`categorical`")
+        self.__dict__["_columns"] = {name: self._learn(name, values) for name, values in table.columns.items()}
+        misreadings.warn_of_unnamed(table.columns)
+        return self
+
+    def _learn(self, name: str, values: np.ndarray) -> dict[str, Any]:
+        if values.ndim != 1 or values.dtype.kind not in "biufO":
+            raise ValueError(
+                f"The column {name!r} holds neither numbers nor text ({values.dtype}). Convert or drop it."
+            )
+        gaps = [float(np.mean(missing))] if (missing := pd.isna(values)).any() else []
+        if tables.is_text(values):
+            levels = sorted(set(values))
+            if name not in self.categorical:
+                misreadings.check_text(name, levels, len(values))
+        else:
+            values = values.astype(np.float64)
+            tables.check_finite(values, f"The column {name!r}", "Make those missing.", allow_missing=True)
+            known = values[~np.isnan(values)]
+            if not len(known):
+                raise ValueError(f"The column {name!r} has only missing values. Drop it.")
+            if name not in self.categorical:
+                statistics = {"fill": np.median(known), "mean": known.mean(), "scale": known.std()}
+                statistics["scale"] = statistics["scale"] if np.ptp(known) else 1.0
+                return {"gaps": bool(gaps), "shares": [0.0, *gaps], **{key: float(v) for key, v in statistics.items()}}
+            levels = np.unique(known).tolist()
+            if len(np.unique(np.array(levels, self.compute_dtype))) < len(levels):
+                raise ValueError(
+                    f"The column {name!r} has codes too long to tell apart in {self.compute_dtype}. Make them text, "
+                    "with astype(str)."
+                )
+        if len(levels) > _MAX_CATEGORIES:
+            raise ValueError(
+                f"The column {name!r} has {len(levels)} categories, and the limit is {_MAX_CATEGORIES}. If it is an "
+                "identifier, drop it; otherwise group the rare ones."
+            )
+        shares = pd.Series(values).value_counts().loc[levels] / len(values)
+        return {"levels": levels, "gaps": bool(gaps), "shares": [*shares.tolist(), *gaps]}
+
+    @property
+    def width(self) -> int:
+        """The number of features that it makes, which is the size of the network's input."""
+        return sum(len(column.get("levels", [0])) + column["gaps"] for column in self._adapted().values())
+
+    def _adapted(self) -> dict[str, dict[str, Any]]:
+        if not self._columns:
+            raise ValueError("Tabular has not seen data yet. Call `adapt` on a DataFrame of the input columns.")
+        return self._columns
+
+    def _text_columns(self) -> dict[str, bool]:
+        """Each input column, and whether it holds text."""
+        return {name: isinstance(c.get("levels", [0])[0], str) for name, c in self._adapted().items()}
+
+    def _categories(self) -> dict[str, list[Any]]:
+        """The known values of each categorical column."""
+        return {name: column["levels"] for name, column in self._adapted().items() if "levels" in column}
+
+    def _review(self, raw: Mapping[str, np.ndarray]) -> None:
+        for name, levels in self._categories().items():
+            values = pd.unique(raw[name])
+            known = pd.Index(np.array(levels, values.dtype)).get_indexer(values) >= 0
+            if not (new := [value for value in values[~known].tolist() if value == value and value != ""]):
+                continue
+            message = f"The column {name!r} has {new[:5]}, which Tabular never saw. "
+            message += checks.guess(new[0], levels) if tables.is_text(values) else ""
+            message += "Correct the value, or adapt on rows that have it."
+            if self.unknown == "error":
+                raise ValueError(message)
+            checks.warn(f"{message} It counts as none of the known categories.")
+
+    def _column(self, inputs: Mapping[str, tf.Tensor], name: str) -> tf.Tensor:
+        values = tf.reshape(inputs[name], (-1, 1))
+        return values if values.dtype == tf.string else tf.cast(values, self.compute_dtype)
+
+    def _unseen(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        """For each row, whether `_review` would name one of its values."""
+        known = []
+        for name, levels in self._categories().items():
+            values = self._column(inputs, name)
+            missing = tf.equal(values, "") if values.dtype == tf.string else tf.math.is_nan(values)
+            known.append(missing[:, 0] | tf.reduce_any(tf.equal(values, tf.constant(levels, values.dtype)), 1))
+        return ~functools.reduce(tf.logical_and, known)
+
+    def call(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        parts = []
+        for name, column in self._adapted().items():
+            values = self._column(inputs, name)
+            if "levels" in column:
+                parts.append(tf.equal(values, tf.constant(column["levels"], values.dtype)))
+            else:
+                filled = tf.where(tf.math.is_nan(values), tf.constant(column["fill"], values.dtype), values)
+                standard = (filled - column["mean"]) / column["scale"]
+                core = tf.clip_by_value(standard, -_CORE, _CORE)
+                parts.append(core + tf.sign(standard) * tf.math.log1p(tf.abs(standard - core)))
+            if column["gaps"]:
+                parts.append(tf.math.is_nan(values))
+        features = tf.concat([tf.cast(part, self.compute_dtype) for part in parts], 1)
+        columns = self._columns.values()
+        if not all("shares" in column for column in columns):  # From a file that holds none: not centred.
+            return features * math.sqrt(self.width / len(columns))
+        shares = np.concatenate([column["shares"] for column in columns])
+        variance = sum("levels" not in column for column in columns) + shares @ (1 - shares)
+        # The floor keeps a table of rare flags from making them huge.
+        return (features - shares.astype(self.compute_dtype)) * math.sqrt(self.width / max(variance, len(columns) / 4))
+
+    def _like(self, other: "Tabular") -> Self:
+        """This layer with the order of columns, and the centring, of one that makes the same features."""
+        columns = {}
+        for name, theirs in other._columns.items():
+            columns[name] = {key: value for key, value in self._columns[name].items() if key != "shares"}
+            columns[name].update({"shares": theirs["shares"]} if "shares" in theirs else {})
+        same = list(columns.items()) == list(self._columns.items())
+        return self if same else self.from_config({**self.get_config(), "columns": json.dumps(columns)})
+
+    def get_config(self) -> dict[str, Any]:
+        # As text, so that Keras never reads a column's name as a key of its own.
+        own = {"categorical": self.categorical, "unknown": self.unknown, "columns": json.dumps(self._columns)}
+        return {**super().get_config(), **own}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        layer = cls(**{key: value for key, value in config.items() if key != "columns"})
+        layer.__dict__["_columns"] = json.loads(config["columns"])
+        return layer
+
+    def get_build_config(self) -> None:
+        return None

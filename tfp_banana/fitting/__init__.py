@@ -1,0 +1,1 @@
+"""Plans one `fit`, and keeps and stores what was learned."""

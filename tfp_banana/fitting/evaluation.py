@@ -1,0 +1,144 @@
+"""The loss and the Keras metrics of the model average."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfp_banana.data.streams import take
+from tfp_banana.fitting.state import State
+from tfp_banana.prediction.heads import Head
+from tfp_banana.prediction.predictive import Ensemble, Predictive
+from tfp_banana.prediction.predictor import Examples, Predictor
+
+_BINARY = ("AUC", "Binary", "Precision", "Recall", "True", "False", "Sensitivity", "Specificity")
+
+
+class Reading:
+    """One metric of one head, fed the form of prediction that it expects.
+
+    Keras' own metrics get probabilities, unless they are set up for logits. A user's get what `predict`
+    returns.
+    """
+
+    def __init__(self, spec: Any, head: Head, prefix: str, weighted: bool) -> None:
+        self.weighted = weighted
+        self._categorical = head.is_softmax
+        metric = keras.metrics.Accuracy(name=spec) if spec in ("accuracy", "acc") else keras.metrics.get(spec)
+        source = type(metric) if isinstance(metric, keras.metrics.Metric) else metric
+        self._stock = getattr(source, "__module__", "").startswith("keras.")
+        self._kind = getattr(source, "__name__", "").title().replace("_", "") if source is metric else source.__name__
+        name = spec if isinstance(spec, str) else getattr(metric, "name", None) or getattr(metric, "__name__", "metric")
+        if self._stock and self._kind == "Accuracy" and head.classifies:
+            metric = keras.metrics.CategoricalAccuracy() if self._categorical else keras.metrics.BinaryAccuracy()
+            self._kind = type(metric).__name__
+        if not isinstance(metric, keras.metrics.Metric):
+            metric = keras.metrics.MeanMetricWrapper(metric)
+        elif any(isinstance(v.value, tf.distribute.DistributedValues) for v in metric.variables):
+            metric = metric.from_config(metric.get_config())  # Made for replicas to update, and here none do.
+        self._refuse_misfit(head, name)
+        self.metric = metric
+        self.name = prefix + name
+        if metric is not spec:
+            metric.name = self.name
+        config = metric.get_config() if self._stock else {}
+        thresholds = np.ravel(config.get("threshold", config.get("thresholds", [])))
+        outside = any(t is not None and not 0 < t < 1 for t in thresholds) and self._kind != "AUC"
+        logits = config.get("from_logits") or getattr(metric, "_from_logits", False)
+        self._logits = bool(logits or outside or "Hinge" in self._kind)
+
+    def _refuse_misfit(self, head: Head, name: str) -> None:
+        for_classes = "Accuracy" in self._kind or "Crossentropy" in self._kind or self._kind.startswith(_BINARY)
+        if self._stock and head.regresses and for_classes:
+            raise ValueError(f'The metric {name!r} is for classifiers, and this is regression. Try "mae".')
+        if self._stock and head.classifies and "Categorical" in self._kind and not self._categorical:
+            raise ValueError(f'The metric {name!r} would misread a binary output. Use "accuracy" or a binary metric.')
+
+    def update(self, ensemble: Ensemble, labels: np.ndarray, weights: np.ndarray) -> None:
+        if not (self._stock and ensemble.head.classifies):
+            predicted = ensemble.prediction()
+        else:
+            predicted = ensemble.logits() if self._logits else ensemble.probability()
+        if self._stock and self._categorical:
+            classes = ensemble.head.width
+            hot = labels if labels.dtype.kind == "f" else np.eye(classes)[labels]
+            labels = hot.argmax(-1) if self._kind.startswith("Sparse") else hot
+            if classes == 2 and self._kind.startswith(_BINARY):
+                labels, predicted = hot[..., 1], predicted[..., 1]
+                predicted -= ensemble.logits()[..., 0] if self._logits else 0
+        labels = labels.astype(predicted.dtype.name) if labels.dtype.kind == "f" else labels
+        self.metric.update_state(tf.constant(labels), predicted, sample_weight=weights if self.weighted else None)
+
+    def result(self) -> dict[str, Any]:
+        result = self.metric.result()
+        found = result if isinstance(result, dict) else {self.name: result}
+        return {name: np.asarray(value).tolist() for name, value in found.items()}
+
+
+class Evaluator:
+    """Scores draws on labelled rows. The loss is the mean negative log predictive density."""
+
+    def __init__(self, state: State, metrics: Any = None, weighted_metrics: Any = None, eager: bool = False) -> None:
+        self._state, self._eager = state, eager
+        self.specs = {"metrics": metrics, "weighted_metrics": weighted_metrics}
+        self._readings: list[list[Reading]] | None = None
+
+    @property
+    def predictive(self) -> Predictive:
+        state = self._state
+        assert state.predictor is not None
+        if "predictive" not in state.compiled:
+            state.compiled["predictive"] = Predictive(state.predictor, self._eager)
+        return state.compiled["predictive"]
+
+    @property
+    def metrics(self) -> list[keras.metrics.Metric]:
+        return [reading.metric for readings in self._readings or [] for reading in readings]
+
+    def _build(self, predictor: Predictor) -> list[list[Reading]]:
+        heads = predictor.heads
+        built: list[list[Reading]] = [[] for _ in heads]
+        for what, specs in self.specs.items():
+            if isinstance(specs, Mapping):
+                specs = predictor.per_head({**{head.name: [] for head in heads}, **specs}, f"`{what}`")
+            else:
+                specs = predictor.per_head(specs, f"`{what}`") if specs and len(heads) > 1 else [specs] * len(heads)
+            for head, readings, own in zip(heads, built, specs, strict=True):
+                for spec in filter(None, own if isinstance(own, list | tuple) else [own]):
+                    prefix = f"{head.name}_" if len(heads) > 1 else ""
+                    reading = Reading(spec, head, prefix, what == "weighted_metrics")
+                    if any(reading.name == other.name for other in readings):
+                        reading.name = f"weighted_{reading.name}"
+                    readings.append(reading)
+        return built
+
+    def metrics_of(self, examples: Examples, draws: np.ndarray) -> dict[str, Any]:
+        return self.evaluate([examples], draws, with_loss=False) if self.metrics else {}
+
+    def evaluate(
+        self, parts: Iterable[Examples], draws: np.ndarray, batch_size: int | None = None, with_loss: bool = True
+    ) -> dict[str, Any]:
+        predictive, total, weight = self.predictive, 0.0, 0.0
+        if self._readings is None:
+            self._readings = self._build(predictive.predictor)
+        for metric in self.metrics:
+            metric.reset_state()
+        for examples, rows in ((e, r) for e in parts for r in predictive.chunks(len(e), len(draws), batch_size)):
+            pairs = list(
+                zip(predictive(draws, take(examples.features, rows)), take(examples.labels, rows), strict=True)
+            )
+            weights = examples.weights[rows]
+            weight += float(weights.sum())
+            if with_loss:
+                log_probs = tf.add_n([ensemble.log_probs(labels) for ensemble, labels in pairs])
+                total -= float(weights @ tfp.math.reduce_logmeanexp(log_probs, 0).numpy())
+            for pair, readings in zip(pairs, self._readings, strict=True):
+                for reading in readings:
+                    reading.update(*pair, weights)
+        if with_loss and not weight:
+            raise ValueError("`sample_weight` counts rows, so it cannot be all zero.")
+        results = {k: v for readings in self._readings for reading in readings for k, v in reading.result().items()}
+        return {"loss": total / weight, **results} if with_loss else results

@@ -1,0 +1,117 @@
+"""Keras' ways to pass labelled rows: arrays, data sets, class weights and a validation split."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.data import streams, tables
+from tfp_banana.inference.feeding import Feed, StreamFeed
+from tfp_banana.prediction.predictor import Examples, Predictor
+from tfp_banana.support import checks
+
+
+def _is_stream(x: Any, y: Any, weights: Any, name: str) -> bool:
+    if streams.is_stream(x) and (y is not None or weights is not None):
+        raise ValueError(f"With a data set as `{name}`, labels and weights go in it, as (x, y, sample_weight).")
+    return streams.is_stream(x)
+
+
+def read(x: Any, y: Any, weights: Any, rows: int | None, split: bool) -> tuple[Any, ...]:
+    """The table, labels and weights that `fit` was given; and, if they are a sample of a long stream, its survey.
+
+    A `split` needs every row at hand.
+    """
+    if not _is_stream(x, y, weights, "x"):
+        table = tables.read(x)
+        if rows not in (None, len(table)):
+            raise ValueError(f"num_examples={rows}, but `x` has {len(table)} rows. Leave num_examples out.")
+        return table, y, weights, None
+    if split:
+        return *tables.unpack(streams.in_content_order(streams.whole(x, "x", rows)), "x"), None
+    survey = streams.survey(x, "x", rows)
+    return *tables.unpack_sample(survey), None if survey.held else survey
+
+
+@dataclasses.dataclass
+class Training:
+    """The rows that a posterior is about. With a `survey`, `examples` is only a sample of them."""
+
+    predictor: Predictor
+    examples: Examples
+    survey: streams.Survey | None
+    class_weight: dict[int, float] | None
+
+    def __post_init__(self) -> None:
+        self.examples = self._weighed(self.examples)
+        if self.class_weight:
+            checks.warn(
+                "`class_weight` counts rows more or less than once, which shifts the predicted probabilities. For "
+                "calibrated ones, leave it out and move the decision threshold."
+            )
+
+    def __len__(self) -> int:
+        return len(self.examples) if self.survey is None else self.survey.rows
+
+    @property
+    def identity(self) -> Any:
+        if self.survey is not None:
+            return self.survey.identity, self.class_weight
+        return tf.nest.flatten(self.examples.features), self.examples.labels, self.examples.weights
+
+    def feed(self, batch_size: int, seed: int) -> Feed:
+        if self.survey is None:
+            return Feed(self.predictor, self.examples, batch_size)
+        return StreamFeed(
+            self.predictor, self.examples, batch_size, len(self), self._windows, seed, not self.survey.ordered
+        )
+
+    def _windows(self, size: int, seed: int, first: int) -> Iterator[Examples]:
+        assert self.survey is not None
+        for window in self.survey.windows(size, seed, first):
+            yield self._weighed(self.predictor.examples(*tables.unpack(window, "x"), part=True))
+
+    def _weighed(self, examples: Examples) -> Examples:
+        if not self.class_weight:
+            return examples
+        heads, labels = self.predictor.heads, examples.labels[0]
+        classes = labels.argmax(-1) if heads[0].is_softmax and labels.dtype.kind == "f" else np.round(labels)
+        if len(heads) > 1 or not heads[0].classifies or classes.size != len(examples):
+            raise ValueError("`class_weight` needs one class per row. Use `sample_weight`.")
+        factors = np.ones(max(2, heads[0].width))
+        if unknown := set(self.class_weight) - set(range(len(factors))):
+            raise ValueError(f"`class_weight` names {sorted(unknown, key=str)}, which are no classes of the network.")
+        for key, value in self.class_weight.items():
+            factors[int(key)] = checks.positive("class_weight", value, or_zero=True)
+        return dataclasses.replace(examples, weights=examples.weights * factors[classes.ravel().astype(int)])
+
+
+class Scored:
+    """Labelled rows to score on, as runs of `Examples`. A long stream is read again for each use."""
+
+    def __init__(self, predictor: Predictor, x: Any, y: Any, weights: Any, name: str, steps: int | None) -> None:
+        self._predictor, self._stream, self._name, self._steps = predictor, x, name, steps
+        self._held: list[Examples] | None = None
+        if not _is_stream(x, y, weights, name):
+            self._held = [predictor.examples(tables.read(x, name), y, weights, name)]
+
+    def __iter__(self) -> Iterator[Examples]:
+        if self._held is not None:
+            yield from self._held
+            return
+        count = 0
+        for chunk in streams.chunks(self._stream, self._name, self._steps):
+            examples = self._predictor.examples(*tables.unpack(chunk, self._name), self._name, part=True)
+            count += 1
+            yield examples
+        self._held = [examples] if count == 1 else None
+
+
+def split_off(examples: Examples, fraction: float) -> tuple[Examples, Examples]:
+    """The last `fraction` of the rows become validation data, as in Keras."""
+    cut = int(len(examples) * (1 - checks.fraction("validation_split", fraction)))
+    if not 0 < cut < len(examples):
+        raise ValueError(f"validation_split={fraction} leaves one side of {len(examples)} rows empty.")
+    return examples.take(slice(cut)), examples.take(slice(cut, None))

@@ -1,0 +1,104 @@
+"""What the callbacks and arguments of one `fit` ask for."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfp_banana.data.tables import Table
+from tfp_banana.fitting.state import State
+from tfp_banana.inference.density import Term
+from tfp_banana.inference.pretraining import search
+from tfp_banana.inference.runner import DEFAULT_EPOCHS, Epochs
+from tfp_banana.knowledge import Knowledge
+from tfp_banana.network.network import refuse_keras_2
+from tfp_banana.support import checks
+
+
+def listed(callbacks: Any) -> list[Any]:
+    """The callbacks of a `fit`, in any form that Keras takes."""
+    found = tf.nest.flatten(getattr(callbacks, "callbacks", callbacks) or [])
+    refuse_keras_2("callbacks", found)
+    return list(found)
+
+
+@dataclasses.dataclass
+class PriorRequest:
+    pieces: list[Knowledge]
+    rows: Any
+    settings: search.Settings
+
+
+@dataclasses.dataclass
+class TermRequest:
+    """Further terms of the density. `identity` is what tells them from others, besides their rows."""
+
+    identity: Any
+    rows: Any
+    build: Callable[[State, Table], Sequence[Term]]
+    pieces: Sequence[Knowledge] = ()
+    guides_prior: bool = False
+
+    @property
+    def owner(self) -> Any:
+        """None if any equal request may reuse its terms. A user's code may depend on what `identity` cannot see."""
+        own = all(type(piece).__module__.startswith("tfp_banana") for piece in self.pieces)
+        parts = tf.nest.flatten([vars(piece) for piece in self.pieces])
+        return None if own and not any(map(callable, parts)) else self.build
+
+
+@dataclasses.dataclass
+class Plan:
+    """What the callbacks of one `fit` ask for."""
+
+    priors: list[PriorRequest] = dataclasses.field(default_factory=list)
+    methods: list[Any] = dataclasses.field(default_factory=list)
+    terms: list[TermRequest] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def of(cls, callbacks: Sequence[Any]) -> "Plan":
+        plan = cls()
+        for callback in callbacks:
+            if not isinstance(callback, keras.callbacks.Callback):
+                raise TypeError(
+                    f"`callbacks` holds {callback!r:.60}, which is no Keras 3 callback. Make an instance, such as "
+                    "SGLD(), and give knowledge to PretrainPrior or Enforce."
+                )
+            if hasattr(callback, "_request"):
+                callback._request(plan)
+        if len(plan.methods) > 1:
+            raise ValueError("`fit` takes one inference method, and `callbacks` has several. Keep one.")
+        if len(plan.priors) > 1:
+            raise ValueError("`fit` takes one PretrainPrior. Give it a list of all the knowledge.")
+        return plan
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """The arguments of `fit` that say how long it runs."""
+
+    batch_size: int | None
+    epochs: int | None
+    initial_epoch: int
+    steps_per_epoch: int | None
+    validation_freq: int | Sequence[int]
+
+    def __post_init__(self) -> None:
+        for name in ("batch_size", "epochs", "steps_per_epoch"):
+            if getattr(self, name) is not None:
+                checks.count(name, getattr(self, name))
+        checks.count("initial_epoch", self.initial_epoch, 0)
+
+    def epochs_for(self, length: int, steps_per_pass: int) -> Epochs:
+        first, steps = self.initial_epoch, self.steps_per_epoch
+        if self.epochs is not None:
+            return Epochs(first, self.epochs, steps or steps_per_pass, 0)
+        count = math.ceil(length / steps) if steps else min(DEFAULT_EPOCHS, length)
+        return Epochs(first, first + count, steps or length / count, 0)
+
+    def validates(self, epoch: int) -> bool:
+        frequency = self.validation_freq
+        return (epoch + 1) % frequency == 0 if isinstance(frequency, int) else epoch + 1 in frequency

@@ -1,0 +1,1 @@
+"""The algebra of low-rank Gaussians, on plain tensors."""

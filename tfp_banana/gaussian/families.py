@@ -1,0 +1,154 @@
+"""Families of Gaussians to optimise over, each with reparameterised draws and an exact KL to a base."""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.gaussian.distribution import compose, principal_axes
+from tfp_banana.gaussian.whitening import Whitening
+from tfp_banana.priors import LowRank, Prior
+from tfp_banana.support import checks
+
+Parameters = dict[str, tf.Tensor]
+
+
+def check_rank(rank: int, size: int) -> None:
+    what = f"A prior of rank {rank} over {size:,} weights"
+    checks.within_memory(what, 8 * size * min(rank, size), "Lower `rank`, or freeze some layers.")
+
+
+class Family:
+    """What an optimiser of priors needs.
+
+    Attributes:
+        rank: The width of `extra`.
+        anneals: Whether the learning rate falls towards the end.
+        margin: How much of a tolerance its draws may use, for those of the finished prior to meet it.
+    """
+
+    rank: int
+    learning_rate: float
+    anneals = True
+    margin = 0.85  # Noise in the last steps must not end above the tolerance.
+
+    def init(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """The parameters to optimise."""
+        raise NotImplementedError
+
+    def memory(self) -> dict[str, np.ndarray]:
+        """Any further state."""
+        return {}
+
+    def draw(self, parameters: Parameters, z: tf.Tensor, extra: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Weights from standard normal `z` `(draws, n)` and `extra` `(draws, rank)`, and KL(q ‖ base)."""
+        raise NotImplementedError
+
+    def after_step(self, state: Parameters, step: tf.Tensor, rate: tf.Tensor) -> Parameters:
+        return state
+
+    def to_prior(self, parameters: dict[str, np.ndarray]) -> Prior:
+        raise NotImplementedError
+
+
+def tightened(log_scale: tf.Tensor, factor: tf.Tensor, z: tf.Tensor, extra: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Draws from N(0, S (I + AAᵀ)⁻¹ S) with S = exp(log_scale), and its KL to N(0, I).
+
+    (I + AAᵀ)⁻¹(z + A·extra) has the covariance (I + AAᵀ)⁻¹, and needs only an r×r solve, in float64.
+    """
+    scale, rank = tf.exp(log_scale), factor.shape[1]
+    kl = tf.reduce_sum((tf.square(scale) - 1) / 2 - log_scale)
+    if rank == 0:
+        return scale * z, kl
+    gram = tf.cast(tf.matmul(factor, factor, transpose_a=True), tf.float64)
+    # The ridge grows with the Gram matrix, whose float32 rounding could otherwise make it indefinite.
+    root = tf.linalg.cholesky(gram + (1 + 1e-7 * tf.linalg.trace(gram)) * tf.eye(rank, dtype=tf.float64))
+    inverse = tf.cast(tf.linalg.cholesky_solve(root, tf.eye(rank, dtype=tf.float64)), z.dtype)
+    solved = tf.matmul(factor, inverse)
+    draws = z - tf.matmul(tf.matmul(z, factor) - extra, solved, transpose_b=True)
+    kl += tf.cast(tf.reduce_sum(tf.math.log(tf.linalg.diag_part(root))), z.dtype)
+    return scale * draws, kl - tf.reduce_sum(tf.square(scale)[:, None] * solved * factor) / 2
+
+
+class Narrowed(Family):
+    """The base with each scale shrunk, a few directions tightened, and perhaps the mean moved.
+
+    Parameters live in the base's whitened coordinates, so one learning rate suits every layer. No scale
+    grows beyond `widest` times the base's: knowledge would cheat a ratio by inflating its denominator.
+
+    The weights that leave one input of a layer share their scale, if `tied`. Otherwise the cheapest way to
+    meet knowledge is to switch hidden units off and teach only the few that remain.
+    """
+
+    learning_rate = 0.03
+
+    def __init__(
+        self, base: Prior, shapes: list[tuple[int, ...]], rank: int, moves_mean: bool, tied: bool, widest: float = 1.0
+    ) -> None:
+        self._base, self._widest = base, math.log(widest)
+        widths = [shape[-1] if shape and tied else 1 for shape in shapes]
+        self._groups = [(math.prod(shape) // width, width) for shape, width in zip(shapes, widths, strict=True)]
+        self._white = Whitening(base)
+        self._size = self._white.mean.shape[0]
+        self.rank = min(rank, self._size)
+        self._moves_mean = moves_mean
+
+    def init(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        factor = 0.1 * rng.standard_normal((self._size, self.rank)) / np.sqrt(self._size)
+        shift = {"shift": np.zeros(self._size)} if self._moves_mean else {}
+        return {"log_scale": np.zeros(sum(count for count, _ in self._groups)), "factor": factor, **shift}
+
+    def _log_scale(self, parameters: Parameters) -> tf.Tensor:
+        parts = zip(tf.split(parameters["log_scale"], [count for count, _ in self._groups]), self._groups, strict=True)
+        return tf.concat([tf.reshape(tf.broadcast_to(part[:, None], shape), [-1]) for part, shape in parts], 0)
+
+    def draw(self, parameters: Parameters, z: tf.Tensor, extra: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        white, kl = tightened(self._log_scale(parameters), parameters["factor"], z, extra)
+        if self._moves_mean:
+            white, kl = white + parameters["shift"], kl + tf.nn.l2_loss(parameters["shift"])
+        return self._white.to_weights(white), kl
+
+    def after_step(self, state: Parameters, step: tf.Tensor, rate: tf.Tensor) -> Parameters:
+        return {**state, "log_scale": tf.clip_by_value(state["log_scale"], -12, self._widest)}
+
+    def to_prior(self, parameters: dict[str, np.ndarray]) -> LowRank:
+        mean, scale, outer, stretch = self._base._arrays()
+        shrink = np.exp(np.asarray(self._log_scale(parameters), np.float64))
+        basis, values = principal_axes(np.array(parameters["factor"], np.float64, order="F"))
+        basis, tightening = compose((outer, stretch), shrink, (basis, 1 / np.hypot(1, values)))
+        if self._moves_mean:
+            shift = parameters["shift"].astype(np.float64)
+            mean = mean + scale * (shift + outer @ ((stretch - 1) * (shift @ outer)))
+        return LowRank(mean, scale * shrink, basis, tightening, dtype=self._base.dtype)
+
+
+class FixedSigma(Family):
+    """The paper's family: N(μ, σ²I + VVᵀ), with σ fixed."""
+
+    learning_rate = 0.01
+
+    def __init__(self, base: Prior, rank: int, sigma: float) -> None:
+        self._white = Whitening(base)
+        self._dtype = base.dtype
+        if self._white.rank:
+            raise ValueError("`sigma` gives the paper's family, which needs a FanIn or Isotropic base prior.")
+        self.rank = min(rank, self._white.mean.shape[0])
+        self._sigma = sigma
+
+    def init(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        mean = self._white.mean.numpy()
+        noise = 0.01 * rng.standard_normal((len(mean), self.rank + 1))
+        return {"mean": mean + noise[:, 0], "factor": noise[:, 1:]}
+
+    def draw(self, parameters: Parameters, z: tf.Tensor, extra: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        mean, factor, scale = parameters["mean"], parameters["factor"], self._white.scale
+        wide = tf.cast(factor, tf.float64) / self._sigma
+        root = tf.linalg.cholesky(tf.matmul(wide, wide, transpose_a=True) + tf.eye(self.rank, dtype=tf.float64))
+        ratio = self._sigma / scale
+        kl = tf.reduce_sum((tf.square(ratio) - 1) / 2 - tf.math.log(ratio))
+        kl += tf.nn.l2_loss(factor / scale[:, None]) + tf.nn.l2_loss(self._white.to_white(mean))
+        kl -= tf.cast(tf.reduce_sum(tf.math.log(tf.linalg.diag_part(root))), z.dtype)
+        return mean + self._sigma * z + tf.matmul(extra, factor, transpose_b=True), kl
+
+    def to_prior(self, parameters: dict[str, np.ndarray]) -> LowRank:
+        return LowRank.from_covariance(parameters["mean"], self._sigma, parameters["factor"], dtype=self._dtype)

@@ -1,0 +1,1 @@
+"""The methods that infer by optimising."""

@@ -1,0 +1,1 @@
+"""Turns knowledge into a prior."""

@@ -1,0 +1,300 @@
+"""Learns a prior from knowledge: minimise KL(q ‖ base) subject to E_q[measure] ≤ tolerance.
+
+Each piece of knowledge has a multiplier on its penalty, which rises while the tolerance is missed and
+falls while it is met. With `beta`, the objective is instead that of "Bayesian Neural Networks with Domain
+Knowledge Priors": E_q[Σ_rows φ²] + β·KL(q ‖ base).
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.data.tables import Table
+from tfp_banana.exceptions import DivergenceError, KnowledgeWarning
+from tfp_banana.gaussian.families import Family, FixedSigma, Narrowed, check_rank
+from tfp_banana.gaussian.trajectories import Trajectories, warn_of_freezing
+from tfp_banana.gaussian.whitening import Whitening
+from tfp_banana.inference.density import Term
+from tfp_banana.inference.optimizing import adam
+from tfp_banana.inference.phase import Progress, violation_logs
+from tfp_banana.inference.terms.guards import COLLAPSED, Guards
+from tfp_banana.knowledge import consistency, serialization
+from tfp_banana.knowledge.base import Knowledge
+from tfp_banana.knowledge.binding import Binding, row_size
+from tfp_banana.knowledge.identity import identity
+from tfp_banana.network.compiler import Mode, OverDraws
+from tfp_banana.prediction.heads import TargetMap
+from tfp_banana.prediction.predictor import Predictor
+from tfp_banana.priors import Mixture, Prior, units
+from tfp_banana.support import checks, randomness
+
+_POOL_VALUES = 2**25
+_SURVEY_DRAWS = 32
+_SLACK = 1.25
+_MAX_LOG_MULTIPLIER = 18.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The arguments of `PretrainPrior`."""
+
+    rank: int
+    steps: int
+    draws: int
+    batch_size: int | None
+    learning_rate: float | None
+    beta: float | None
+    sigma: float | None
+    components: int | None = None
+
+
+def problem_key(pieces: list[Knowledge], table: Table, settings: Settings) -> str:
+    *values, components = dataclasses.astuple(settings)  # Saved models hold keys that have no `components`.
+    return randomness.digest(identity(pieces), table.identity, values + ([components] if components else []))
+
+
+def kl_bound(prior: Prior, base: Prior) -> float:
+    """KL(prior ‖ base); for a mixture the mean over its components, which is at most log K more."""
+    parts = prior.components if isinstance(prior, Mixture) else [prior]
+    return float(np.mean([part.kl_divergence(base) for part in parts]))
+
+
+class Pretraining:
+    """The phase that learns the prior."""
+
+    title = "Learning the prior"
+    block = 256
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        base: Prior,
+        pieces: list[Knowledge],
+        guides: list[Term],
+        table: Table,
+        settings: Settings,
+        seed: int,
+        mode: Mode,
+        key: str,
+        progress: Progress | None,
+    ) -> None:
+        if isinstance(base, Mixture):
+            raise ValueError(
+                "PretrainPrior cannot start from a Mixture. Pretrain each of its `components` and mix the results, "
+                "or add the knowledge with Enforce."
+            )
+        self.length = settings.steps
+        self._predictor, self._base, self._settings, self._seed = predictor, base, settings, seed
+        self._table_rows, self._guides = len(table), guides
+        check_rank(settings.rank, predictor.network.size)
+        width = row_size(predictor, table)
+        batch = settings.batch_size or int(np.clip(2**17 // width, 128, 512))
+        pool = int(np.clip(_POOL_VALUES // width, batch, 2**15))
+        self._bindings = [Binding(piece, predictor, table, piece._reference_rows or pool, seed) for piece in pieces]
+        consistency.refuse_contradictions(self._bindings)
+        self._batches = [b.rows if b.knowledge._reference_rows else min(b.rows, batch) for b in self._bindings]
+
+        draws = base._draw(randomness.generator(seed, "survey"), _SURVEY_DRAWS)
+        found = [b.baseline(draws, rows) for b, rows in zip(self._bindings, self._batches, strict=True)]
+        penalties, self._baselines = np.array(found).T
+        self._tolerances = np.array(
+            [b.tolerance(value, False) for b, value in zip(self._bindings, self._baselines, strict=True)]
+        )
+        self._units = np.where(penalties > 0, penalties, 1.0).astype(predictor.dtype)
+        self._fix_units()
+        self._guards = Guards(predictor, self._bindings, seed)
+        self._guarded = self._guards.active and settings.beta is None and not guides  # A summary guards.
+        self._base_spread = self._guards.spread(draws)
+
+        shapes = [block.shape for block in predictor.network.blocks]
+        # Knowledge about one output of several needs units that differ, to serve it and the others.
+        tied = all(piece.output is None for piece in pieces)
+        moves_mean = bool(guides) or any(piece.moves_mean for piece in pieces)
+        self._family: Family = Narrowed(base, shapes, settings.rank, moves_mean, tied)
+        if settings.sigma is not None:
+            self._family = FixedSigma(base, settings.rank, settings.sigma)
+        if settings.components is not None:
+            noise = seed if settings.beta is None else None
+            self._family = Trajectories(base, settings.components, settings.rank, settings.steps, noise)
+        parameters = self._family.init(randomness.generator(seed, "pretraining"))
+        self._names = list(parameters)
+        if progress is None or progress.key != key:
+            state = {**adam.init(parameters), "log_multiplier": np.zeros(len(pieces)), "penalty": penalties}
+            state.update(self._family.memory(), smoothed=self._baselines, earlier=self._baselines)
+            progress = Progress(key, {"step": 0}, {k: v.astype(predictor.dtype) for k, v in state.items()})
+        self.progress = progress
+        self._compile(tf.constant(draws[0]), mode)
+
+    @property
+    def done(self) -> int:
+        return int(self.progress.values["step"])
+
+    def _fix_units(self) -> None:
+        """Knowledge in the user's units ties the prior to a target map, so that map must not change later."""
+        for binding in self._bindings:
+            for head in binding.selection.heads.values():
+                if binding.used_units and head.target is None and not head.classifies:
+                    head.target = TargetMap()
+                    checks.warn(
+                        f"{binding.knowledge} speaks in the units of the labels, and there are none to standardise "
+                        "by, so the network's output is taken to be in those units. If they are far from 1 in "
+                        "size, pass target=(shift, scale) to BayesianModel."
+                    )
+
+    def _batch(self, step: tf.Tensor) -> list[dict[str, Any]]:
+        batches = []
+        for i, (binding, rows) in enumerate(zip(self._bindings, self._batches, strict=True)):
+            seed = tf.stack([randomness.derive(self._seed, "unlabeled", i), step])
+            index = tf.random.stateless_uniform([rows], seed, 0, binding.rows, tf.int32)
+            batches.append(binding.data if rows == binding.rows else binding.take(index))
+        return batches
+
+    def _one_draw(self, weights: tf.Tensor, batches: Any, multipliers: tf.Tensor, pull: Any) -> Any:
+        power = 1.0 if self._settings.beta is None else 2.0
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            pairs = zip(self._bindings, batches, strict=True)
+            found = tf.stack([binding.evaluate(weights, data, power) for binding, data in pairs])
+            guided = sum((guide.evaluate(weights)[0] for guide in self._guides), tf.zeros((), weights.dtype))
+            energy = tf.reduce_sum(multipliers * found[:, 0]) + guided
+            if self._guarded:
+                energy += self._guards.energy(weights, pull)
+        per_row = (1e-3 + tf.reduce_sum(multipliers * found[:, 0]) + tf.abs(guided)) / 16
+        return found, guided, self._predictor.network.gradient(tape, energy, weights, per_row)
+
+    def _compile(self, example: tf.Tensor, mode: Mode) -> None:
+        pull = tf.zeros_like(self._guards._statistics(example))
+        self._no_pull, self._white = pull, Whitening(self._base)
+        if self._guarded:
+            self._guards.prepare(example, mode)
+        shared = (self._batch(tf.constant(0)), tf.constant(self._units), pull)
+        self._over_draws = OverDraws(self._one_draw, example, *shared, mode=mode)
+
+        def block(state: Any, first: tf.Tensor, stop: tf.Tensor) -> Any:
+            def body(step: tf.Tensor, state: Any, totals: tf.Tensor, least: tf.Tensor) -> Any:
+                state, logged, lowest = self._step(state, step)
+                return step + 1, state, totals + logged, tf.minimum(least, lowest)
+
+            zeros = tf.zeros_like(self._units)
+            start = (first, state, tf.concat([tf.zeros(3, zeros.dtype), zeros], 0), zeros)
+            return tf.while_loop(lambda step, *_: step < stop, body, start)[1:]
+
+        self._block = self._over_draws.compile(block)
+
+    def _step(self, state: dict[str, tf.Tensor], step: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
+        settings, family, dtype = self._settings, self._family, self._predictor.dtype
+        size = self._predictor.network.size
+        key = tf.constant(randomness.derive(self._seed, "pretraining"))
+        noise = randomness.normal((settings.draws, size + family.rank), key, step, dtype)
+        z, extra = noise[:, :size], noise[:, size:]
+        tiny = 0.01 * self._tolerances.astype(dtype)
+        ratio = tf.math.log((state["smoothed"] + tiny) / (family.margin * self._tolerances.astype(dtype)))
+        if settings.beta is None:
+            # The proportional part damps the swings that a pure integrator makes against Adam's lag.
+            multipliers, kl_weight = (
+                tf.exp(state["log_multiplier"] + tf.clip_by_value(ratio, -1, 3)) / self._units,
+                1.0,
+            )
+        else:
+            multipliers, kl_weight = self._table_rows * tf.ones_like(self._units), settings.beta
+
+        parameters = {name: state[name] for name in self._names}
+        with tf.GradientTape() as tape:
+            tape.watch(parameters)
+            draws, kl = family.draw(parameters, z, extra)
+            with tape.stop_recording():
+                pull = self._no_pull
+                if self._guarded:
+                    costs = multipliers * state["penalty"]
+                    pull = self._guards.pull(draws, self._white.to_weights(z), multipliers, costs)
+                found, guided, gradients = self._over_draws(draws, self._batch(step), multipliers, pull)
+            surrogate = kl_weight * kl + tf.reduce_sum(draws * gradients) / settings.draws
+        penalties, measures, _ = tf.unstack(tf.reduce_mean(found, 0), axis=1)
+
+        decay = adam.decay(step, settings.steps, dtype)
+        rate = (settings.learning_rate or family.learning_rate) * (decay if family.anneals else 1.0)
+        gradients = tape.gradient(surrogate, parameters, unconnected_gradients="zero")
+        state = family.after_step(adam.update(state, gradients, step, rate), step, rate)
+        # Judge by where the violation is heading, or the multiplier overshoots while Adam catches up.
+        heading = tf.clip_by_value(
+            ratio + tf.math.log((state["smoothed"] + tiny) / (state["earlier"] + tiny)), -0.5, 1.5
+        )
+        raised = state["log_multiplier"] + 0.04 * decay * heading
+        state["earlier"] += 0.05 * (state["smoothed"] - state["earlier"])
+        state["log_multiplier"] = tf.clip_by_value(raised, -5, _MAX_LOG_MULTIPLIER)
+        state["smoothed"] += 0.1 * (measures - state["smoothed"])
+        state["penalty"] += 0.1 * (penalties - state["penalty"])
+        terms = tf.stack([kl_weight * kl, tf.reduce_sum(multipliers * penalties), tf.reduce_mean(guided)])
+        return state, tf.concat([terms, measures], 0), tf.reduce_min(found[:, :, 2], 0)
+
+    def advance(self, steps: int) -> dict[str, float]:
+        result = self._block(self.progress.arrays, np.int32(self.done), np.int32(self.done + steps))
+        state, totals, least = tf.nest.map_structure(np.asarray, result)
+        for binding, value in zip(self._bindings, least, strict=True):
+            binding.check_sign(value)
+        if not all(np.isfinite(value).all() for value in (totals, *state.values())):
+            raise DivergenceError(
+                f"Learning the prior gave NaN or infinity by step {self.done + steps}. Lower `learning_rate`, "
+                "and check that the knowledge and its gradient are finite for every function."
+            )
+        self.progress.commit(state, step=self.done + steps)
+        prior, knowledge, summary, *measures = (totals / steps).tolist()
+        terms = {"prior": prior, "knowledge": knowledge, **({"summary": summary} if self._guides else {})}
+        return {"loss": sum(terms.values()), **terms, **violation_logs(measures)}
+
+    def finish(self) -> None:
+        """Sets `result` to the learned prior."""
+        prior = self._family.to_prior(self.progress.arrays)
+        draws = prior._draw(randomness.generator(self._seed, "report"), 2 * _SURVEY_DRAWS)
+        entries = []
+        for i, binding in enumerate(self._bindings):
+            measures = binding.survey(draws, self._batches[i])[:, 1]
+            violation, error = float(measures.mean()), float(measures.std() / np.sqrt(len(draws)))
+            entries.append(
+                {
+                    "name": str(binding.knowledge),
+                    "unit": binding.knowledge.unit,
+                    "base": float(self._baselines[i]),
+                    "violation": violation,
+                    "tolerance": float(self._tolerances[i]),
+                    "met": bool(violation - 2 * error <= _SLACK * self._tolerances[i]),
+                }
+            )
+        described = (serialization.describe(binding.knowledge) for binding in self._bindings)
+        prior._record.update(
+            ranges=units.ranges(self._bindings[0].source.sample_raw()),
+            learned_from=self.progress.key,
+            start_spread=self._base._start_spread,
+            knowledge=[*self._base._record.get("knowledge", []), *filter(None, described)],
+            report={
+                "kl": kl_bound(prior, self._base),
+                "spread": self._guards.spread(draws) / max(self._base_spread, 1e-30),
+                "knowledge": entries,
+            },
+        )
+        self.result = prior
+
+    def warn(self) -> None:
+        report = self.result._record["report"]
+        if self._settings.components and self._settings.beta is None:
+            warn_of_freezing(self.result, self._base, self._predictor.network)
+        missed = [entry for entry in report["knowledge"] if not entry["met"]]
+        if missed and self._settings.beta is None:
+            listed = "; ".join(
+                f"{e['name']} is at {e['violation']:.3g} against {e['tolerance']:.3g} ({e['unit']})" for e in missed
+            )
+            together = " Check that the pieces do not contradict each other." if len(self._bindings) > 1 else ""
+            checks.warn(
+                f"The prior missed its tolerance: {listed}.{together} Raise `steps` or `rank`, loosen the "
+                "tolerance, or hold the knowledge in the posterior with Enforce.",
+                KnowledgeWarning,
+            )
+        if report["spread"] < COLLAPSED:
+            checks.warn(
+                f"The prior has collapsed to near-constant functions: they vary {report['spread']:.2g} times as "
+                "much as the base prior's, so a low violation proves nothing. Make the penalty scale-free "
+                "(divide it by the output's spread), or loosen the tolerance.",
+                KnowledgeWarning,
+            )

@@ -1,0 +1,123 @@
+"""Finds a step size that is stable and that minibatch noise does not heat."""
+
+from typing import Any
+
+import numpy as np
+
+from tfp_banana.inference.density import Density
+from tfp_banana.inference.feeding import Batches
+from tfp_banana.support import randomness
+
+STABLE = 2.0
+"""The dynamics are stable while step size × curvature is below this."""
+
+MOMENTUM, _MOST_MOMENTUM = 0.95, 0.998
+
+_TARGET = 0.6
+_MAX_HEAT = 0.05
+_NOISE_BATCHES = 24
+_CROSSING = 500  # Steps in which a chain should cross the prior.
+_LARGE, _MEAN_HEAT = 2000, 0.005
+
+
+class Probe:
+    """Measures the preconditioned curvature and gradient noise where the chains are."""
+
+    def __init__(self, density: Density, seed: int, chains: int) -> None:
+        self._density, self._seed = density, seed
+        self._compiled = density.compile(lambda z, batch, s: density(z, batch, 0, s).gradient, "gradient", chains)
+
+    def _batches(self, step: int, count: int) -> list[Batches]:
+        rng = randomness.generator(self._seed, "probe", step, count)
+        return [self._density.feed.spare(rng, step) for _ in range(count)]
+
+    def _gradient(self, state: dict[str, np.ndarray], position: np.ndarray, rows: Batches) -> np.ndarray:
+        gradient = self._compiled(position.astype(self._density.dtype), rows, state["strengths"])
+        return np.asarray(gradient, np.float64) * np.sqrt(state["preconditioner"])
+
+    def curvature(self, state: dict[str, np.ndarray], step: int, iterations: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each chain's largest curvature and its direction, by power iteration from the last direction.
+
+        Differences of gradients span about the distance that a chain jitters along that direction. A
+        Hessian would miss the kinks of ReLUs and hinges, which the chain does feel.
+        """
+        rows = self._batches(step, 1)[0]
+        position, direction, curvature = state["position"], state["direction"], state["curvature"]
+        here = self._gradient(state, position, rows)
+        for _ in range(iterations):
+            reach = 1 / np.sqrt(np.maximum(curvature, 1e-6))[:, None]
+            moved = position + reach * direction * np.sqrt(state["preconditioner"])
+            change = (self._gradient(state, moved, rows) - here) / reach
+            length = np.linalg.norm(change, axis=1)
+            usable = np.isfinite(length) & (length > 0)
+            curvature = np.where(usable, length, np.where(length == 0, curvature, 10 * curvature))
+            direction = np.where(usable[:, None], change / curvature[:, None], direction)
+        return curvature, direction
+
+    def noise(self, state: dict[str, np.ndarray], step: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each chain's variance of the minibatch gradient: the largest of any direction, erring high; and the sum."""
+        position = state["position"]
+        found = np.empty((len(position), _NOISE_BATCHES, position.shape[1]), np.float32)
+        for i, rows in enumerate(self._batches(step, _NOISE_BATCHES)):
+            found[:, i] = self._gradient(state, position, rows)
+        found -= found.mean(1, keepdims=True)
+        gram = np.zeros((len(position), _NOISE_BATCHES, _NOISE_BATCHES))
+        for start in range(0, found.shape[2], 2**14):
+            part = np.nan_to_num(found[..., start : start + 2**14].astype(np.float64), copy=False, posinf=0, neginf=0)
+            gram += part @ part.transpose(0, 2, 1)
+        variances = np.linalg.eigvalsh(gram) / (_NOISE_BATCHES - 1)
+        return variances[:, -1], variances.sum(1)
+
+
+def preconditioner(squares: np.ndarray, density: Density, temperature: float) -> np.ndarray:
+    """M from mean squared gradients, which at equilibrium are T times the curvature, plus batch noise.
+
+    Each entry borrows from its variable's mean: a dead unit looks flat, and would explode on waking.
+    """
+    curvature = squares / max(temperature, 0.01)
+    starts = np.cumsum([0, *density.block_sizes[:-1]])
+    pooled = np.repeat(np.add.reduceat(curvature, starts) / density.block_sizes, density.block_sizes)
+    return 1 / np.maximum(0.75 * curvature + 0.25 * pooled, 1.0)
+
+
+def step_size(
+    curvature: np.ndarray, noise: np.ndarray, momentum: float, temperature: float, batches: float, floor: Any = 0.0
+) -> np.ndarray:
+    """The largest step for each chain that is well inside stability and adds at most 5% to any variance.
+
+    Independent batches would add rate·noise / 2T, where the rate includes the gain of momentum. Within a
+    shuffled pass the errors cancel, so less remains the less a chain moves in the `batches` steps of a pass.
+    Noise does not push the step below `floor`.
+    """
+    candidates = _TARGET / curvature[:, None] * 0.9 ** np.arange(200)
+    if temperature == 0:
+        return candidates[:, 0]
+    rate = candidates * (1 + momentum) / (1 - momentum)
+    movement = rate * curvature[:, None] * batches
+    remaining = np.minimum(1, movement * min(1 / 3, batches * (1 - momentum) / 12))
+    cool = rate * noise[:, None] / (2 * temperature) * remaining <= _MAX_HEAT
+    cool |= candidates <= np.reshape(floor, (-1, 1))
+    cool[:, -1] = True
+    return candidates[np.arange(len(candidates)), cool.argmax(1)]
+
+
+def momentum(step_sizes: np.ndarray, preconditioner: np.ndarray) -> np.ndarray:
+    """For each chain on a full batch, the momentum that critically damps a direction which only the prior holds.
+
+    Nearly noiseless labels force a step so short that under the usual friction a chain would only creep. With
+    minibatches nothing is gained, since momentum heats a chain as much as it speeds it.
+    """
+    frequency = np.sqrt(2 * step_sizes * np.median(preconditioner))
+    return np.clip(1 - 2 * frequency, MOMENTUM, _MOST_MOMENTUM)
+
+
+def thawing_step(
+    preconditioner: np.ndarray, total_noise: np.ndarray, momentum: float, temperature: float
+) -> np.ndarray:
+    """A floor on each chain's step, for a large network on many rows.
+
+    There the step that keeps the stiffest direction cool leaves all the others frozen, which is the larger error. This
+    one crosses the prior in 500 steps, unless that adds over 0.5% to the mean variance of all directions.
+    """
+    allowed = _MEAN_HEAT * max(0, len(preconditioner) - _LARGE) * 2 * temperature / np.maximum(total_noise, 1e-30)
+    return np.minimum(allowed, 1 / (_CROSSING * np.median(preconditioner))) * (1 - momentum) / (1 + momentum)

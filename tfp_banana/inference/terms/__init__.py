@@ -1,0 +1,1 @@
+"""The penalties that are added to the posterior's energy."""

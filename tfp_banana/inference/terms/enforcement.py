@@ -1,0 +1,83 @@
+"""Knowledge as a term of the posterior's density: strength × penalty, on a fixed set of rows."""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.data.tables import Table
+from tfp_banana.exceptions import KnowledgeWarning
+from tfp_banana.inference.terms.guards import Guards
+from tfp_banana.knowledge import Knowledge, consistency
+from tfp_banana.knowledge.binding import Binding, row_size
+from tfp_banana.prediction.predictor import Predictor
+from tfp_banana.priors import FanIn, Prior
+from tfp_banana.support import checks, randomness
+
+_AIM, _SLACK = 0.8, 1.5
+_MAX_RISE = 1e6
+_COLLAPSED = 0.05
+
+
+def reference_draws(predictor: Predictor, base: Prior, seed: int) -> np.ndarray:
+    """Draws of a prior that knows nothing yet, against which default tolerances are set."""
+    plain = FanIn()._tied_to(predictor.network) if base._informative else base
+    return plain._draw(randomness.generator(seed, "survey"), 32)
+
+
+class Enforced:
+    """One piece of knowledge in the density. Its strength adapts during the warm-up, and then stays."""
+
+    group = "knowledge"
+
+    def __init__(self, binding: Binding, draws: np.ndarray, weight: float | None, seed: int) -> None:
+        self._binding, self.adapts = binding, weight is None
+        penalty, measure = binding.baseline(draws, binding.rows)
+        self.name = str(binding.knowledge)
+        self.tolerance = binding.tolerance(measure, enforcing=True)
+        self.strength = weight or 1 / (penalty or 1.0)
+        self._guards = Guards(binding.predictor, [binding], seed)
+        self._base_spread = self._guards.spread(draws[:8])
+
+    def evaluate(self, weights: tf.Tensor) -> tf.Tensor:
+        return self._binding.evaluate(weights, self._binding.data)[:2]
+
+    def adapt(self, strength: float, measure: float, gain: float) -> float:
+        if not self.adapts:
+            return strength
+        excess = np.clip(math.log(max(measure, 1e-30) / (_AIM * self.tolerance)), -0.5, 1.0)
+        return float(np.clip(strength * math.exp(gain * excess), self.strength, _MAX_RISE * self.strength))
+
+    def review(self, measure: float, draws: np.ndarray) -> None:
+        knowledge = self._binding.knowledge
+        weights = draws[:: max(1, len(draws) // 8), : self._binding.predictor.network.size]
+        self._binding.survey(weights, self._binding.rows)
+        if self.adapts and not measure <= _SLACK * self.tolerance:
+            checks.warn(
+                f"The posterior missed its tolerance: {knowledge} is at {measure:.3g} against {self.tolerance:.3g} "
+                f"({knowledge.unit}). It may contradict other knowledge or the labels. Otherwise lengthen the "
+                "warm-up (`burn_in` or `steps`), or loosen the tolerance.",
+                KnowledgeWarning,
+            )
+        if self._guards.spread(weights) < _COLLAPSED * self._base_spread:
+            checks.warn(
+                f"The posterior has collapsed to near-constant functions, so meeting {knowledge} proves nothing. "
+                "Make the penalty scale-free, or loosen the tolerance.",
+                KnowledgeWarning,
+            )
+
+
+def terms(
+    pieces: list[Knowledge],
+    predictor: Predictor,
+    base: Prior,
+    table: Table,
+    rows: int | None,
+    weight: float | None,
+    seed: int,
+) -> list[Enforced]:
+    by_row = int(np.clip(2**18 // row_size(predictor, table), 256, 1024))
+    bindings = [Binding(piece, predictor, table, rows or piece._reference_rows or by_row, seed) for piece in pieces]
+    consistency.refuse_contradictions(bindings)
+    draws = reference_draws(predictor, base, seed)
+    return [Enforced(binding, draws, weight, seed) for binding in bindings]

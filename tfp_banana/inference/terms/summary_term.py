@@ -1,0 +1,56 @@
+"""The summary likelihood as a term of the density: -log Dirichlet(s₀; α·s_θ), on a fixed set of rows."""
+
+import dataclasses
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.data.tables import Table
+from tfp_banana.knowledge.selection import Selection
+from tfp_banana.prediction.predictor import Predictor
+from tfp_banana.summary import Summary
+from tfp_banana.support import randomness
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The arguments of `SummaryLikelihood`."""
+
+    alpha: float
+    softness: float
+    rows: int
+    output: int | str | None
+
+
+class SummaryTerm:
+    """It counts once per data set. It is not linear in s_θ, so a minibatch's histogram would bias it."""
+
+    group = name = "summary"
+    strength = 1.0
+    adapts = False
+
+    def __init__(self, summary: Summary, settings: Settings, predictor: Predictor, table: Table, seed: int) -> None:
+        self._summary, self._settings, self._predictor = summary, settings, predictor
+        output = settings.output if len(predictor.heads) > 1 else None
+        selection = Selection.of(predictor.heads, output, "The summary")
+        self._head, self._index = selection.only_head("The summary"), next(iter(selection.heads))
+        summary._check(self._head)
+        index = randomness.generator(seed, "summary").permutation(len(table))[: settings.rows]
+        features = predictor.encoder.features(table.take(index), "x_unlabeled")
+        self._features = tf.nest.map_structure(tf.constant, features)
+
+    def evaluate(self, weights: tf.Tensor) -> tf.Tensor:
+        """The energy, and the total variation between the model's shares and the summary's."""
+        output = self._predictor.outputs(weights, self._features)[self._index]
+        logits = tf.reshape(self._head.logits(output), (-1, self._head.width))
+        if self._head.width == 1:
+            logits = tf.concat([tf.zeros_like(logits), logits], 1)
+        shares = tf.reduce_mean(self._summary._cells(logits, self._settings.softness), 0)
+        energy = -tf.cast(self._summary.log_prob(shares, self._settings.alpha), shares.dtype)
+        return tf.stack([energy, tf.reduce_sum(tf.abs(tf.stop_gradient(shares) - self._summary.mass)) / 2])
+
+    def adapt(self, strength: float, measure: float, gain: float) -> float:
+        return strength
+
+    def review(self, measure: float, draws: np.ndarray) -> None:
+        """A summary is evidence to be weighed, not a constraint, so there is nothing to miss."""

@@ -1,0 +1,162 @@
+"""Runs a function of one draw over many, on the fastest path that is right for its operations."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfp_banana.network import convolutions
+from tfp_banana.network.devices import Replicas
+
+_LOOPS = {"While", "StatelessWhile", "If", "StatelessIf"}
+XLA_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError)
+_HOST_ONLY = ("PyFunc", "EagerPyFunc", "Lookup", "String", "AsString")
+
+
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    """The user's `compile(run_eagerly=, jit_compile=)` and strategy; `jit=None` leaves the choice open."""
+
+    eager: bool = False
+    jit: bool | None = None
+    replicas: Replicas | None = None
+
+    @classmethod
+    def of(cls, run_eagerly: bool, jit_compile: bool | str, replicas: Replicas | None) -> "Mode":
+        return cls(bool(run_eagerly), None if jit_compile == "auto" else bool(jit_compile), replicas)
+
+
+def _operations(function: Any) -> set[str]:
+    graph = function.graph.as_graph_def()
+    nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
+    return {node.op for node in nodes}
+
+
+class OverDraws:
+    """Maps `function(draw, *shared)` over the first axis of `draws`, inside a compiled function.
+
+    The function is traced once, on the examples given, so its mistakes surface here. Under a strategy each replica
+    takes some of the draws, and XLA compiles that share alone, since it cannot reach across devices.
+    """
+
+    def __init__(self, function: Callable[..., Any], draw: Any, *shared: Any, mode: Mode) -> None:
+        self._mode, self._examples = mode, (draw, *shared)
+        self._function = self._given = function
+        self._vectorize = self._needs_xla = self.jit = False
+        if mode.eager:
+            return
+        on_cpu = not tf.config.list_logical_devices("GPU")
+        operations = self._trace_one(rewrite=on_cpu and mode.jit is not False)
+        # On a CPU, convolutions inside an XLA loop are several times slower than outside.
+        slower = on_cpu and any("Conv" in name for name in operations)
+        possible = not any(name.startswith(_HOST_ONLY) for name in operations)
+        self.jit = (possible and not slower) if mode.jit is None else mode.jit
+        if self.jit and operations & _LOOPS:
+            # The gradient of a loop over its inputs compiles only if it was built knowing that XLA would run it.
+            with contextlib.suppress(ValueError, TypeError, NotImplementedError):
+                self._trace_one(rewrite=on_cpu, for_xla=True)
+        if not self.jit or (mode.replicas is not None and not self._replicas_take_xla(mode.replicas)):
+            self._leave_xla()
+
+    def _trace_one(self, rewrite: bool, for_xla: bool = False) -> set[str]:
+        with convolutions.allowing_products(rewrite) as rewritten:
+            traced = tf.function(self._given, jit_compile=for_xla or None, autograph=False).get_concrete_function(
+                *self._examples
+            )
+        operations = _operations(traced)
+        self._function, self._needs_xla = traced, for_xla or bool(rewritten)
+        self._types = tf.nest.map_structure(lambda output: output.dtype, traced.structured_outputs)
+        self._reads_variables = any(part.dtype == tf.resource for part in traced.captured_inputs)
+        self._vectorize = not (rewritten or any("Conv" in name for name in operations) or operations & _LOOPS)
+        return operations
+
+    def _leave_xla(self) -> None:
+        self.jit = False
+        if self._needs_xla:
+            self._trace_one(rewrite=False)
+
+    def _replicas_take_xla(self, replicas: Replicas) -> bool:
+        """A failure inside a collective cannot be recovered from, so XLA gets its chance beforehand."""
+        if replicas.local_count > 1 and self._reads_variables:
+            return False  # XLA cannot read a variable on another device.
+        try:
+            tf.function(self._function, jit_compile=True, autograph=False)(*self._examples)
+        except XLA_ERRORS:
+            if self._mode.jit:
+                raise
+            return False
+        return True
+
+    @property
+    def jit_whole(self) -> bool:
+        """Whether XLA compiles the callers too."""
+        return self.jit and self._mode.replicas is None
+
+    def _here(self, draws: tf.Tensor, *shared: Any) -> Any:
+        def one(draw: tf.Tensor) -> Any:
+            return self._function(draw, *shared)
+
+        if self._mode.eager or draws.shape[0] == 1:
+            return tf.nest.map_structure(lambda *parts: tf.stack(parts), *map(one, tf.unstack(draws)))
+        if self._vectorize:
+            return tf.vectorized_map(one, draws, fallback_to_while_loop=False)
+        return tf.map_fn(one, draws, fn_output_signature=self._types)
+
+    def __call__(self, draws: tf.Tensor, *shared: Any) -> Any:
+        if (replicas := self._mode.replicas) is None:
+            return self._here(draws, *shared)
+        padded = replicas.padded(draws)
+        function = self._graph(self._here, self.jit, replicas.share(padded), *shared)
+        found = replicas.stack(lambda own: function(own, *shared), padded)
+        return tf.nest.map_structure(lambda part: part[: draws.shape[0]], found)
+
+    def over_rows(self, draws: tf.Tensor, rows: Any, *shared: Any) -> Any:
+        """The sum over the replicas, of which each takes all the draws and its share of the padded `rows`."""
+        replicas = self._mode.replicas
+        assert replicas is not None
+        function = self._graph(self._here, self.jit, draws, replicas.share(rows), *shared)
+        return replicas.total(lambda own: function(draws, own, *shared), rows)
+
+    def trace(self, caller: Callable[..., Any], *args: Any) -> Callable[..., Any]:
+        """The graph of a function that calls this one, over all draws at once if that can be built."""
+        return self._graph(caller, self.jit_whole, *args)
+
+    def _graph(self, caller: Callable[..., Any], jit: bool, *args: Any) -> Callable[..., Any]:
+        if self._mode.eager:
+            return caller
+        try:
+            return tf.function(caller, jit_compile=jit, autograph=False).get_concrete_function(*args)
+        except (ValueError, TypeError, NotImplementedError, AssertionError):
+            if not self._vectorize:
+                raise
+            self._vectorize = False
+            return self._graph(caller, jit, *args)
+
+    def give_up_xla(self) -> bool:
+        """After one of `XLA_ERRORS`: whether a plain graph is left to try."""
+        if not self.jit_whole or self._mode.jit:
+            return False
+        self._leave_xla()
+        return True
+
+    def compile(self, caller: Callable[..., Any]) -> Callable[..., Any]:
+        """Compiles a function that calls this one, stepping down to slower paths until one runs."""
+        proven: list[Callable[..., Any]] = []
+
+        def run(*args: Any) -> Any:
+            args = tf.nest.map_structure(tf.convert_to_tensor, args)
+            while not proven:
+                attempt = self.trace(caller, *args)
+                try:
+                    result = attempt(*args)
+                except XLA_ERRORS:
+                    if not self.give_up_xla():
+                        raise
+                else:
+                    proven.append(attempt)
+                    return result
+            return proven[0](*args)
+
+        return run

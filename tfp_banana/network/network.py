@@ -1,0 +1,220 @@
+"""A Keras model as a pure function of one flat weight vector and its inputs."""
+
+import dataclasses
+import inspect
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.network import backbone, convolutions
+
+_NO_EFFECT = ("InputLayer", "Flatten", "Reshape", "Identity", "GaussianNoise", "Dropout")
+_GEOMETRY = ("strides", "padding", "dilation_rate", "pool_size")
+_SMALL_FEATURES = 4096
+
+
+def refuse_keras_2(name: str, value: Any) -> None:
+    """For an object, or any in a list or dict."""
+    if any(kind.__module__.startswith("tf_keras") for part in tf.nest.flatten(value) for kind in type(part).__mro__):
+        raise TypeError(
+            f"`{name}` was built with tf_keras (Keras 2), and tfp_banana needs Keras 3. Build it after "
+            "`import keras`, and leave TF_USE_LEGACY_KERAS unset."
+        )
+
+
+def check_keras(name: str, value: Any) -> None:
+    """Refuses anything but a Keras 3 layer or model."""
+    refuse_keras_2(name, value)
+    if not isinstance(value, keras.layers.Layer):
+        raise TypeError(f"`{name}` must be a Keras 3 model or layer. Received: {type(value).__name__}")
+
+
+def layers_of(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
+    """The layer and all that it contains, in a fixed order."""
+    return list(layer._flatten_layers())
+
+
+def refresh(layer: keras.layers.Layer) -> None:
+    """Makes Normalization layers use their variables, of which they keep constant copies."""
+    for part in layers_of(layer):
+        if isinstance(part, keras.layers.Normalization):
+            part.finalize_state()
+
+
+def call_layer(layer: keras.layers.Layer, inputs: Any, training: bool = False) -> Any:
+    if "training" in inspect.signature(layer.call).parameters or training:
+        return layer(inputs, training=training)
+    return layer(inputs)
+
+
+@dataclasses.dataclass(frozen=True)
+class Block:
+    """One variable of the network, and the layer that owns it."""
+
+    variable: keras.Variable
+    layer: keras.layers.Layer
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.variable.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Network:
+    """Calls `net` with given weights, in inference mode, without ever changing it.
+
+    Which variables are random is recorded once. The others are copied, so that draws keep predicting
+    with the state that they were sampled under, whatever happens to `net` later.
+    """
+
+    def __init__(self, net: keras.layers.Layer, random: list[int] | None = None) -> None:
+        self.net = net
+        # Inner layers come later, and so win. The order stays that of `net.weights`.
+        owners = {id(v): Block(v, layer) for layer in layers_of(net) for v in layer.weights}
+        self.all_blocks = list(owners.values())
+        if random is None:
+            trainable = {id(variable) for variable in net.trainable_weights}
+            random = [i for i, block in enumerate(self.all_blocks) if id(block.variable) in trainable]
+        self.random = random
+        self.blocks = [self.all_blocks[i] for i in random]
+        self.fixed_blocks = [block for i, block in enumerate(self.all_blocks) if i not in set(random)]
+        self.sizes = [block.size for block in self.blocks]
+        self.size = sum(self.sizes)
+        self.dtype = "float64" if any(b.variable.dtype == "float64" for b in self.blocks) else "float32"
+        self.fixed = [tf.Variable(block.variable.value, trainable=False) for block in self.fixed_blocks]
+        self._cut: backbone.Cut | None = None
+        self._half = any(layer.compute_dtype == "float16" for layer in layers_of(net))
+        self._thin = list(filter(convolutions.is_thin, layers_of(net)))
+
+    def __call__(self, weights: tf.Tensor, features: Any) -> Any:
+        with keras.StatelessScope(self._mapping(weights)), convolutions.rewriting(self._thin):
+            if self._cut is not None and isinstance(features, backbone.Cached):
+                outputs = self._cut.head(list(features.parts))
+            else:
+                outputs = call_layer(self.net, features)
+        return tf.nest.map_structure(lambda output: tf.cast(output, self.dtype), outputs)
+
+    def gradient(self, tape: tf.GradientTape, energy: tf.Tensor, draw: tf.Tensor, per_row: Any) -> tf.Tensor:
+        """That of the sum of `energy`, to which a typical row adds about `per_row`.
+
+        float16 has a narrow range, so there the gradient passes through the network in units of `per_row`.
+        """
+        if not self._half:
+            return tape.gradient(energy, draw, unconnected_gradients="zero")
+        return per_row * tape.gradient(energy, draw, tf.ones_like(energy) / per_row, unconnected_gradients="zero")
+
+    def cache(self, features: Any) -> Any:
+        """`features` after the frozen backbone, if there is one. The network takes them in either form."""
+        if self._cut is None or isinstance(features, backbone.Cached):
+            return features
+        pairs = zip(tf.nest.flatten(features), self._cut.backbone.inputs, strict=True)
+        with keras.StatelessScope(self._fixed_mapping()):
+            return backbone.Cached(list(self._cut.backbone([tf.cast(part, own.dtype) for part, own in pairs])))
+
+    def find_backbone(self, features: Any) -> bool:
+        """Sets a frozen backbone apart, if that gives the same outputs and its features are worth keeping."""
+        self._cut = backbone.cut(self.net, {id(block.variable) for block in self.blocks})
+        if self._cut is None:
+            return False
+        weights = tf.constant(0.1 * np.random.default_rng(0).standard_normal(self.size), self.dtype)
+        try:
+            cached = self.cache(features)
+            pairs = zip(*(tf.nest.flatten(self(weights, form)) for form in (features, cached)), strict=True)
+            before, after = (sum(math.prod(t.shape[1:]) for t in tf.nest.flatten(f)) for f in (features, cached))
+            usable = after <= max(2 * before, _SMALL_FEATURES) and all(np.allclose(a, b, 1e-4, 1e-6) for a, b in pairs)
+        except (ValueError, TypeError, tf.errors.OpError):  # The model adjusts its inputs in a way of its own.
+            usable = False
+        self._cut = self._cut if usable else None
+        return usable
+
+    def _fixed_mapping(self) -> list[tuple[keras.Variable, tf.Tensor]]:
+        return [
+            (block.variable, value.read_value()) for block, value in zip(self.fixed_blocks, self.fixed, strict=True)
+        ]
+
+    def _mapping(self, weights: tf.Tensor) -> list[tuple[keras.Variable, tf.Tensor]]:
+        parts = tf.split(weights, self.sizes) if self.sizes else []
+        random = [
+            (block.variable, tf.cast(tf.reshape(part, block.shape), block.variable.dtype))
+            for block, part in zip(self.blocks, parts, strict=True)
+        ]
+        return random + self._fixed_mapping()
+
+    def current_weights(self) -> np.ndarray:
+        parts = [np.ravel(block.variable.numpy()) for block in self.blocks]
+        return np.concatenate([np.zeros(0), *parts]).astype(self.dtype)
+
+    def fixed_state(self) -> list[np.ndarray]:
+        return [np.asarray(value) for value in self.fixed]
+
+    def set_fixed_state(self, values: list[np.ndarray]) -> None:
+        for variable, value in zip(self.fixed, values, strict=True):
+            variable.assign(value)
+
+    def copy_fixed_state(self) -> None:
+        self.set_fixed_state([block.variable.numpy() for block in self.fixed_blocks])
+
+    def write_fixed_state(self) -> None:
+        """Copies the fixed state into `net`. Only for a network that was rebuilt here, not a user's."""
+        for block, value in zip(self.fixed_blocks, self.fixed, strict=True):
+            block.variable.assign(value)
+        refresh(self.net)
+
+    def untrained_statistics(self) -> list[tuple[int, int]]:
+        """Places in `fixed` of the mean and variance of each BatchNormalization that never saw data."""
+        places = {id(block.variable): i for i, block in enumerate(self.fixed_blocks)}
+        pairs = [
+            (places[id(layer.moving_mean)], places[id(layer.moving_variance)])
+            for layer in layers_of(self.net)
+            if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable and layer.built
+        ]
+        return [(m, v) for m, v in pairs if not np.any(self.fixed[m]) and np.all(self.fixed[v] == 1)]
+
+    def calibrate(self, draws: np.ndarray, features: Any) -> None:
+        """Gives untrained BatchNormalization layers the moments of their inputs, pooled over `draws`.
+
+        The density needs statistics that do not depend on the batch, and the initial 0 and 1 would
+        leave the layers doing nothing.
+        """
+        pairs = self.untrained_statistics()
+        statistics = {i: self.fixed_blocks[i] for pair in pairs for i in pair}
+        weights = {id(variable) for variable in self.net.weights}
+        seeds = [v for layer in layers_of(self.net) for v in layer.variables if id(v) not in weights]
+        zeroed = [*seeds, *(block.variable for block in statistics.values())]
+        seen: dict[int, list[np.ndarray]] = {i: [] for i in statistics}
+        for draw in draws:
+            mapping = self._mapping(tf.constant(draw)) + [(v, tf.zeros(v.shape, v.dtype)) for v in zeroed]
+            with keras.StatelessScope(mapping) as scope:
+                call_layer(self.net, features, training=True)
+            for i, block in statistics.items():
+                update = np.asarray(scope.get_current_value(block.variable))
+                seen[i].append(update / max(1 - block.layer.momentum, 1e-12))
+        for m, v in pairs:
+            variance = np.mean(seen[v], axis=0) + np.var(seen[m], axis=0)
+            self.fixed[m].assign(np.mean(seen[m], axis=0))
+            self.fixed[v].assign(np.where(variance > 0, variance, 1))
+
+    def architecture(self) -> dict[str, Any]:
+        """What must agree for a weight vector to mean the same function in another network."""
+        steps: list[str] = []
+        for layer in layers_of(self.net):
+            name = type(layer).__name__
+            if len(layers_of(layer)) > 1 or layer is self.net or name.endswith(_NO_EFFECT):
+                continue
+            if name in ("ReLU", "Softmax"):
+                steps.append(name.lower())
+            elif name != "Activation":
+                geometry = [str(getattr(layer, key)) for key in _GEOMETRY if hasattr(layer, key)]
+                steps.append(" ".join([name, *geometry]))
+            activation = getattr(getattr(layer, "activation", None), "__name__", "linear")
+            if activation != "linear":
+                steps.append(activation)
+        if steps and steps[-1] in ("softmax", "sigmoid"):
+            steps.pop()
+        return {"shapes": [list(block.shape) for block in self.blocks], "steps": steps}

@@ -1,0 +1,1 @@
+"""Turns rows and draws into predictions, in Python and in the export."""

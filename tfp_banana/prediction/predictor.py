@@ -1,0 +1,185 @@
+"""The fixed part of a model: everything that turns rows and one draw into outputs."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.data import tables
+from tfp_banana.data.inputs import Encoder, Schema, declared_inputs
+from tfp_banana.data.streams import take
+from tfp_banana.data.tables import Table
+from tfp_banana.data.tabular import Tabular
+from tfp_banana.network.network import Network, call_layer
+from tfp_banana.prediction.heads import Head
+from tfp_banana.support import checks
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """Labelled rows, checked. `labels` has one array per head, in the user's units."""
+
+    table: Table
+    features: Any
+    labels: list[np.ndarray]
+    weights: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def take(self, rows: Any) -> "Examples":
+        return Examples(self.table.take(rows), *take((self.features, self.labels, self.weights), rows))
+
+
+def _describe(features: Any, declared: Any) -> Any:
+    """The structure of `features` as plain data, with "dtype:size,size" for each tensor's rows."""
+    flat = tf.nest.flatten(features)
+    shapes = [tensor.shape[1:] for tensor in (flat if declared is None else tf.nest.flatten(declared))]
+    words = [f"{t.dtype.name}:{','.join(map(str, shape))}" for t, shape in zip(flat, shapes, strict=True)]
+    return tf.nest.pack_sequence_as(features, words)
+
+
+def signature(described: Any) -> Any:
+    def spec(word: str) -> tf.TensorSpec:
+        dtype, _, sizes = word.partition(":")
+        return tf.TensorSpec([None, *(None if s == "None" else int(s) for s in sizes.split(",") if s)], dtype)
+
+    return tf.nest.map_structure(spec, described)
+
+
+def placeholders(described: Any) -> Any:
+    """Two rows of zeros, to build a network with."""
+    return tf.nest.map_structure(
+        lambda spec: tf.zeros([2, *(size or 32 for size in spec.shape[1:])], spec.dtype), signature(described)
+    )
+
+
+def build_encoder(net: keras.layers.Layer, preprocess: Any, names: Sequence[str] | None, table: Table) -> Encoder:
+    """Works out how `table` reaches the network, and builds the layers by calling them once."""
+    first = net if preprocess is None else preprocess
+    floats = "float64" if net.variable_dtype == "float64" else "float32"
+    if any(variable.dtype == "float64" for variable in net.trainable_weights):
+        floats = "float64"
+    schema = Schema.infer(table, names, first, floats)
+    candidates = [schema]
+    if (alternative := schema.alternative(floats)) and not isinstance(first, Tabular):
+        # A failed call can leave a layer half built, so stock layers, which take tensors, never see a dict.
+        stock = type(first).__module__.startswith("keras.") and not isinstance(first, keras.Function)
+        candidates = [alternative] if stock else [schema, alternative]
+    for candidate in candidates:
+        encoder = Encoder(candidate, preprocess, net)
+        encoder.raw(table)
+        try:
+            features = encoder.features(table.take(slice(2)))
+            call_layer(net, tf.nest.map_structure(tf.convert_to_tensor, features))
+        except (ValueError, TypeError, KeyError, AttributeError, tf.errors.OpError):
+            if candidate is candidates[-1]:
+                raise
+        else:
+            break
+    return encoder
+
+
+class Predictor:
+    """The encoder, the network and its heads.
+
+    A *draw* is a flat vector: the network's weights, then the coordinates of any inferred noise.
+    """
+
+    def __init__(self, network: Network, encoder: Encoder, features: Any) -> None:
+        self.network = network
+        self.encoder = encoder
+        self.dtype = network.dtype
+        features = tf.nest.map_structure(tf.convert_to_tensor, features)
+        varying = any(None in field.shape for field in encoder.schema.fields)
+        self.input_spec = self.feature_spec = _describe(features, declared_inputs(network.net) if varying else None)
+        if network.find_backbone(features):
+            encoder.backbone, self.feature_spec = network.cache, _describe(network.cache(features), None)
+        outputs = network(tf.constant(network.current_weights()), features)
+        self._structure = tf.nest.map_structure(lambda _: 0, outputs)
+        flat = tf.nest.flatten(outputs)
+        if isinstance(outputs, Mapping):
+            names = sorted(outputs)
+        else:
+            names = list(getattr(network.net, "output_names", None) or [])
+        if len(names) != len(flat):
+            names = [f"output_{i}" for i in range(len(flat))]
+        self.heads = [Head(name, tuple(out.shape[1:])) for name, out in zip(names, flat, strict=True)]
+
+    @property
+    def output_size(self) -> int:
+        return sum(math.prod(head.shape) for head in self.heads)
+
+    @property
+    def noise_size(self) -> int:
+        return sum(head.noise_size for head in self.heads)
+
+    def split(self, draws: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """The weights, and each head's noise coordinates."""
+        sizes = [self.network.size, *(head.noise_size for head in self.heads)]
+        weights, *noise = tf.split(draws, sizes, axis=-1)
+        return weights, noise
+
+    def with_noise(self, weights: np.ndarray) -> np.ndarray:
+        """Draws from weights alone, with any inferred noise at its prior's median."""
+        return np.pad(weights, [(0, 0), (0, self.noise_size)])
+
+    def outputs(self, weights: tf.Tensor, features: Any) -> list[tf.Tensor]:
+        return tf.nest.flatten(self.network(weights, features))
+
+    def pack(self, values: Sequence[Any]) -> Any:
+        """One value per head, in the structure of the network's output."""
+        return tf.nest.pack_sequence_as(self._structure, list(values))
+
+    def per_head(self, value: Any, what: str) -> list[Any]:
+        """Spreads a list, or a dict by output name, over the heads."""
+        names = [head.name for head in self.heads]
+        if isinstance(value, Mapping):
+            for name in value:
+                if name not in names:
+                    raise ValueError(f"{what} names the output {name!r}. " + checks.suggest(str(name), names))
+            if missing := [name for name in names if name not in value]:
+                raise ValueError(f"{what} has nothing for the outputs {missing}. Give one entry for each.")
+            return [value[name] for name in names]
+        if not isinstance(value, list | tuple) or len(value) != len(names):
+            raise ValueError(f"The network has the outputs {names}. Give {what} as a list or dict of them.")
+        return list(value)
+
+    def losses(self, loss: Any) -> list[Any]:
+        """Each head's, from one for all, a list or a dict."""
+        return self.per_head(loss, "`loss`") if isinstance(loss, Mapping | list) else [loss] * len(self.heads)
+
+    def examples(
+        self, table: Table, y: Any, sample_weight: Any = None, name: str = "x", part: bool = False
+    ) -> Examples:
+        """Checks labelled data. The weights of a `part` of it may all be zero."""
+        if y is None:
+            raise ValueError(f"`{name}` has no labels. Pass them as `y`, or in a data set as (x, y).")
+        features = self.encoder.features(self.encoder.check(table, name), name)
+        first = tf.nest.map_structure(tf.convert_to_tensor, take(features, slice(1)))
+        outputs = self.outputs(tf.constant(self.network.current_weights()), first)
+        wrapped = isinstance(y, list | tuple) and len(y) == 1 and np.ndim(y[0]) and len(table) > 1
+        single = len(self.heads) == 1 and not isinstance(y, Mapping) and not wrapped
+        labels = [
+            head.read_labels(own, (len(table), *out.shape[1:]), "`y`" if single else f"`y[{head.name!r}]`")
+            for head, out, own in zip(self.heads, outputs, [y] if single else self.per_head(y, "`y`"), strict=True)
+        ]
+        return Examples(table, features, labels, _read_weights(sample_weight, len(table), part))
+
+
+def _read_weights(sample_weight: Any, rows: int, part: bool) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(rows)
+    weights = tables.to_array(sample_weight)
+    if weights.dtype.kind not in "biuf" or weights.shape not in ((rows,), (rows, 1)):
+        raise ValueError(
+            f"`sample_weight` must hold one number for each of the {rows} rows. Received shape {weights.shape}."
+        )
+    tables.check_finite(weights, "`sample_weight`", "Give those rows the weight 0.")
+    if weights.min() < 0 or not (part or weights.any()):
+        raise ValueError("`sample_weight` counts rows, so it cannot be negative or all zero.")
+    return weights.astype(np.float64).reshape(rows)

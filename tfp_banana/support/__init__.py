@@ -1,0 +1,1 @@
+"""Checks, files and randomness, which know nothing about models."""

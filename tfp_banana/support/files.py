@@ -1,0 +1,128 @@
+"""Atomic writes, and the checks that a file passes before anything is built from it."""
+
+import contextlib
+import io
+import json
+import lzma
+import os
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import keras
+import numpy as np
+
+from tfp_banana.support import checks
+
+FORMAT_VERSION = 2
+ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
+"""What reading a damaged archive raises. A changed header can claim any compression, or a password."""
+
+_MAX_CONFIG_BYTES = 64 * 2**20
+_DAMAGE = (*ARCHIVE_ERRORS, KeyError, UnicodeError, json.JSONDecodeError)
+
+PathLike = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yields a scratch path to write a file or folder to, which replaces `path` only on success."""
+    target = Path(path).resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=target.parent))
+    fresh, earlier = scratch / target.name, scratch / f"{target.name}.earlier"
+    try:
+        yield fresh
+        if fresh.is_file():
+            with fresh.open("rb+") as written:
+                os.fsync(written.fileno())
+        elif target.is_dir():  # A rename cannot replace a folder that has content.
+            target.rename(earlier)
+        os.replace(fresh, target)
+    finally:
+        if earlier.exists() and not target.exists():
+            earlier.rename(target)
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def write_keras(saved: Any, path: PathLike) -> None:
+    """Writes a `.keras` file atomically. Keras would build it in memory, next to the draws that it holds."""
+    with replacing(path) as scratch:
+        folder = scratch.with_name(f"{scratch.name}.parts")
+        keras.saving.save_model(saved, folder, zipped=False)
+        with zipfile.ZipFile(scratch, "w", strict_timestamps=False) as archive:
+            for part in sorted(filter(Path.is_file, folder.rglob("*"))):
+                archive.write(part, part.relative_to(folder))
+
+
+def check_destination(path: PathLike, suffix: str, overwrite: bool) -> None:
+    if not os.fspath(path).endswith(suffix):
+        raise ValueError(f"The file name must end in {suffix!r}. Received: {os.fspath(path)!r}")
+    if not overwrite and Path(path).exists():
+        raise FileExistsError(f"{path} exists. Choose another name, or pass overwrite=True.")
+
+
+def check_version(version: Any) -> None:
+    if not isinstance(version, int) or version < 1:
+        raise ValueError(f"The file has no valid format version ({version!r}). It is damaged; save it again.")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"The file has format version {version}, which is newer than the {FORMAT_VERSION} that this "
+            "release reads. Upgrade tfp_banana."
+        )
+
+
+def read_config(path: PathLike) -> dict[str, Any]:
+    """The configuration in a `.keras` file as plain data, once the archive has proved whole."""
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"There is no file at {os.fspath(path)!r}.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+            checks.within_memory(f"Unpacking {path}", size, "Save a lower rank or fewer draws.")
+            archive.getinfo("model.weights.h5")
+            if archive.getinfo("config.json").file_size > _MAX_CONFIG_BYTES:
+                raise zipfile.BadZipFile("its configuration is larger than 64 MiB")
+            if (member := archive.testzip()) is not None:
+                raise zipfile.BadZipFile(f"{member} fails its checksum")
+            config = json.loads(archive.read("config.json"))
+            if not isinstance(config, dict) or not isinstance(config.get("config"), dict):
+                raise zipfile.BadZipFile("its configuration describes no object")
+    except PermissionError:
+        raise
+    except _DAMAGE as error:
+        raise ValueError(
+            f"{path} is truncated, damaged or not a .keras file ({error}). Copy or save it again."
+        ) from error
+    return config
+
+
+def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
+    """The arrays of the outermost object in a `.keras` file. Links to other files are refused."""
+    with zipfile.ZipFile(path) as archive, h5py.File(io.BytesIO(archive.read("model.weights.h5"))) as file:
+
+        def inside(group: h5py.Group, key: str) -> Any:
+            linked = not isinstance(group.get(key, getlink=True), h5py.HardLink)
+            if linked or getattr(group[key], "external", None) or getattr(group[key], "is_virtual", False):
+                raise OSError(f"{key!r} is missing, or points outside the file")
+            return group[key]
+
+        group = inside(file, "vars")
+        found = {key: inside(group, key) for key in group}
+        size = sum(array.nbytes for array in found.values())
+        checks.within_memory(f"Reading {path}", size, "Save a lower rank.")
+        return {key: np.asarray(array) for key, array in found.items()}
+
+
+def to_bytes(data: Any) -> np.ndarray:
+    """Plain data as an array, so that it can travel among weights."""
+    return np.frombuffer(json.dumps(data).encode(), np.uint8)
+
+
+def from_bytes(array: Any) -> Any:
+    return json.loads(np.asarray(array, np.uint8).tobytes())
