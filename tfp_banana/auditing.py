@@ -1,7 +1,7 @@
 """Measures how far a model or a prior is from what you know."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
 from typing import Any
 
 import keras
@@ -9,33 +9,28 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfp_banana import likelihoods
 from tfp_banana.data import tables
 from tfp_banana.data.tables import Table
+from tfp_banana.fitting.fitted import Fitted
 from tfp_banana.inference.terms.enforcement import reference_draws
 from tfp_banana.knowledge.base import KnowledgeLike, Staged, as_list
 from tfp_banana.knowledge.binding import Binding, row_size
+from tfp_banana.knowledge.function import Outputs
+from tfp_banana.likelihoods import Gaussian
+from tfp_banana.likelihoods.losses import from_activation, from_keras
 from tfp_banana.model import BayesianModel
 from tfp_banana.network.devices import unscoped
 from tfp_banana.network.network import Network, check_keras
-from tfp_banana.prediction.heads import TargetMap
+from tfp_banana.prediction.heads import Output
 from tfp_banana.prediction.predictive import Predictive
 from tfp_banana.prediction.predictor import Predictor, build_encoder
-from tfp_banana.priors import FanIn, Prior, record, units
+from tfp_banana.prediction.target import TargetMap
+from tfp_banana.priors import FanIn, Prior, rebuilding, units
 from tfp_banana.support import checks, randomness
 
 _MAX_VALUES = 2**25
 _CHUNK_VALUES = 2**19
 _RESAMPLES = 40
-_Outputs = Callable[[Any], list[tf.Tensor]]
-
-
-@dataclasses.dataclass(frozen=True)
-class _Subject:
-    predictor: Predictor
-    draws: np.ndarray
-    base: Prior
-    is_prior: bool
 
 
 @unscoped()
@@ -81,24 +76,19 @@ def audit(
     subject.predictor.encoder.check(table)
     width = row_size(subject.predictor, table)
     bindings = [Binding(piece, subject.predictor, table, max(256, _MAX_VALUES // width), 0) for piece in pieces]
-    predictive = Predictive(subject.predictor)
-    return pd.DataFrame([_measure(binding, subject, predictive, count, width) for binding in bindings])
+    is_prior = isinstance(model_or_prior, Prior) or (isinstance(model_or_prior, BayesianModel) and source == "prior")
+    return pd.DataFrame([_measure(binding, subject, is_prior, count, width) for binding in bindings])
 
 
-def _bayesian(subject: BayesianModel | Prior, table: Table, source: str) -> _Subject:
-    if isinstance(subject, Prior):
-        predictor = subject._predictor or record.rebuild(subject)
-        units.warn(subject, predictor.encoder, table)
-        return _Subject(
-            predictor, predictor.with_noise(subject._draw(randomness.generator(0, "prior"), 100)), subject, True
-        )
-    if source == "prior":
-        subject._state.build(table)
-    draws = subject._draws(source)
-    return _Subject(subject._predictor, draws, subject._state.base, source == "prior")
+def _bayesian(subject: BayesianModel | Prior, table: Table, source: str) -> Fitted:
+    if isinstance(subject, BayesianModel):
+        return subject._fitted(source, first=table)
+    predictor = subject._record.predictor or rebuilding.rebuild(subject._record)
+    units.warn(subject, predictor.encoder, table)
+    return Fitted.of_weights(Predictive(predictor), subject._draw(randomness.generator(0, "prior"), 100), subject)
 
 
-def _plain(net: Any, table: Table, names: Any, preprocess: Any, loss: Any) -> _Subject:
+def _plain(net: Any, table: Table, names: Any, preprocess: Any, loss: Any) -> Fitted:
     check_keras("model_or_prior", net)
     encoder = build_encoder(net, preprocess, names, table)
     features = encoder.features(table.take(slice(2)))
@@ -112,13 +102,13 @@ def _plain(net: Any, table: Table, names: Any, preprocess: Any, loss: Any) -> _S
     for head, own, output in zip(predictor.heads, predictor.losses(given), outputs, strict=True):
         head.target = TargetMap()
         try:
-            head.likelihood = likelihoods.from_keras(own)
+            head.likelihood = from_keras(own)
         except ValueError:
             if loss is not None:
                 raise
-            head.likelihood = likelihoods.from_activation(output) or likelihoods.Gaussian()
-        head.check_form(output)
-    return _Subject(predictor, predictor.with_noise(weights[None]), FanIn()._tied_to(network), False)
+            head.likelihood = from_activation(output) or Gaussian()
+        head.likelihood._check_output(output)
+    return Fitted.of_weights(Predictive(predictor), weights[None], FanIn()._tied_to(network))
 
 
 class _Observer:
@@ -133,33 +123,34 @@ class _Observer:
         ]
         self._traced: dict[int, Any] = {}
 
-    def _observe(self, outputs: _Outputs, data: Any) -> Any:
+    def _observe(self, outputs: Outputs, data: Any) -> Any:
         knowledge: Any = self._binding.knowledge
         f = self._binding.function(outputs, data)
         return knowledge._observations(f) if self.staged else {"value": self._binding.values(f)[1][None]}
 
-    def under(self, outputs: _Outputs) -> dict[str, tf.Tensor]:
+    def under(self, outputs: Outputs) -> dict[str, tf.Tensor]:
         return tf.nest.map_structure(
             lambda *parts: tf.concat(parts, 0), *(self._observe(outputs, c) for c in self._chunks)
         )
 
-    def under_draw(self, weights: tf.Tensor) -> dict[str, tf.Tensor]:
-        def observe(weights: tf.Tensor, data: Any) -> Any:
-            return self._observe(lambda features: self._binding.predictor.outputs(weights, features), data)
+    def under_draw(self, draw: tf.Tensor) -> dict[str, tf.Tensor]:
+        def observe(draw: tf.Tensor, data: Any) -> Any:
+            predictor = self._binding.predictor
+            return self._observe(functools.partial(predictor.under, predictor.layout.unpack(draw)), data)
 
         found = []
         for data in self._chunks:
             rows = len(data["weight"])
             if rows not in self._traced:
-                self._traced[rows] = tf.function(observe, autograph=False).get_concrete_function(weights, data)
-            found.append(self._traced[rows](weights, data))
+                self._traced[rows] = tf.function(observe, autograph=False).get_concrete_function(draw, data)
+            found.append(self._traced[rows](draw, data))
         return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *found)
 
     def value(self, seen: dict[str, tf.Tensor]) -> float:
         knowledge: Any = self._binding.knowledge
         return float(np.mean(knowledge._measure(seen) if self.staged else seen["value"]))
 
-    def std_error(self, outputs: _Outputs, seen: dict[str, tf.Tensor]) -> float:
+    def std_error(self, outputs: Outputs, seen: dict[str, tf.Tensor]) -> float:
         """By the bootstrap over rows, within the strata that the knowledge compares."""
         binding, staged, rng = self._binding, self.staged, np.random.default_rng(0)
         if not staged and np.size(seen["value"]) > 1:
@@ -177,30 +168,30 @@ class _Observer:
         return float(np.std(values, ddof=1))
 
 
-def _measure(binding: Binding, subject: _Subject, predictive: Predictive, count: int, width: int) -> dict[str, Any]:
-    piece, predictor = binding.knowledge, subject.predictor
+def _measure(binding: Binding, subject: Fitted, is_prior: bool, count: int, width: int) -> dict[str, Any]:
+    piece, predictor, draws = binding.knowledge, subject.predictor, subject.pooled()
 
-    def average(features: Any) -> list[tf.Tensor]:
-        return [ensemble.as_output() for ensemble in predictive(subject.draws, features)]
+    def average(features: Any) -> list[Output]:
+        return [ensemble.as_output() for ensemble in subject.predictive(draws, features, None)]
 
-    chunk = max(16, min(_CHUNK_VALUES // width, 2**21 // (len(subject.draws) * predictor.output_size), 4096))
+    chunk = max(16, min(_CHUNK_VALUES // width, 2**21 // (len(draws) * predictor.output_size), 4096))
     observer = _Observer(binding, chunk)
     seen = observer.under(average)
     violation, error = observer.value(seen), observer.std_error(average, seen)
-    chosen = subject.draws[np.random.default_rng(0).permutation(len(subject.draws))[:count], : predictor.network.size]
-    each = [observer.value(observer.under_draw(tf.constant(weights))) for weights in chosen]
+    chosen = draws[np.random.default_rng(0).permutation(len(draws))[:count]]
+    each = [observer.value(observer.under_draw(tf.constant(draw))) for draw in chosen]
     if not np.isfinite([violation, *each]).all():
         raise ValueError(f"{piece} is NaN or infinite on these rows. Look for missing values in what it reads.")
     binding.check_sign(min(violation, *each))
 
     baseline = binding.survey(reference_draws(predictor, subject.base, 0), 4096 if piece._reference_rows else 256)
-    tolerance = binding.tolerance(float(baseline[:, 1].mean()), enforcing=not subject.is_prior)
+    tolerance = binding.tolerance(float(baseline[:, 1].mean()), enforcing=not is_prior)
     source = binding.source
     sample = dataclasses.replace(source, index=source.index[:: -(-len(source) // 512)])
     means = binding.selection.means(average(sample.features())).numpy().astype(np.float64)
     spread = float(np.sqrt(means.var(0).mean()))
     constant = len(means) > 1 and spread <= 1e-6 * np.abs(means).max()
-    judged, margin = (np.mean(each), np.std(each) / np.sqrt(len(each))) if subject.is_prior else (violation, error)
+    judged, margin = (np.mean(each), np.std(each) / np.sqrt(len(each))) if is_prior else (violation, error)
     detail = piece._detail(seen, binding.selection) if isinstance(piece, Staged) and observer.staged else ""
     return {
         "knowledge": str(piece),

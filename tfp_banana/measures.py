@@ -12,10 +12,9 @@ import scipy.special
 import tensorflow as tf
 
 from tfp_banana.data import tables
-from tfp_banana.inference import posterior
 from tfp_banana.inference.sampling import convergence
 from tfp_banana.model import BayesianModel
-from tfp_banana.prediction.predictive import Ensemble
+from tfp_banana.prediction.ensemble import Ensemble
 from tfp_banana.support import checks
 
 __all__ = ["brier", "coverage", "diagnose", "ece", "entropy", "nll", "reliability"]
@@ -86,13 +85,14 @@ def entropy(model: BayesianModel, x: Any) -> pd.DataFrame:
     """
 
     def parts(ensemble: Ensemble) -> np.ndarray:
-        ensemble._classifier("Entropy")
+        if not ensemble.head.classifies:
+            raise ValueError(f"Entropy is for classifiers, and the likelihood is {ensemble.head.likelihood}.")
         p = ensemble.means().numpy().astype(np.float64)
         p = p if ensemble.head.is_softmax else np.stack([1 - p, p], -1)
         p = p.reshape(*p.shape[:2], -1)
         return np.stack([scipy.special.entr(p.mean(0)).sum(1), scipy.special.entr(p).sum(2).mean(0)], 1)
 
-    total, aleatoric = only(model._apply(parts, x, None, only="classifies")).T
+    total, aleatoric = only(model._fitted().apply(parts, x, only=lambda head: head.classifies)).T
     return pd.DataFrame({"total": total, "aleatoric": aleatoric, "epistemic": np.maximum(total - aleatoric, 0)})
 
 
@@ -104,22 +104,19 @@ def only(outputs: Any) -> np.ndarray:
     return np.asarray(found[0])
 
 
-def chain_predictions(model: BayesianModel, x: Any) -> list[np.ndarray]:
-    """Probabilities or means as `(draws, chains, rows, values)`, for each component of the prior."""
-    table = tables.read(x)
-    components = posterior.by_component(model._state.inference, model.prior._count)
-    return [model._evaluator.predictive.by_chain(draws, table) for draws in components]
-
-
 def diagnose(model: BayesianModel, x: Any) -> pd.DataFrame:
     """For each row, the worst split `r_hat` and effective sample size `ess` among its predictions.
 
     R-hat near 1 says that the chains agree; above about 1.1, run them longer. Under a mixture only the chains of
     one component should agree: R-hat is that of the worst component, and the sample sizes add up.
+
+    `copied_chains` counts those that a further term had trapped, and that burn-in replaced by a copy of another. If it
+    is not 0, the chains began closer together than R-hat assumes, and it can miss a second mode.
     """
-    components = chain_predictions(model, x)
-    if model._state.run["method"] != "chains" or len(components[0]) < convergence.MIN_DRAWS:
+    fitted = model._fitted()
+    if fitted.owners is None or len(fitted.draws) < convergence.MIN_DRAWS:
         raise ValueError(f"R-hat needs chains of {convergence.MIN_DRAWS} draws or more. Fit with SGLD or SGHMC.")
+    components = fitted.chain_predictions(tables.read(x))
     r_hat = np.max([convergence.r_hat(values) for values in components], 0)
     ess = np.sum([convergence.effective_sample_size(values) for values in components], 0)
-    return pd.DataFrame({"r_hat": r_hat.max(1), "ess": ess.min(1)})
+    return pd.DataFrame({"r_hat": r_hat.max(1), "ess": ess.min(1), "copied_chains": fitted.copied})

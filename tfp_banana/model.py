@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -10,23 +10,26 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfp_banana import likelihoods
 from tfp_banana.data import tables
-from tfp_banana.fitting import labelled
+from tfp_banana.fitting import labelled, storage
 from tfp_banana.fitting.evaluation import Evaluator
 from tfp_banana.fitting.fit import Fit
-from tfp_banana.fitting.plan import Schedule, listed
-from tfp_banana.fitting.state import State, describe_prior, read_names, read_seed, restore_prior
-from tfp_banana.inference import posterior
+from tfp_banana.fitting.fitted import Fitted
+from tfp_banana.fitting.plan import Plan, Schedule, listed
+from tfp_banana.fitting.session import Session
+from tfp_banana.fitting.state import Compiled, State, read_names, read_seed
+from tfp_banana.likelihoods import catalogue
+from tfp_banana.likelihoods.base import UNSET
+from tfp_banana.likelihoods.losses import from_keras, map_losses
 from tfp_banana.network import definitions
 from tfp_banana.network.compiler import Mode
 from tfp_banana.network.devices import Replicas, unscoped
 from tfp_banana.network.network import check_keras, refresh, refuse_keras_2
 from tfp_banana.prediction import serving
-from tfp_banana.prediction.heads import TargetMap
-from tfp_banana.prediction.predictive import AVERAGES, Ensemble
-from tfp_banana.prediction.predictor import Examples, Predictor
-from tfp_banana.priors import FanIn, Prior, units
+from tfp_banana.prediction.classes import AVERAGES
+from tfp_banana.prediction.predictor import Examples
+from tfp_banana.prediction.target import TargetMap
+from tfp_banana.priors import FanIn, Prior, loading, units
 from tfp_banana.support import checks, files, randomness
 
 _PRIOR_DRAWS = 100
@@ -153,10 +156,10 @@ class BayesianModel(keras.Model):
             if not isinstance(value, list | tuple | Mapping | None):
                 raise ValueError(f"`{name}` must be a list or a dict. Received: {name}={value!r}")
         self._state.optimizer = None if optimizer is None else keras.optimizers.get(optimizer)
-        self._state.set_loss(likelihoods.map_losses(likelihoods.from_keras, loss))
+        self._state.set_loss(map_losses(from_keras, loss))
         mode = Mode.of(run_eagerly, jit_compile, Replicas.current() or self._mode.replicas)
         if mode != self._mode:
-            self._state.compiled.clear()
+            self._state.compiled = Compiled()
         self._mode = mode
         self._evaluator = Evaluator(self._state, metrics, weighted_metrics, mode.eager)
         self.compiled = True
@@ -190,9 +193,10 @@ class BayesianModel(keras.Model):
         Args:
             x: Arrays, a dict, a DataFrame or a batched `tf.data.Dataset`.
             y: Labels. Without them, `PretrainPrior` learns only the prior.
-            batch_size: By default all rows up to 512, and 256 beyond. The posterior does not depend on it.
+            batch_size: By default all rows up to 512, and 256 beyond. Smaller batches make a sampler slower and less
+                exact, and set the spread of `SWAG`.
             epochs: Passes over the data after pretraining and burn-in. By default the method runs as long
-                as it needs, and reports ten times. A second `fit` on the same data continues.
+                as it needs, and reports ten times. A second `fit` continues, if nothing that it asks for has changed.
             callbacks: `tfp_banana.callbacks` and any of Keras', in any order.
             shuffle: Has no effect: an unbiased gradient needs shuffled rows.
             sample_weight: How many rows each row counts as.
@@ -209,11 +213,13 @@ class BayesianModel(keras.Model):
         table, y, sample_weight, survey = labelled.read(x, y, sample_weight, rows, split)
         predictor = self._state.build(table)
         self._state.check_units(table)
-        verbosity = 1 if verbose == "auto" else int(verbose)
-        run = Fit(self, self._state, self._evaluator, self._mode, listed(callbacks), schedule, verbosity)
+        plan, verbosity = Plan.of(listed(callbacks)), 1 if verbose == "auto" else int(verbose)
+        session = Session(self, self._state, listed(callbacks), self._mode.replicas, verbosity)
+        run = Fit(self._state, session, plan, table, self._mode)
         if y is None:
-            return run.prior_only(table)
-        self._require_likelihood(predictor)
+            return run.prior_only()
+        if any(head.likelihood is UNSET for head in predictor.heads):
+            raise ValueError("The model has no likelihood. Call `compile(loss=...)` before `fit`.")
         examples = predictor.examples(table, y, sample_weight)
         validation: Iterable[Examples] | None = None
         if validation_data is not None:
@@ -222,7 +228,9 @@ class BayesianModel(keras.Model):
             validation = labelled.Scored(predictor, x, y, weights, "validation_data", validation_steps)
         elif split:
             examples, *validation = labelled.split_off(examples, validation_split)
-        return run.posterior(labelled.Training(predictor, examples, survey, class_weight), validation)
+        return run.posterior(
+            labelled.Training(predictor, examples, survey, class_weight), validation, schedule, self._evaluator
+        )
 
     @unscoped()
     def evaluate(
@@ -237,8 +245,8 @@ class BayesianModel(keras.Model):
         return_dict: bool = False,
     ) -> Any:
         """The loss and metrics of the model average. The loss is the mean negative log predictive density."""
-        draws = self._draws()
-        examples = labelled.Scored(self._predictor, x, y, sample_weight, "x", steps)
+        draws = self._fitted().pooled()
+        examples = labelled.Scored(self._state.built, x, y, sample_weight, "x", steps)
         listeners = keras.callbacks.CallbackList(callbacks, model=self)
         listeners.on_test_begin()
         logs = self._evaluator.evaluate(examples, draws, batch_size)
@@ -260,13 +268,16 @@ class BayesianModel(keras.Model):
     ) -> Any:
         """The model average, in the network's own form: logits stay logits, and regression is in y's units.
 
+        Under `FromDistribution` or a likelihood of your own it is the mean label, or if the distribution has no mean,
+        the average of its modes or medians.
+
         Args:
             average: What a classifier's draws are averaged as: "probability", "logit" or "vote".
         """
         checks.one_of("average", average, AVERAGES)
         listeners = keras.callbacks.CallbackList(callbacks, model=self)
         listeners.on_predict_begin()
-        prediction = self._apply(lambda ensemble: ensemble.prediction(average), x, batch_size, steps=steps)
+        prediction = self._pack(self._fitted().apply(lambda e: e.prediction(average), x, batch_size, steps=steps))
         listeners.on_predict_end()
         return prediction
 
@@ -276,16 +287,43 @@ class BayesianModel(keras.Model):
     ) -> Any:
         """Class probabilities, in the shape of the network's output. Outputs that are no classes give None."""
         checks.one_of("average", average, AVERAGES)
-        return self._apply(lambda e: e.probability(average), x, batch_size, only="classifies")
+        return self._pack(self._fitted().apply(lambda e: e.probability(average), x, batch_size, lambda h: h.classifies))
 
     @unscoped()
+    def predict_mean(self, x: Any, batch_size: int | None = None) -> Any:
+        """The mean of a new label, which adds up to a total over rows. For a classifier it is the probabilities.
+
+        It differs from `predict` under `target="log"`, where that gives a typical label, which is less than the mean.
+        """
+        found = self._fitted().apply(lambda e: e.mean(), x, batch_size, lambda h: h.likelihood._has_distribution)
+        if any(own is not None and np.isnan(own).any() for own in found):
+            raise ValueError(
+                "The likelihood's distribution has no mean under some draws. Use predict_quantile(x, 0.5)."
+            )
+        return self._pack(found)
+
+    @unscoped()
+    def predict_quantile(self, x: Any, q: float | Sequence[float], batch_size: int | None = None) -> Any:
+        """The least value that a new label stays at or below with probability `q`, in the label's units.
+
+        Args:
+            q: A number between 0 and 1, or a list of them, which adds a first axis to the result.
+        """
+        if not (levels := [checks.fraction("q", own) for own in np.ravel(np.array(q, object))]) or np.ndim(q) > 1:
+            raise ValueError(f"`q` must be a probability, or a flat list of them. Received: q={q!r}")
+        found = self._fitted().apply(lambda e: tf.stack(e.quantiles(*levels), 1), x, batch_size, lambda h: h.regresses)
+        return self._pack([own if own is None else own.swapaxes(0, 1) if np.ndim(q) else own[:, 0] for own in found])
+
     def predict_interval(
         self, x: Any, level: float = 0.9, batch_size: int | None = None, verbose: int | str = 0
     ) -> tuple[Any, Any]:
-        """`(lower, upper)`: the central interval that holds a new label with probability `level`."""
+        """`(lower, upper)`: the central interval that holds a new label with probability `level`.
+
+        For counts both ends are whole numbers and belong to it, so it holds somewhat more.
+        """
         level = checks.fraction("level", level)
-        bounds = self._apply(lambda e: tf.stack(e.interval(level), -1), x, batch_size, only="regresses")
-        lower, upper = (tf.nest.map_structure(lambda b, i=i: b if b is None else b[..., i], bounds) for i in (0, 1))
+        bounds = self.predict_quantile(x, [(1 - level) / 2, (1 + level) / 2], batch_size)
+        lower, upper = (tf.nest.map_structure(lambda b, i=i: b if b is None else b[i], bounds) for i in (0, 1))
         return lower, upper
 
     @unscoped()
@@ -306,28 +344,49 @@ class BayesianModel(keras.Model):
         """
         pieces = tables.pieces(x)
         first = next(pieces)
+        fitted, pieces = self._fitted(source, draws, first), itertools.chain([first], pieces)
         if source == "prior":
-            units.warn(self._state.given, self._state.build(first).encoder, first)
-        chosen, pieces = self._draws(source, draws), itertools.chain([first], pieces)
-        return self._predictor.pack(self._evaluator.predictive.apply(Ensemble.draws, chosen, pieces, batch_size, 1))
+            units.warn(self._state.given, fitted.predictor.encoder, first)
+        return self._pack(fitted.predictive.apply(lambda e: e.draws(), fitted.pooled(draws), pieces, batch_size, 1))
 
     @unscoped()
     def predict_distribution(self, x: Any, batch_size: int | None = None) -> tfp.distributions.Distribution:
         """The posterior predictive of each output: Categorical, Bernoulli, or a mixture over the draws."""
-        draws = self._draws()
-        values = self._evaluator.predictive.apply(lambda e: e.values, draws, tables.pieces(x), batch_size, 1)
-        parts = zip(self._predictor.heads, map(tf.constant, values), self._predictor.split(draws)[1], strict=True)
-        return self._predictor.pack([Ensemble(*part).distribution() for part in parts])
+        fitted, table = self._fitted(), tables.read(x)
+        predictive, draws = fitted.predictive, fitted.pooled()
+        values = list(map(tf.constant, predictive.apply(lambda e: e.values, draws, [table], batch_size, 1)))
+        ensembles = predictive.ensembles(values, [draws], fitted.predictor.columns(table))
+        return self._pack([ensemble.distribution() for ensemble in ensembles])
+
+    @unscoped()
+    def posterior_draws(self, weights: bool = False) -> dict[str, np.ndarray]:
+        """The draws of each named unknown as `(chains, draws, ...)`, which is the form that ArviZ reads.
+
+        The inferred noise of `Gaussian` or `Laplace` is "scale", in the units of their argument of that name. With
+        several outputs, each name starts with its output's.
+
+        Args:
+            weights: Adds "weights": those of the network, layer by layer, each variable flattened by rows.
+        """
+        fitted = self._fitted()
+        layout, heads = fitted.predictor.layout, fitted.predictor.heads
+        named = layout.by_name(fitted.draws)
+        found = {name: own for head in heads for name, own in head.reported(named).items()}
+        return {**found, "weights": layout.weights(fitted.draws).swapaxes(0, 1).copy()} if weights else found
 
     def __call__(self, inputs: Any, training: bool | None = None) -> Any:
         """`predict` on one batch of tensors, differentiable in them."""
         return self.call(inputs)
 
     def call(self, inputs: Any) -> Any:
-        draws, encoder = self._draws(), self._predictor.encoder
-        plain = not any(tf.is_tensor(part) for part in tf.nest.flatten(inputs))
-        features = encoder.features(tables.read(inputs)) if plain else encoder(encoder.schema.by_name(inputs))
-        return self._predictor.pack([e.prediction() for e in self._evaluator.predictive(draws, features)])
+        fitted = self._fitted()
+        predictor, encoder = fitted.predictor, fitted.predictor.encoder
+        if any(tf.is_tensor(part) for part in tf.nest.flatten(inputs)):
+            raw = encoder.schema.by_name(inputs)
+            features, columns = encoder(raw), {name: tf.reshape(raw[name], [-1]) for name in predictor.column_names}
+        else:
+            features, columns = encoder.features(table := tables.read(inputs)), predictor.columns(table)
+        return self._pack([ensemble.prediction() for ensemble in fitted.predictive(fitted.pooled(), features, columns)])
 
     def train_step(self, data: Any) -> Any:
         raise NotImplementedError("A posterior depends on all the data at once, and not on one batch. Use `fit`.")
@@ -348,46 +407,31 @@ class BayesianModel(keras.Model):
     def count_params(self) -> int:
         return int(self.net.count_params())
 
-    @property
-    def _predictor(self) -> Predictor:
-        if self._state.predictor is None:
-            raise ValueError("The model has seen no data yet. Call `fit` first.")
-        return self._state.predictor
+    def _fitted(self, source: str = "posterior", count: int | None = None, first: tables.Table | None = None) -> Fitted:
+        """The posterior; or `count` draws of the prior, for which a new model needs its `first` rows."""
+        state, count = self._state, checks.optional(checks.count, "draws", count)
+        if checks.one_of("source", source, ("posterior", "prior")) == "posterior":
+            return state.fitted(self._mode.eager)
+        if first is not None:
+            state.build(first)
+        weights = self.prior._draw(randomness.generator(self.seed, "prior"), count or _PRIOR_DRAWS)
+        return Fitted.of_weights(state.predictive(self._mode.eager), weights, state.base)
 
-    @staticmethod
-    def _require_likelihood(predictor: Predictor) -> None:
-        if any(head.likelihood is None for head in predictor.heads):
-            raise ValueError("The model has no likelihood. Call `compile(loss=...)` before `fit`.")
-
-    def _draws(self, source: str = "posterior", count: int | None = None) -> np.ndarray:
-        count = None if count is None else checks.count("draws", count)
-        if checks.one_of("source", source, ("posterior", "prior")) == "prior":
-            weights = self.prior._draw(randomness.generator(self.seed, "prior"), count or _PRIOR_DRAWS)
-            return self._predictor.with_noise(weights)
-        return posterior.pooled(self._state.inference, count)
-
-    def _apply(
-        self, function: Callable[[Ensemble], Any], x: Any, batch_size: Any, only: str | None = None, steps: Any = None
-    ) -> Any:
-        draws, heads = self._draws(), self._predictor.heads
-        skipped = [head for head in heads if only and not getattr(head, only)]
-        if len(skipped) == len(heads):
-            skipped = []  # So that `function` raises its own error.
-        found = self._evaluator.predictive.apply(
-            lambda e: () if e.head in skipped else function(e), draws, tables.pieces(x, steps=steps), batch_size
-        )
-        return self._predictor.pack([None if isinstance(value, tuple) else value for value in found])
+    def _pack(self, by_head: Sequence[object]) -> Any:
+        return self._state.built.pack(by_head)
 
     def save(self, filepath: files.PathLike, overwrite: bool = True) -> None:
-        """Writes a `.keras` file with the prior, the draws and the chains' state, atomically."""
+        """Writes a `.keras` file with the prior, the draws and the chains' state, atomically.
+
+        A file holds no code, and a warning says if loading it will need some of yours.
+        """
         files.check_destination(filepath, ".keras", overwrite)
+        storage.warn_of_obstacles(self._state, {**_layers_in(self.get_config()), **(self.get_compile_config() or {})})
         files.write_keras(self, filepath)
 
     def save_weights(self, filepath: files.PathLike, overwrite: bool = True) -> None:
         """Writes all that the model has learned, without the network, to a `.weights.h5` file, atomically."""
-        files.check_destination(filepath, ".weights.h5", overwrite)
-        with files.replacing(filepath) as scratch:
-            super().save_weights(scratch)
+        files.write_weights(self, filepath, overwrite)
 
     @unscoped()
     def load_weights(self, filepath: files.PathLike, skip_mismatch: bool = False) -> None:
@@ -413,21 +457,21 @@ class BayesianModel(keras.Model):
         """Writes a SavedModel that needs only TensorFlow, atomically.
 
         Its endpoint `serve`, which is also the default signature, returns `prediction` (as `predict`) and
-        `std`, with `probability` for a classifier, or `lower` and `upper` for regression. If the model has
-        categories, `unseen` marks the rows with one that it does not know. `schema.json` in the folder lists the
-        inputs and outputs.
+        `std`, with `probability` for a classifier, or `lower` and `upper` for regression. What a likelihood of
+        your own cannot give is left out. If the model has categories, `unseen` marks the rows with one that it does
+        not know. `schema.json` in the folder lists the inputs and outputs.
 
         Args:
             level: The probability between `lower` and `upper`.
             draws: Keeps only this many draws, evenly spaced, to answer faster.
         """
         checks.one_of("format", format, ("tf_saved_model",))
-        chosen = self._draws(count=draws)
-        serving.export(self._predictor, chosen, filepath, checks.fraction("level", level))
+        fitted = self._fitted(count=draws)
+        serving.export(fitted.predictor, fitted.pooled(draws), filepath, checks.fraction("level", level))
 
     def get_weights(self) -> list[np.ndarray]:
         """All that the model has learned, in a form that only `set_weights` reads."""
-        arrays = self._state.to_arrays(with_prior=True)
+        arrays = storage.to_arrays(self._state, with_prior=True)
         extra = self.preprocess.get_weights() if self.preprocess is not None else []
         return [files.to_bytes(list(arrays)), *arrays.values(), *extra]
 
@@ -437,18 +481,18 @@ class BayesianModel(keras.Model):
         if not len(weights) or np.asarray(weights[0]).dtype != np.uint8:
             raise ValueError("`set_weights` takes the result of `get_weights` on a BayesianModel.")
         names = files.from_bytes(weights[0])
-        self._state.load(dict(zip(names, weights[1:], strict=False)))
+        storage.load(self._state, dict(zip(names, weights[1:], strict=False)))
         if self.preprocess is not None and self._state.owns_net:
             self.preprocess.set_weights(weights[1 + len(names) :])
             refresh(self.preprocess)
 
     def save_own_variables(self, store: Any) -> None:
-        for key, value in self._state.to_arrays(with_prior=False).items():
+        for key, value in storage.to_arrays(self._state, with_prior=False).items():
             store[key] = value
 
     @unscoped()
     def load_own_variables(self, store: Any) -> None:
-        self._state.load({key: np.asarray(store[key]) for key in list(store.keys())})
+        storage.load(self._state, {key: np.asarray(store[key]) for key in list(store.keys())})
 
     def get_config(self) -> dict[str, Any]:
         state = self._state
@@ -457,7 +501,7 @@ class BayesianModel(keras.Model):
             "name": self.name,
             "net": keras.saving.serialize_keras_object(state.net),
             "preprocess": keras.saving.serialize_keras_object(state.preprocess),
-            "prior": json.dumps(describe_prior(state.given)),
+            "prior": json.dumps(loading.describe(state.given)),
             "seed": state.seed,
             "inputs": state.names,
             "target": json.dumps(state.target),
@@ -466,12 +510,11 @@ class BayesianModel(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "BayesianModel":
         files.check_version(config.get("format_version"))
-        layers = {key: config[key] and {**config[key], "compile_config": None} for key in ("net", "preprocess")}
-        net, preprocess = (definitions.build(c, custom_objects) for c in layers.values())
+        net, preprocess = (definitions.build(own, custom_objects) for own in _layers_in(config).values())
         # The prior meets the network later, once that has its frozen weights.
         model = cls(net, None, config["seed"], inputs=config["inputs"], preprocess=preprocess, name=config["name"])
         state = model._state
-        state.given = state.base = state.prior = restore_prior(json.loads(config["prior"]))
+        state.given = state.base = state.prior = loading.restore(json.loads(config["prior"]))
         state.target, state.network, state.owns_net = json.loads(config["target"]), None, True
         return model
 
@@ -482,7 +525,7 @@ class BayesianModel(keras.Model):
         if not self.compiled:
             return None
         return {
-            "loss": json.dumps(likelihoods.map_losses(likelihoods.describe, self._state.loss)),
+            "loss": json.dumps(map_losses(catalogue.describe, self._state.loss)),
             "several": isinstance(self._state.loss, dict),
             "optimizer": keras.saving.serialize_keras_object(self._state.optimizer),
             **keras.saving.serialize_keras_object(self._evaluator.specs),
@@ -494,8 +537,13 @@ class BayesianModel(keras.Model):
         config = dict(config)
         loss, by_name = json.loads(config.pop("loss")), config.pop("several")
         several = by_name or isinstance(loss, list)
-        loss = likelihoods.map_losses(likelihoods.restore, loss) if several else likelihoods.restore(loss)
+        loss = map_losses(catalogue.restore, loss) if several else catalogue.restore(loss)
         self.compile(loss=loss, **keras.saving.deserialize_keras_object(config))
+
+
+def _layers_in(config: dict[str, Any]) -> dict[str, Any]:
+    """How these were compiled plays no part."""
+    return {key: config[key] and {**config[key], "compile_config": None} for key in ("net", "preprocess")}
 
 
 def load_model(filepath: files.PathLike, custom_objects: dict[str, Any] | None = None) -> BayesianModel:

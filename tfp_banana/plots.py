@@ -29,10 +29,10 @@ def score_histogram(model: BayesianModel, x: Any, summary: Summary | None = None
 
     A summary speaks of single draws, so they are shown as well as the model average.
     """
-    ax, head = _axes(ax), model._predictor.heads[0]
+    ax, fitted = _axes(ax), model._fitted()
     form = summary or Histogram(np.full(10, 0.1), np.linspace(0, 1, 11))
-    form._check(head)
-    draws = np.concatenate(measures.chain_predictions(model, x), 1)
+    form._check(fitted.predictor.heads[0])
+    draws = np.concatenate(fitted.chain_predictions(tables.read(x)), 1)
     draws = draws.reshape(-1, *draws.shape[2:])
 
     def shares(p: np.ndarray) -> np.ndarray:
@@ -62,7 +62,7 @@ def reliability(y: Any, probabilities: Any, bins: int = 10, ax: Any = None) -> A
 
 def traces(model: BayesianModel, x: Any, ax: Any = None) -> Any:
     """Each chain's draws of the prediction, among those for `x`, on which the chains agree least."""
-    ax, components = _axes(ax), measures.chain_predictions(model, x)
+    ax, components = _axes(ax), model._fitted().chain_predictions(tables.read(x))
     worst = measures.diagnose(model, x).r_hat
     row = int(worst.argmax())
     values = max((own[:, :, row] for own in components), key=lambda own: convergence.r_hat(own).max())
@@ -77,7 +77,7 @@ def saliency(model: BayesianModel, x: Any, shape: tuple[int, int] | None = None,
 
     Images are shown summed over channels, and flat inputs as bars unless `shape` folds them.
     """
-    raw = model._predictor.encoder.raw(tables.read(x))
+    raw = model._fitted().predictor.encoder.raw(tables.read(x))
     if len(raw) != 1 or next(iter(raw.values())).dtype.kind != "f":
         raise ValueError("`saliency` needs one array of floats as input. For a table, audit `Ignore(column)`.")
     inputs, total = next(iter(raw.values())), 0.0

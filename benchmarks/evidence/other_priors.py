@@ -8,7 +8,7 @@ import scipy.special
 
 from benchmarks.evidence import training
 from benchmarks.evidence.training import Sizes
-from tfp_banana.inference.optimizing import swag
+from tfp_banana.gaussian.distribution import of_path
 from tfp_banana.priors import LowRank
 
 
@@ -96,5 +96,5 @@ def gp_matched(sizes: Sizes, unlabeled: np.ndarray, seed: int, amplitude: float,
 
 def around_checkpoint(path: np.ndarray, inflation: float, floor: float) -> LowRank:
     """ "Pre-Train Your Loss": SWAG of the iterates `path`, its covariance times `inflation`, plus `floor` · I."""
-    sigma, factor = swag.gaussian(path.var(0), path - path.mean(0))
+    sigma, factor = of_path(path.var(0), path - path.mean(0))
     return LowRank.from_covariance(path.mean(0), np.sqrt(inflation * sigma**2 + floor), np.sqrt(inflation) * factor)

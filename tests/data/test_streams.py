@@ -74,7 +74,7 @@ def test_the_posterior_is_that_of_all_the_rows(order, least_ess, monkeypatch):
     data = stream(task.x[index], task.y[index], batch=500)
     model = task.model()
     model.fit(data, batch_size=128, callbacks=[SGHMC(chains=8, draws=400, thin=40)], verbose=0)
-    assert model._state.compiled["density"].feed.longest == 8
+    assert model._state.compiled.density.feed.longest == 8
     conjugate.assert_matches(model, 8, *task.exact(), tolerance=4 / least_ess**0.5, least_ess=least_ess)
 
 

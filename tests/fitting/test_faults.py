@@ -12,7 +12,7 @@ import pytest
 
 import tfp_banana as banana
 from tests.helpers import ROOT, classes, compiled, mlp, pretrain, quick
-from tfp_banana.inference.sampling import chains, tuning
+from tfp_banana.inference.sampling import health, tuning
 
 X, Y = classes()
 
@@ -59,7 +59,7 @@ def test_sigkill_in_each_phase_resumes_to_the_same_result(run, kills, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "name", "call"),
-    [(tuning.Probe, "curvature", 9), (chains.Chains, "move", 26)],
+    [(tuning.Probe, "curvature", 9), (health.Supervisor, "move", 26)],
     ids=["burn-in", "sampling"],
 )
 def test_ctrl_c_in_the_middle_of_a_block_loses_only_that_block(owner, name, call, monkeypatch):

@@ -8,6 +8,7 @@ import tensorflow_probability as tfp
 
 from tfp_banana.gaussian.families import FixedSigma, Narrowed
 from tfp_banana.priors import LowRank
+from tfp_banana.priors.mixture import prior_of
 
 SIZE = 40
 
@@ -100,11 +101,15 @@ def test_samples_have_the_covariance():
 def test_a_family_draws_from_the_prior_that_it_becomes(kind):
     rng = np.random.default_rng(0)
     base = general(1)[0] if kind == "narrowed" else LowRank(np.ones(SIZE), np.geomspace(0.1, 2, SIZE))
-    family = Narrowed(base, [(SIZE,)], 4, True, False) if kind == "narrowed" else FixedSigma(base, 4, 1e-3)
+    family = (
+        Narrowed(base.distribution, [(SIZE,)], 4, True, False)
+        if kind == "narrowed"
+        else FixedSigma(base.distribution, 4, 1e-3)
+    )
     values = {k: -np.abs(rng.standard_normal(v.shape)).astype("float32") for k, v in family.init(rng).items()}
     z, extra = (tf.constant(rng.standard_normal((20000, n)), tf.float32) for n in (SIZE, 4))
     draws, kl = family.draw(tf.nest.map_structure(tf.constant, values), z, extra)
-    prior = family.to_prior(values)
+    prior = prior_of(family.result(values))
     mean, scale, basis, stretch = prior._arrays()
     root = scale[:, None] * (np.eye(SIZE) + basis * (stretch - 1) @ basis.T)
     assert_gaussian(draws, mean, root @ root.T)

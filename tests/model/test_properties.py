@@ -12,7 +12,6 @@ import tensorflow as tf
 import tfp_banana as banana
 from tests.helpers import compiled
 from tfp_banana import summary
-from tfp_banana.gaussian.whitening import Whitening
 from tfp_banana.priors import LowRank, Mixture
 from tfp_banana.summary.makers import beta_for
 
@@ -41,7 +40,7 @@ def test_density_moments_and_whitening_are_those_of_the_dense_root(seed):
     rng = np.random.default_rng(seed)
     values = parameters(rng, size := rng.integers(1, 13))
     prior, root, z = exact(*values), root_of(*values), rng.standard_normal((5, size))
-    weights, log_det, white = values[0] + z @ root.T, np.linalg.slogdet(root)[1], Whitening(prior)
+    weights, log_det, white = values[0] + z @ root.T, np.linalg.slogdet(root)[1], prior._whitening()
     np.testing.assert_allclose(prior(weights), scipy.stats.norm.logpdf(z).sum(1) - log_det, 1e-7)
     np.testing.assert_allclose(prior.distribution.variance(), np.sum(root**2, 1), 1e-7)
     np.testing.assert_allclose(prior.distribution.entropy(), size * scipy.stats.norm.entropy() + log_det, 1e-7)

@@ -188,5 +188,5 @@ def test_tensorflow_lite_takes_a_table_with_text_and_gaps(incomes):
 @pytest.mark.parametrize(("kind", "exact"), [("Gaussian", scipy.stats.norm), ("Laplace", scipy.stats.laplace)])
 def test_the_distribution_function_behind_the_interval_is_exact_far_into_the_tail(kind, exact, dtype):
     z = np.append(np.linspace(-7, 7, 1401), [-1e20, -50, 50, 1e20]).astype(dtype)
-    found = getattr(banana.likelihoods, kind)()._cdf(tf.constant(z))
+    found = getattr(banana.likelihoods, kind)().cdf(tf.constant(z), tf.zeros_like(z), {"scale": tf.ones(1, dtype)})
     np.testing.assert_allclose(found, exact.cdf(z.astype("float64")), 1e-5, 1e-30)

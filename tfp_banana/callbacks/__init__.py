@@ -3,7 +3,19 @@
 from tfp_banana.callbacks.enforce import Enforce
 from tfp_banana.callbacks.optimizers import MAP, SWAG, Variational
 from tfp_banana.callbacks.pretrain_prior import PretrainPrior
-from tfp_banana.callbacks.samplers import SGHMC, SGLD
+from tfp_banana.callbacks.samplers import SGHMC, SGLD, Sampler
 from tfp_banana.callbacks.summary_likelihood import SummaryLikelihood
+from tfp_banana.inference.sampling.kernel import Kernel
 
-__all__ = ["MAP", "SGHMC", "SGLD", "SWAG", "Enforce", "PretrainPrior", "SummaryLikelihood", "Variational"]
+__all__ = [
+    "MAP",
+    "SGHMC",
+    "SGLD",
+    "SWAG",
+    "Enforce",
+    "Kernel",
+    "PretrainPrior",
+    "Sampler",
+    "SummaryLikelihood",
+    "Variational",
+]

@@ -1,10 +1,9 @@
 """What the callbacks share."""
 
-from typing import Any
-
 import keras
 
 from tfp_banana.fitting.plan import Plan
+from tfp_banana.inference import method
 from tfp_banana.model import BayesianModel
 
 
@@ -25,7 +24,7 @@ class Request(keras.callbacks.Callback):
 class Method(Request):
     """A callback that chooses the inference method."""
 
-    _settings: Any
+    _settings: method.Method
 
     def _request(self, plan: Plan) -> None:
         plan.methods.append(self._settings)

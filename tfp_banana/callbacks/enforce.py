@@ -3,20 +3,17 @@
 from typing import Any
 
 from tfp_banana.callbacks.base import Request
-from tfp_banana.data.tables import Table
 from tfp_banana.fitting.plan import Plan, TermRequest
-from tfp_banana.fitting.state import State
 from tfp_banana.inference.terms import enforcement
 from tfp_banana.knowledge.base import KnowledgeLike, as_list
-from tfp_banana.knowledge.identity import identity
 from tfp_banana.support import checks
 
 
 class Enforce(Request):
     """Adds weight × penalty to the posterior's energy, for each piece of knowledge.
 
-    Labels wash a prior out; they cannot wash this out. Each weight rises during the warm-up until the
-    draws meet the tolerance on average, and is then held, so that all draws come from one density. The
+    Labels wash a prior out, and this holds against them. Each weight rises during the warm-up until the
+    draws meet the tolerance on average, or up to a limit. It is then held, so that all draws come from one density. The
     penalty is always taken on the same rows. A `KnowledgeWarning` says if a tolerance was missed.
 
     Args:
@@ -34,14 +31,11 @@ class Enforce(Request):
         self, knowledge: KnowledgeLike, x_unlabeled: Any = None, *, rows: int | None = None, weight: float | None = None
     ) -> None:
         super().__init__()
-        self._pieces, self._unlabeled = as_list(knowledge), x_unlabeled
-        self._rows = checks.optional(checks.count, "rows", rows)
-        self._weight = checks.optional(checks.positive, "weight", weight)
+        as_list(knowledge)  # Refuses anything else now. Each `fit` reads the pieces as they then are.
+        self._knowledge, self._unlabeled = knowledge, x_unlabeled
+        self._settings = enforcement.Settings(
+            checks.optional(checks.count, "rows", rows), checks.optional(checks.positive, "weight", weight)
+        )
 
     def _request(self, plan: Plan) -> None:
-        described = identity([self._pieces, self._rows, self._weight])
-        plan.terms.append(TermRequest(described, self._unlabeled, self._build, self._pieces))
-
-    def _build(self, state: State, table: Table) -> list[enforcement.Enforced]:
-        assert state.predictor is not None
-        return enforcement.terms(self._pieces, state.predictor, state.base, table, self._rows, self._weight, state.seed)
+        plan.terms.append(TermRequest(as_list(self._knowledge), self._unlabeled, self._settings))

@@ -57,7 +57,9 @@ class PretrainPrior(Request):
         components = checks.optional(checks.count, "components", components)
         if components is not None and sigma is not None:
             raise ValueError("With `components`, each run finds its own diagonal. Leave `sigma` out.")
-        settings = search.Settings(
+        as_list(knowledge)  # Refuses anything else now. Each `fit` reads the pieces as they then are.
+        self._knowledge, self._unlabeled = knowledge, x_unlabeled
+        self._settings = search.Settings(
             rank=checks.count("rank", rank, 0),
             steps=checks.count("steps", steps),
             draws=components or checks.count("draws", draws),
@@ -67,7 +69,6 @@ class PretrainPrior(Request):
             sigma=checks.optional(checks.positive, "sigma", sigma),
             components=components,
         )
-        self._asked = PriorRequest(as_list(knowledge), x_unlabeled, settings)
 
     def _request(self, plan: Plan) -> None:
-        plan.priors.append(self._asked)
+        plan.priors.append(PriorRequest(as_list(self._knowledge), self._unlabeled, self._settings))

@@ -4,10 +4,11 @@ import dataclasses
 from typing import Any
 
 from tfp_banana.callbacks.base import Method
-from tfp_banana.inference.sampling import chains
+from tfp_banana.inference.sampling.kernel import Kernel
+from tfp_banana.inference.sampling.settings import OwnKernel, Settings
 from tfp_banana.support import checks
 
-_DEFAULT = chains.Settings()
+_DEFAULT = Settings()
 
 
 class SGLD(Method):
@@ -20,7 +21,7 @@ class SGLD(Method):
     Args:
         step_size: ε. None tunes it during burn-in, against both curvature and minibatch noise, and then
             holds it. A number applies in the coordinates that `precondition` chooses.
-        chains: Independent chains, which start from draws of the prior.
+        chains: How many. Each starts from its own draw of the prior, and they share their batches and tuning.
         burn_in: Steps before the first draw. They come before the epochs, and are not repeated.
         draws: Draws to keep per chain. It also sets the length of a `fit` without `epochs`: `draws` times
             `thin`, or times 64.
@@ -35,6 +36,8 @@ class SGLD(Method):
     Example:
         >>> model.fit(x, y, callbacks=[SGLD(chains=8)])
     """
+
+    _settings: Settings
 
     def __init__(
         self,
@@ -83,3 +86,27 @@ class SGHMC(SGLD):
         if momentum is not None and checks.positive("momentum", momentum, or_zero=True) >= 1:
             raise ValueError(f"`momentum` must be below 1, or nothing damps the chain. Received: {momentum}")
         self._settings = dataclasses.replace(self._settings, momentum=None if momentum is None else float(momentum))
+
+
+class Sampler(Method):
+    """Samples with a kernel of your own. Burn-in, thinning, diagnostics and backups are those of `SGLD`.
+
+    Args:
+        kernel: An instance of a subclass of `Kernel`.
+        chains: As for `SGLD`, and so are `burn_in`, `draws` and `thin`.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        *,
+        chains: int = _DEFAULT.chains,
+        burn_in: int = _DEFAULT.burn_in,
+        draws: int = _DEFAULT.draws,
+        thin: int | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(kernel, Kernel):
+            raise TypeError(f"`kernel` must be an instance of a subclass of Kernel. Received: {kernel!r:.60}")
+        checked = SGLD(chains=chains, burn_in=burn_in, draws=draws, thin=thin, precondition="prior")._settings
+        self._settings = OwnKernel(**vars(checked), kernel=kernel)

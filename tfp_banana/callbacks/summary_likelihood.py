@@ -1,12 +1,9 @@
 """The callback that adds a summary of the scores to the evidence."""
 
-import dataclasses
 from typing import Any
 
 from tfp_banana.callbacks.base import Request
-from tfp_banana.data.tables import Table
 from tfp_banana.fitting.plan import Plan, TermRequest
-from tfp_banana.fitting.state import State
 from tfp_banana.inference.terms import summary_term
 from tfp_banana.summary import Summary
 from tfp_banana.support import checks
@@ -43,15 +40,8 @@ class SummaryLikelihood(Request):
         super().__init__()
         if not isinstance(summary, Summary):
             raise TypeError(f"`summary` must come from a banana.summary.from_* function. Received: {summary!r:.60}")
-        self._summary, self._unlabeled = summary, x_unlabeled
-        self._settings = summary_term.Settings(
-            checks.positive("alpha", alpha), checks.positive("softness", softness), checks.count("rows", rows), output
-        )
+        sizes = checks.positive("alpha", alpha), checks.positive("softness", softness), checks.count("rows", rows)
+        self._asked = TermRequest([], x_unlabeled, summary_term.Settings(summary, *sizes, output))
 
     def _request(self, plan: Plan) -> None:
-        described = [type(self._summary).__name__, vars(self._summary), dataclasses.astuple(self._settings)]
-        plan.terms.append(TermRequest(described, self._unlabeled, self._build, guides_prior=True))
-
-    def _build(self, state: State, table: Table) -> list[summary_term.SummaryTerm]:
-        assert state.predictor is not None
-        return [summary_term.SummaryTerm(self._summary, self._settings, state.predictor, table, state.seed)]
+        plan.terms.append(self._asked)

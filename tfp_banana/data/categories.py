@@ -25,6 +25,10 @@ def lookups(roots: Sequence[keras.layers.Layer]) -> list[keras.layers.Layer]:
     return [*own, *(layer for layer in stock if id(layer) not in of_words)]
 
 
+def tables_of(roots: Sequence[keras.layers.Layer]) -> list[tf.lookup.StaticHashTable]:
+    return [layer.lookup_table for root in roots for layer in layers_of(root) if hasattr(layer, "lookup_table")]
+
+
 def _outside(layer: keras.layers.Layer, inputs: Any) -> tf.Tensor:
     """For each row, whether `layer` meets a value that is neither in its vocabulary nor missing."""
     if isinstance(layer, Tabular):

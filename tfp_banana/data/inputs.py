@@ -26,7 +26,7 @@ class Field:
     dtype: str
     shape: tuple[int | None, ...]
 
-    def read(self, values: np.ndarray, what: str, allow_missing: bool) -> np.ndarray:
+    def read(self, values: np.ndarray, what: str, allow_missing: bool = False) -> np.ndarray:
         if self.dtype == "string":
             if not tables.is_text(values):
                 if values.dtype.kind != "f" or not np.isnan(values).all():

@@ -10,8 +10,9 @@ import tensorflow_probability as tfp
 
 from tfp_banana.data.streams import take
 from tfp_banana.fitting.state import State
+from tfp_banana.prediction.ensemble import Ensemble
 from tfp_banana.prediction.heads import Head
-from tfp_banana.prediction.predictive import Ensemble, Predictive
+from tfp_banana.prediction.predictive import Predictive
 from tfp_banana.prediction.predictor import Examples, Predictor
 
 _BINARY = ("AUC", "Binary", "Precision", "Recall", "True", "False", "Sensitivity", "Specificity")
@@ -24,7 +25,7 @@ class Reading:
     returns.
     """
 
-    def __init__(self, spec: Any, head: Head, prefix: str, weighted: bool) -> None:
+    def __init__(self, spec: Any, head: Head, weighted: bool) -> None:
         self.weighted = weighted
         self._categorical = head.is_softmax
         metric = keras.metrics.Accuracy(name=spec) if spec in ("accuracy", "acc") else keras.metrics.get(spec)
@@ -41,7 +42,7 @@ class Reading:
             metric = metric.from_config(metric.get_config())  # Made for replicas to update, and here none do.
         self._refuse_misfit(head, name)
         self.metric = metric
-        self.name = prefix + name
+        self.name = head.prefix + name
         if metric is not spec:
             metric.name = self.name
         config = metric.get_config() if self._stock else {}
@@ -69,6 +70,8 @@ class Reading:
             if classes == 2 and self._kind.startswith(_BINARY):
                 labels, predicted = hot[..., 1], predicted[..., 1]
                 predicted -= ensemble.logits()[..., 0] if self._logits else 0
+        if self._stock and ensemble.head.regresses and labels.ndim == len(predicted.shape) == 1:
+            labels, predicted = labels[:, None], predicted[:, None]  # Keras averages over the last axis.
         labels = labels.astype(predicted.dtype.name) if labels.dtype.kind == "f" else labels
         self.metric.update_state(tf.constant(labels), predicted, sample_weight=weights if self.weighted else None)
 
@@ -88,11 +91,7 @@ class Evaluator:
 
     @property
     def predictive(self) -> Predictive:
-        state = self._state
-        assert state.predictor is not None
-        if "predictive" not in state.compiled:
-            state.compiled["predictive"] = Predictive(state.predictor, self._eager)
-        return state.compiled["predictive"]
+        return self._state.predictive(self._eager)
 
     @property
     def metrics(self) -> list[keras.metrics.Metric]:
@@ -108,8 +107,7 @@ class Evaluator:
                 specs = predictor.per_head(specs, f"`{what}`") if specs and len(heads) > 1 else [specs] * len(heads)
             for head, readings, own in zip(heads, built, specs, strict=True):
                 for spec in filter(None, own if isinstance(own, list | tuple) else [own]):
-                    prefix = f"{head.name}_" if len(heads) > 1 else ""
-                    reading = Reading(spec, head, prefix, what == "weighted_metrics")
+                    reading = Reading(spec, head, what == "weighted_metrics")
                     if any(reading.name == other.name for other in readings):
                         reading.name = f"weighted_{reading.name}"
                     readings.append(reading)
@@ -127,13 +125,12 @@ class Evaluator:
         for metric in self.metrics:
             metric.reset_state()
         for examples, rows in ((e, r) for e in parts for r in predictive.chunks(len(e), len(draws), batch_size)):
-            pairs = list(
-                zip(predictive(draws, take(examples.features, rows)), take(examples.labels, rows), strict=True)
-            )
+            features, labels, columns = take((examples.features, examples.labels, examples.columns), rows)
+            pairs = list(zip(predictive(draws, features, columns), labels, strict=True))
             weights = examples.weights[rows]
             weight += float(weights.sum())
             if with_loss:
-                log_probs = tf.add_n([ensemble.log_probs(labels) for ensemble, labels in pairs])
+                log_probs = tf.add_n([ensemble.log_probs(own) for ensemble, own in pairs])
                 total -= float(weights @ tfp.math.reduce_logmeanexp(log_probs, 0).numpy())
             for pair, readings in zip(pairs, self._readings, strict=True):
                 for reading in readings:

@@ -56,7 +56,7 @@ class Training:
         return len(self.examples) if self.survey is None else self.survey.rows
 
     @property
-    def identity(self) -> Any:
+    def identity(self) -> object:
         if self.survey is not None:
             return self.survey.identity, self.class_weight
         return tf.nest.flatten(self.examples.features), self.examples.labels, self.examples.weights

@@ -2,23 +2,26 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Protocol
 
 import keras
 import tensorflow as tf
 
 from tfp_banana.data.tables import Table
-from tfp_banana.fitting.state import State
 from tfp_banana.inference.density import Term
+from tfp_banana.inference.method import Method
 from tfp_banana.inference.pretraining import search
 from tfp_banana.inference.runner import DEFAULT_EPOCHS, Epochs
 from tfp_banana.knowledge import Knowledge
+from tfp_banana.knowledge.binding import Binding
 from tfp_banana.network.network import refuse_keras_2
+from tfp_banana.prediction.predictor import Predictor
+from tfp_banana.priors import Prior
 from tfp_banana.support import checks
 
 
-def listed(callbacks: Any) -> list[Any]:
+def listed(callbacks: object) -> list[keras.callbacks.Callback]:
     """The callbacks of a `fit`, in any form that Keras takes."""
     found = tf.nest.flatten(getattr(callbacks, "callbacks", callbacks) or [])
     refuse_keras_2("callbacks", found)
@@ -28,26 +31,31 @@ def listed(callbacks: Any) -> list[Any]:
 @dataclasses.dataclass
 class PriorRequest:
     pieces: list[Knowledge]
-    rows: Any
+    rows: object
     settings: search.Settings
+
+
+class TermSettings(Protocol):
+    """The arguments of a callback that adds further terms to the density."""
+
+    name: str
+    guides_prior: bool
+
+    def describe(self) -> object:
+        """All of them, as plain values and arrays."""
+
+    def bind(self, pieces: Sequence[Knowledge], predictor: Predictor, table: Table, seed: int) -> list[Binding]: ...
+
+    def terms(
+        self, bindings: list[Binding], predictor: Predictor, base: Prior, table: Table, seed: int
+    ) -> list[Term]: ...
 
 
 @dataclasses.dataclass
 class TermRequest:
-    """Further terms of the density. `identity` is what tells them from others, besides their rows."""
-
-    identity: Any
-    rows: Any
-    build: Callable[[State, Table], Sequence[Term]]
-    pieces: Sequence[Knowledge] = ()
-    guides_prior: bool = False
-
-    @property
-    def owner(self) -> Any:
-        """None if any equal request may reuse its terms. A user's code may depend on what `identity` cannot see."""
-        own = all(type(piece).__module__.startswith("tfp_banana") for piece in self.pieces)
-        parts = tf.nest.flatten([vars(piece) for piece in self.pieces])
-        return None if own and not any(map(callable, parts)) else self.build
+    pieces: list[Knowledge]
+    rows: object
+    settings: TermSettings
 
 
 @dataclasses.dataclass
@@ -55,11 +63,11 @@ class Plan:
     """What the callbacks of one `fit` ask for."""
 
     priors: list[PriorRequest] = dataclasses.field(default_factory=list)
-    methods: list[Any] = dataclasses.field(default_factory=list)
+    methods: list[Method] = dataclasses.field(default_factory=list)
     terms: list[TermRequest] = dataclasses.field(default_factory=list)
 
     @classmethod
-    def of(cls, callbacks: Sequence[Any]) -> "Plan":
+    def of(cls, callbacks: Sequence[keras.callbacks.Callback]) -> "Plan":
         plan = cls()
         for callback in callbacks:
             if not isinstance(callback, keras.callbacks.Callback):

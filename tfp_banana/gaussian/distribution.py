@@ -109,6 +109,23 @@ def _kl(q: tfd.Distribution, p: tfd.Distribution, name: str | None = None) -> tf
     return tf.cast((trace + distance - q.loc.shape[0]) / 2 + p._log_volume() - q._log_volume(), q.dtype)
 
 
+def arrays(normal: LowRankNormal) -> list[np.ndarray]:
+    return [np.asarray(part) for part in (normal.loc, normal.scale, normal.basis, normal.stretch)]
+
+
+def from_covariance(mean: np.ndarray, sigma: np.ndarray | float, factor: np.ndarray, dtype: str) -> LowRankNormal:
+    """N(mean, diag(sigma²) + VVᵀ), where V is `factor`."""
+    sigma, factor = np.asarray(sigma, np.float64), np.array(factor, np.float64, order="F")
+    factor /= sigma[..., None]
+    basis, values = principal_axes(factor)
+    return LowRankNormal(mean, np.broadcast_to(sigma, np.shape(mean)), basis, np.hypot(1, values), dtype)
+
+
+def of_path(variance: np.ndarray, deviations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """σ and V of SWAG's covariance diag(σ²) + VVᵀ, from deviations of shape `(snapshots, size)`."""
+    return np.sqrt(np.maximum(variance, 0) / 2), deviations.T / np.sqrt(2 * max(1, len(deviations) - 1))
+
+
 def principal_axes(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The left singular vectors and values of a tall float64 matrix, which is overwritten.
 

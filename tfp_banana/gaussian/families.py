@@ -5,10 +5,10 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.gaussian.distribution import compose, principal_axes
+from tfp_banana.gaussian.distribution import LowRankNormal, arrays, compose, from_covariance, principal_axes
 from tfp_banana.gaussian.whitening import Whitening
-from tfp_banana.priors import LowRank, Prior
 from tfp_banana.support import checks
+from tfp_banana.support.unknown import Shape
 
 Parameters = dict[str, tf.Tensor]
 
@@ -32,6 +32,10 @@ class Family:
     anneals = True
     margin = 0.85  # Noise in the last steps must not end above the tolerance.
 
+    def __init__(self, base: LowRankNormal) -> None:
+        self._base, self._dtype, self._size = base, base.dtype.name, base.loc.shape[0]
+        self._white = Whitening((base.loc, base.scale, base.basis, base.stretch), self._dtype)
+
     def init(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """The parameters to optimise."""
         raise NotImplementedError
@@ -47,7 +51,8 @@ class Family:
     def after_step(self, state: Parameters, step: tf.Tensor, rate: tf.Tensor) -> Parameters:
         return state
 
-    def to_prior(self, parameters: dict[str, np.ndarray]) -> Prior:
+    def result(self, parameters: dict[str, np.ndarray]) -> list[LowRankNormal]:
+        """The Gaussian that `parameters` stand for, or the components of an even mixture."""
         raise NotImplementedError
 
 
@@ -83,13 +88,12 @@ class Narrowed(Family):
     learning_rate = 0.03
 
     def __init__(
-        self, base: Prior, shapes: list[tuple[int, ...]], rank: int, moves_mean: bool, tied: bool, widest: float = 1.0
+        self, base: LowRankNormal, shapes: list[Shape], rank: int, moves_mean: bool, tied: bool, widest: float = 1.0
     ) -> None:
-        self._base, self._widest = base, math.log(widest)
+        super().__init__(base)
+        self._widest = math.log(widest)
         widths = [shape[-1] if shape and tied else 1 for shape in shapes]
         self._groups = [(math.prod(shape) // width, width) for shape, width in zip(shapes, widths, strict=True)]
-        self._white = Whitening(base)
-        self._size = self._white.mean.shape[0]
         self.rank = min(rank, self._size)
         self._moves_mean = moves_mean
 
@@ -111,15 +115,15 @@ class Narrowed(Family):
     def after_step(self, state: Parameters, step: tf.Tensor, rate: tf.Tensor) -> Parameters:
         return {**state, "log_scale": tf.clip_by_value(state["log_scale"], -12, self._widest)}
 
-    def to_prior(self, parameters: dict[str, np.ndarray]) -> LowRank:
-        mean, scale, outer, stretch = self._base._arrays()
+    def result(self, parameters: dict[str, np.ndarray]) -> list[LowRankNormal]:
+        mean, scale, outer, stretch = arrays(self._base)
         shrink = np.exp(np.asarray(self._log_scale(parameters), np.float64))
         basis, values = principal_axes(np.array(parameters["factor"], np.float64, order="F"))
         basis, tightening = compose((outer, stretch), shrink, (basis, 1 / np.hypot(1, values)))
         if self._moves_mean:
             shift = parameters["shift"].astype(np.float64)
             mean = mean + scale * (shift + outer @ ((stretch - 1) * (shift @ outer)))
-        return LowRank(mean, scale * shrink, basis, tightening, dtype=self._base.dtype)
+        return [LowRankNormal(mean, scale * shrink, basis, tightening, self._dtype)]
 
 
 class FixedSigma(Family):
@@ -127,12 +131,11 @@ class FixedSigma(Family):
 
     learning_rate = 0.01
 
-    def __init__(self, base: Prior, rank: int, sigma: float) -> None:
-        self._white = Whitening(base)
-        self._dtype = base.dtype
+    def __init__(self, base: LowRankNormal, rank: int, sigma: float) -> None:
+        super().__init__(base)
         if self._white.rank:
             raise ValueError("`sigma` gives the paper's family, which needs a FanIn or Isotropic base prior.")
-        self.rank = min(rank, self._white.mean.shape[0])
+        self.rank = min(rank, self._size)
         self._sigma = sigma
 
     def init(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -150,5 +153,5 @@ class FixedSigma(Family):
         kl -= tf.cast(tf.reduce_sum(tf.math.log(tf.linalg.diag_part(root))), z.dtype)
         return mean + self._sigma * z + tf.matmul(extra, factor, transpose_b=True), kl
 
-    def to_prior(self, parameters: dict[str, np.ndarray]) -> LowRank:
-        return LowRank.from_covariance(parameters["mean"], self._sigma, parameters["factor"], dtype=self._dtype)
+    def result(self, parameters: dict[str, np.ndarray]) -> list[LowRankNormal]:
+        return [from_covariance(parameters["mean"], self._sigma, parameters["factor"], self._dtype)]

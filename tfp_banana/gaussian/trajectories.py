@@ -3,15 +3,10 @@
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.exceptions import KnowledgeWarning
+from tfp_banana.gaussian.distribution import LowRankNormal, from_covariance, of_path
 from tfp_banana.gaussian.families import Family, Parameters
-from tfp_banana.gaussian.whitening import Whitening
-from tfp_banana.inference.optimizing import swag
-from tfp_banana.network.network import Network
-from tfp_banana.priors import LowRank, Mixture, Prior
 from tfp_banana.support import checks, randomness
 
-_FROZEN, _INFLATED = 0.35, 1.3  # In standard deviations of the base.
 _NARROWEST = 1e-3  # Of the base's standard deviation: a weight that never moved must still have a density.
 
 
@@ -27,9 +22,12 @@ class Trajectories(Family):
     margin = 0.15  # A Gaussian misses the curvature of a path, and so obeys less well.
     rank = 0
 
-    def __init__(self, base: Prior, runs: int, snapshots: int, steps: int, seed: int | None) -> None:
-        self._base, self._white, self._seed = base, Whitening(base), seed
-        self._shape = (runs, self._white.mean.shape[0])
+    def __init__(
+        self, base: LowRankNormal, start: float, runs: int, snapshots: int, steps: int, seed: int | None
+    ) -> None:
+        """The points begin `start` standard deviations from the mean."""
+        super().__init__(base)
+        self._start, self._seed, self._shape = start, seed, (runs, self._size)
         self._first = steps // 2
         self._snapshots = min(snapshots, steps - self._first)
         self._thin = (steps - self._first) // max(1, self._snapshots)
@@ -37,7 +35,7 @@ class Trajectories(Family):
         checks.within_memory(f"{runs} components of rank {snapshots}", size, "Lower `components` or `rank`.")
 
     def init(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        return {"points": self._base._start_spread * rng.standard_normal(self._shape)}
+        return {"points": self._start * rng.standard_normal(self._shape)}
 
     def memory(self) -> dict[str, np.ndarray]:
         sums = {"average": np.zeros(self._shape), "scatter": np.zeros(self._shape), "count": np.zeros(())}
@@ -71,27 +69,12 @@ class Trajectories(Family):
             "snapshots": snapshots,
         }
 
-    def to_prior(self, parameters: dict[str, np.ndarray]) -> Prior:
+    def result(self, parameters: dict[str, np.ndarray]) -> list[LowRankNormal]:
         count, parts = int(parameters["count"]), []
         means = parameters["average"] if count else self._white.to_weights(parameters["points"]).numpy()
         for run, mean in enumerate(means):
             kept = parameters["snapshots"][: min(self._snapshots, -(-count // self._thin)), run]
-            sigma, factor = swag.gaussian(parameters["scatter"][run] / max(1, count), kept - mean)
+            sigma, factor = of_path(parameters["scatter"][run] / max(1, count), kept - mean)
             sigma = np.maximum(sigma, _NARROWEST * self._white.scale.numpy())
-            parts.append(LowRank.from_covariance(mean, sigma, factor, dtype=self._base.dtype))
-        return Mixture(parts) if len(parts) > 1 else parts[0]
-
-
-def warn_of_freezing(prior: Prior, base: Prior, network: Network) -> None:
-    """A single point can cheat a ratio, by holding a layer at values that inflate its denominator."""
-    ends, centre, scale = np.cumsum(network.sizes)[:-1], *base._arrays()[:2]
-    for part in prior.components if isinstance(prior, Mixture) else [prior]:
-        spread, shift = np.asarray(part.distribution.stddev()) / scale, np.abs(part._arrays()[0] - centre) / scale
-        for block, spreads, shifts in zip(network.blocks, np.split(spread, ends), np.split(shift, ends), strict=True):
-            if len(block.shape) > 1 and np.median(spreads) < _FROZEN and np.sqrt(np.mean(shifts**2)) > _INFLATED:
-                checks.warn(
-                    f"A component of the prior has frozen the layer {block.layer.name!r} at arbitrary values, so "
-                    "labels can change little. Leave `components` out, or loosen the tolerance.",
-                    KnowledgeWarning,
-                )
-                return
+            parts.append(from_covariance(mean, sigma, factor, self._dtype))
+        return parts

@@ -1,8 +1,8 @@
 """The coordinates in which a prior is standard normal."""
 
-import tensorflow as tf
+from collections.abc import Iterable
 
-from tfp_banana.priors.prior import Prior
+import tensorflow as tf
 
 
 class Whitening:
@@ -13,9 +13,9 @@ class Whitening:
     For a mixture of K components, the last axis but one is cut into K equal runs, and each run has its own map.
     """
 
-    def __init__(self, prior: Prior) -> None:
-        parts = (tf.cast(variable.value, prior.dtype) for variable in prior._require())
-        self.mean, self.scale, basis, self.stretch = parts
+    def __init__(self, parts: Iterable[tf.Tensor], dtype: str) -> None:
+        """`parts` are the loc, scale, basis and stretch of a `LowRankNormal`, or of several stacked."""
+        self.mean, self.scale, basis, self.stretch = (tf.cast(part, dtype) for part in parts)
         self.rank = basis.shape[-1]
         self._directions = tf.linalg.matrix_transpose(basis)  # Long rows make faster products than 30-wide ones.
 

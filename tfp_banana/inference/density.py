@@ -7,10 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.gaussian.whitening import Whitening
 from tfp_banana.inference.feeding import Batches, Feed
 from tfp_banana.inference.phase import violation_logs
 from tfp_banana.network.compiler import Mode, OverDraws
+from tfp_banana.prediction.layout import Draw
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.priors import Prior
 
@@ -19,7 +19,7 @@ _CHEAP = 2**20  # Weights × rows of a step so short that the host's work betwee
 
 
 class Term(Protocol):
-    """A further term of the energy: strength × penalty(weights).
+    """A further term of the energy: strength × penalty(draw).
 
     Attributes:
         group: The entry of the history that it adds to.
@@ -32,7 +32,7 @@ class Term(Protocol):
     strength: float
     adapts: bool
 
-    def evaluate(self, weights: tf.Tensor) -> tf.Tensor:
+    def evaluate(self, draw: Draw) -> tf.Tensor:
         """The penalty and its measure, as a vector of two."""
 
     def adapt(self, strength: float, measure: float, gain: float) -> float:
@@ -50,13 +50,17 @@ class Evaluation:
     measures: tf.Tensor
     gradient: tf.Tensor
 
+    @property
+    def energy(self) -> tf.Tensor:
+        return tf.reduce_sum(self.terms, 1)
+
 
 class Density:
     """The energy U = -log density at positions `(chains, size)`, estimated on a batch.
 
-    A position is the weights, in the prior's whitened coordinates unless `whiten` is off, and then the
-    coordinates of any inferred noise. The prior's normalising constant is left out. Under a mixture, the
-    positions fall into equal runs, one for each of its `components`.
+    A position is a draw whose weights are in the prior's whitened coordinates, unless `whiten` is off. The prior's
+    normalising constant is left out. Under a mixture, the positions fall into equal runs, one for each of its
+    `components`.
 
     Attributes:
         feed: The labels. Another feed of the same shapes may take its place, and nothing is compiled again.
@@ -74,12 +78,11 @@ class Density:
         mode: Mode,
     ) -> None:
         self.predictor, self.terms, self.feed = predictor, list(terms), feed
-        self.dtype = predictor.dtype
-        self.size = predictor.network.size + predictor.noise_size
-        self.block_sizes = [*predictor.network.sizes, *[1] * predictor.noise_size]
+        self.dtype, self.layout = predictor.dtype, predictor.layout
+        self.size, self._on_weights = self.layout.size, self.layout.on_weights
         self.start_spread, self.components = prior._start_spread, prior._count
         self.beta = beta
-        self._white, self._whiten = Whitening(prior), whiten
+        self._white, self._whiten = prior._whitening(), whiten
         self.strengths = np.array([term.strength for term in terms], self.dtype)
         cheap = not terms and self.size * feed.batch_size <= _CHEAP
         self.longest = min(feed.longest, _LONG_BLOCK if cheap else _BLOCK)
@@ -100,7 +103,7 @@ class Density:
     def units(self, count: int) -> tf.Tensor:
         """For `count` positions, the change of each weight per unit of its coordinate, low-rank part aside."""
         scale = tf.repeat(tf.reshape(self._white.scale, (self.components, -1)), count // self.components, 0)
-        return tf.pad(scale, [(0, 0), (0, self.predictor.noise_size)], constant_values=1)
+        return tf.constant(self.layout.complete(scale.numpy(), 1))
 
     def review(self, measures: np.ndarray, draws: np.ndarray) -> None:
         for term, measure in zip(self.terms, measures, strict=False):
@@ -112,35 +115,29 @@ class Density:
             batch = tf.nest.map_structure(lambda part: tf.gather(part, batches.rows[step]), batch)
         if self._sharing is None:
             return batch
-        features, labels, weights = self._sharing.padded(batch)
-        return features, labels, tf.where(np.arange(weights.shape[0]) < self.feed.batch_size, weights, 0)
+        *rest, weights = self._sharing.padded(batch)
+        return *rest, tf.where(np.arange(weights.shape[0]) < self.feed.batch_size, weights, 0)
 
-    def _one_draw(self, draw: tf.Tensor, batch: Any, noise_units: Any, strengths: tf.Tensor) -> Any:
-        (features, labels, row_weights), predictor = batch, self.predictor
+    def _one_draw(self, vector: tf.Tensor, batch: Any, noise_units: list[tf.Tensor], strengths: tf.Tensor) -> Any:
+        (features, labels, columns, row_weights), predictor = batch, self.predictor
         with tf.GradientTape() as tape:
-            tape.watch(draw)
-            weights, noise = predictor.split(draw)
-            parts = zip(predictor.heads, predictor.outputs(weights, features), labels, noise, noise_units, strict=True)
-            log_prob = tf.add_n([head.log_prob(*rest) for head, *rest in parts])
-            found = [term.evaluate(weights) for term in self.terms]
+            tape.watch(vector)
+            draw = self.layout.unpack(vector)
+            parts = zip(predictor.heads, labels, predictor.outputs(draw.weights, features), noise_units, strict=True)
+            log_prob = tf.add_n([h.log_prob(y, out, h.given(out, draw.named, columns, u)) for h, y, out, u in parts])
+            found = [term.evaluate(draw) for term in self.terms]
             further = [strengths[i] * value[0] for i, value in enumerate(found)]
             energies = tf.stack([-tf.reduce_sum(row_weights * log_prob), *further])
         # The spare zero keeps the vector from being empty, which not every execution path accepts.
         measures = tf.stack([*(value[1] for value in found), tf.zeros((), self.dtype)])
         per_row = (1 + tf.reduce_sum(row_weights) + tf.reduce_sum(tf.abs(energies))) / row_weights.shape[0]
-        return energies, measures, predictor.network.gradient(tape, energies, draw, per_row)
+        return energies, measures, predictor.network.gradient(tape, energies, vector, per_row)
 
     def to_draws(self, positions: tf.Tensor) -> tf.Tensor:
         return self._on_weights(self._white.to_weights, positions) if self._whiten else positions
 
     def from_white(self, white: tf.Tensor) -> tf.Tensor:
         return white if self._whiten else self._on_weights(self._white.to_weights, white)
-
-    def _on_weights(self, function: Callable[[tf.Tensor], tf.Tensor], values: tf.Tensor) -> tf.Tensor:
-        size = self.predictor.network.size
-        if size == self.size:
-            return function(values)
-        return tf.concat([function(values[..., :size]), values[..., size:]], -1)
 
     def __call__(self, positions: tf.Tensor, batches: Batches, step: Any, strengths: tf.Tensor) -> Evaluation:
         over_draws = self._over_draws if self._sharing is None else self._over_draws.over_rows

@@ -24,7 +24,7 @@ class Batches(NamedTuple):
     """All that a compiled loop knows of the labels. It is an argument, so other labels need no new compilation.
 
     Attributes:
-        data: Features, each head's labels in the network's units, and row weights.
+        data: Features, each head's labels in the network's units, the columns that they read, and row weights.
         rows: `(steps, batch_size)`: the rows of `data` that each step takes.
         noise_units: Those of the heads.
         total_weight: That of all the rows of a pass.
@@ -52,7 +52,7 @@ class Feed:
         self.full_batch = rows is None and batch_size == self.rows
         self.cycle = self.rows / batch_size
         self.total_weight = float(examples.weights.mean()) * self.rows
-        units = [np.broadcast_to(head.noise_unit, head.width) for head in predictor.heads]
+        units = [np.ravel(head.noise_unit) for head in predictor.heads]
         self._units = [tf.constant(unit, predictor.dtype) for unit in units]
         self._total = tf.constant(self.total_weight, predictor.dtype)
         held = examples if rows is None else examples.take(slice(1))
@@ -73,7 +73,7 @@ class Feed:
         dtype, pairs = self._predictor.dtype, zip(self._predictor.heads, examples.labels, strict=True)
         # The only place where the size of the data enters.
         weights = (examples.weights * self.rows / self.batch_size).astype(dtype)
-        return examples.features, [head.to_network(y, dtype) for head, y in pairs], weights
+        return examples.features, [head.to_network(y) for head, y in pairs], examples.columns, weights
 
     def _reach(self, step: int) -> None:
         """Brings the rows of `longest` steps from `step` on to the device."""

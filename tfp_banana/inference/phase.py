@@ -11,14 +11,14 @@ class Progress:
     """Everything that a phase needs to go on, in a form that a checkpoint can hold.
 
     Attributes:
-        key: A hash of the problem. A phase continues only progress that has its own key.
+        key: What `fitting.identity` says of the request. A phase is handed only progress that it may continue.
         values: Plain data, such as counters.
         arrays: Arrays, which are replaced and never changed in place.
     """
 
-    key: str
     values: dict[str, Any]
     arrays: dict[str, np.ndarray]
+    key: str = ""
 
     def commit(self, arrays: dict[str, np.ndarray], **values: Any) -> None:
         """Replaces some arrays and values in one operation, which Ctrl-C cannot cut in two."""

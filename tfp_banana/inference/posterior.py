@@ -37,18 +37,14 @@ def by_chain(progress: Progress | None) -> np.ndarray:
     return draws if healthy.all() else draws[:, healthy]
 
 
-def by_component(progress: Progress | None, components: int) -> list[np.ndarray]:
-    """The same for each component of the prior that has such chains. Only these should agree."""
-    draws = by_chain(progress)
-    assert progress is not None
+def owners(progress: Progress, components: int) -> np.ndarray:
+    """The component of the prior for each of those chains. Only the chains of one should agree."""
     healthy = progress.arrays["healthy"].astype(bool)
-    owners = (np.arange(len(healthy)) * components // len(healthy))[healthy]
-    return np.split(draws, np.flatnonzero(np.diff(owners)) + 1, 1)
+    return (np.arange(len(healthy)) * components // len(healthy))[healthy]
 
 
-def pooled(progress: Progress | None, count: int | None = None) -> np.ndarray:
-    """The same as `(draws, size)`, by time and then by chain; or `count` of them, spread over both."""
-    draws = by_chain(progress)
+def pooled(draws: np.ndarray, count: int | None = None) -> np.ndarray:
+    """Draws by chain as `(draws, size)`, by time and then by chain; or `count` of them, spread over both."""
     times, chains, size = draws.shape
     if count is None or count == times * chains:
         return draws.reshape(-1, size)

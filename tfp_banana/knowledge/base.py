@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfp_banana.data import tables
 from tfp_banana.knowledge import foreign
 from tfp_banana.knowledge.function import Function, to_tensors
-from tfp_banana.knowledge.identity import identity
 from tfp_banana.knowledge.rows import Rows
-from tfp_banana.knowledge.selection import Output, Selection
+from tfp_banana.knowledge.selection import Selection, Which
 from tfp_banana.support import checks, randomness
 
 
@@ -43,13 +43,15 @@ class Knowledge:
     # Defaults for a subclass whose constructor does not call this one.
     tolerance: float | None = None
     name: str | None = None
-    output: Output = None
+    output: Which = None
 
+    _arguments: tuple[str, ...] = ()  # The attributes that hold the constructor's own arguments.
+    _runs_in_steps = False  # Whether a function among them runs in every step, and not once on the rows.
     _reference_rows = 0  # For a statistic of a population, the size of the fixed sample that it is taken on.
     _guarded = False  # Pretraining holds the spread of the functions near the base's.
     _needs_units = False  # Speaks in the user's units, and so needs the target map.
 
-    def __init__(self, tolerance: float | None = None, name: str | None = None, output: Output = None) -> None:
+    def __init__(self, tolerance: float | None = None, name: str | None = None, output: Which = None) -> None:
         self.tolerance = None if tolerance is None else checks.positive("tolerance", tolerance)
         self.name = None if name is None else str(name)
         self.output = tuple(output) if isinstance(output, list) else output
@@ -102,9 +104,13 @@ class Knowledge:
         }
         return {"batch": {**sides, **rows.raw()}}
 
-    def _config(self) -> dict[str, Any] | None:
-        """The constructor's own arguments as plain data, or None if they include code or rows."""
-        return None
+    def _settings(self) -> dict[str, Any]:
+        """All that the user has set. Among its values may be arrays and functions."""
+        return {name: getattr(self, name) for name in (*self._arguments, "tolerance", "name", "output", "moves_mean")}
+
+    def _is_data(self) -> bool:
+        """Whether the constructor's arguments hold no code and no rows, so that a prior's file can keep them."""
+        return False
 
     def _contradiction(self, rows: Rows, other: "Knowledge", other_rows: Rows) -> str | None:
         """Why this and `other` cannot both hold, if that can be seen without fitting."""
@@ -136,7 +142,9 @@ class Staged(Knowledge):
             return self, f
         if not isinstance(f, Function) or batch is not f._batch:
             f = foreign.adopt(f, batch)
-        key = randomness.digest(identity(self))
+        # A penalty may build this piece anew at each call, functions and all, so it is known by its turn.
+        f._calls += 1
+        key = randomness.digest(type(self).__name__, describe(self._settings()), f._calls)
         if key not in f._others:
             with tf.init_scope():
                 piece = copy.copy(self)
@@ -231,5 +239,19 @@ def changed_share(seen: dict[str, tf.Tensor]) -> tf.Tensor:
     return share(tf.reduce_sum(change), tf.reduce_sum(spread))
 
 
-def is_plain(spec: Any) -> bool:
+def has_function(settings: object) -> bool:
+    return any(map(has_function, settings.values())) if isinstance(settings, dict) else callable(settings)
+
+
+def describe(settings: object) -> object:
+    """Settings as plain values and arrays, with a word in place of each function."""
+    if isinstance(settings, dict):
+        return {str(name): describe(value) for name, value in settings.items()}
+    parts = settings if isinstance(settings, list | tuple) else [settings]
+    if all(isinstance(part, str | int | float | None) for part in parts):
+        return settings
+    return "function" if callable(settings) else tables.to_array(settings)
+
+
+def is_plain(spec: object) -> bool:
     return spec is None or isinstance(spec, str)

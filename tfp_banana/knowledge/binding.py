@@ -2,17 +2,18 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data.tables import Table
+from tfp_banana.knowledge import catalogue
 from tfp_banana.knowledge.base import Knowledge
-from tfp_banana.knowledge.function import Function, to_tensors
+from tfp_banana.knowledge.function import Function, Outputs, to_tensors
 from tfp_banana.knowledge.rows import Rows
 from tfp_banana.knowledge.selection import Selection
+from tfp_banana.prediction.layout import Draw
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.support import randomness
 
@@ -51,21 +52,25 @@ class Binding:
         self.source = all_rows(knowledge, predictor, table, seed)
         self.selection = self.source.selection
         strata = knowledge._strata(self.source)
-        strata = np.zeros(len(table), int) if strata is None else strata
+        self._all_strata = strata = np.zeros(len(table), int) if strata is None else strata
         index, weight = _sample(strata, limit, self.source.rng)
         self.rows, self.strata = len(index), strata[index]
         self._sampled = dataclasses.replace(self.source, index=index)
         prepared = {"weight": weight, "index": np.arange(self.rows), **knowledge._prepare(self._sampled)}
-        if "batch" not in prepared and not type(knowledge).__module__.startswith(__package__):
+        if "batch" not in prepared and not catalogue.is_built_in(knowledge):
             prepared.update(Knowledge._prepare(knowledge, self._sampled))  # A user's subclass may read its batch.
         self.data, self._shared = to_tensors(prepared, predictor.dtype)
         self._others: dict[str, Any] = {}
         self.used_units = knowledge._needs_units
 
+    def contents(self) -> list[np.ndarray]:
+        """All that it has made of the rows, and so of whatever the user's functions returned for them."""
+        return [self._all_strata, *map(np.asarray, tf.nest.flatten([self.data, self._shared]))]
+
     def take(self, index: tf.Tensor) -> dict[str, Any]:
         return tf.nest.map_structure(lambda values: tf.gather(values, index), self.data)
 
-    def function(self, outputs: Callable[[Any], list[tf.Tensor]], data: dict[str, Any]) -> Function:
+    def function(self, outputs: Outputs, data: dict[str, Any]) -> Function:
         data = {**data, "shared": self._shared}
         return Function(self.predictor, outputs, self._sampled, data, self.knowledge, self._others)
 
@@ -93,9 +98,9 @@ class Binding:
         # A negative entry must not hide in the sum over a row.
         return tf.where(tf.reduce_min(flat, 1) < 0, tf.reduce_min(flat, 1), tf.reduce_sum(flat, 1))
 
-    def evaluate(self, weights: tf.Tensor, data: dict[str, Any], power: float = 1.0) -> tf.Tensor:
+    def evaluate(self, draw: Draw, data: dict[str, Any], power: float = 1.0) -> tf.Tensor:
         """Under one draw: the mean of penalty**power, the mean measure, and the least penalty."""
-        penalty, measure = self.values(self.function(lambda x: self.predictor.outputs(weights, x), data))
+        penalty, measure = self.values(self.function(lambda x: self.predictor.under(draw, x), data))
         raised = penalty if power == 1 else penalty**power
         return tf.stack([tf.reduce_mean(raised), tf.reduce_mean(measure), tf.reduce_min(penalty)])
 
@@ -103,7 +108,8 @@ class Binding:
         """`evaluate` for each draw on a batch of its own, refusing values that no penalty can have."""
         rng = np.random.default_rng(0)
         batches = (self.take(rng.permutation(self.rows)[:batch_rows]) for _ in draws)
-        found = np.array([self.evaluate(tf.constant(w), data) for w, data in zip(draws, batches, strict=True)])
+        unpacked = map(self.predictor.layout.unpack, map(tf.constant, draws))
+        found = np.array([self.evaluate(draw, data) for draw, data in zip(unpacked, batches, strict=True)])
         if not np.isfinite(found).all():
             raise ValueError(
                 f"{self.knowledge} is NaN or infinite under a draw from the prior. Look for a division by zero, "
@@ -124,7 +130,8 @@ class Binding:
         weights = tf.constant(draw)
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            penalty = self.evaluate(weights, self.take(np.random.default_rng(0).permutation(self.rows)[:batch_rows]))[0]
+            batch = self.take(np.random.default_rng(0).permutation(self.rows)[:batch_rows])
+            penalty = self.evaluate(self.predictor.layout.unpack(weights), batch)[0]
         gradient = tape.gradient(penalty, weights)
         if gradient is None or (penalty > 0 and not np.any(gradient)):
             raise ValueError(

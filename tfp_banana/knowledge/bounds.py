@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy.special
 import tensorflow as tf
 
 from tfp_banana.knowledge.base import average, is_plain
@@ -30,21 +29,25 @@ class Bounds(Regional):
     """
 
     unit = "share of rows outside"
+    _arguments = ("low", "high", "when")
 
     def __init__(
         self, low: float | None = None, high: float | None = None, when: ByRow | None = None, **kwargs: Any
     ) -> None:
         super().__init__(when, **kwargs)
         self.low, self.high = (checks.optional(checks.finite, "low", low), checks.optional(checks.finite, "high", high))
-        self._range = (-math.inf if self.low is None else self.low, math.inf if self.high is None else self.high)
         if (low is None and high is None) or self._range[0] >= self._range[1]:
             raise ValueError(f"Bounds needs `low`, `high`, or both with low < high. Received: {low=}, {high=}")
+
+    @property
+    def _range(self) -> tuple[float, float]:
+        return -math.inf if self.low is None else self.low, math.inf if self.high is None else self.high
 
     def _describe(self) -> str:
         return f"Bounds({self._range[0]:g}, {self._range[1]:g}{'' if self.when is None else ', ' + self._where()})"
 
-    def _config(self) -> dict[str, Any] | None:
-        return {"low": self.low, "high": self.high, "when": self.when} if is_plain(self.when) else None
+    def _is_data(self) -> bool:
+        return is_plain(self.when)
 
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         return 0.01 if enforcing else 0.05
@@ -65,11 +68,10 @@ class Bounds(Regional):
 
     def _ends(self, head: Head, selection: Selection) -> np.ndarray:
         """The bounds on the scale of the score, where a saturated output still has a gradient."""
-        ends = np.array(self._range).reshape(2, *[1] * max(1, len(head.shape))) * np.ones(head.shape)
-        if head.classifies:
-            ends = scipy.special.logit(np.clip(ends, 0, 1))
-        else:
-            ends = head.mapping.to_network(np.maximum(ends, 1e-300) if head.mapping.log else ends)
+        ends = np.array(self._range).reshape(2, *[1] * max(1, len(head.mean_shape))) * np.ones(head.mean_shape)
+        ends = head.mapping.to_network(np.maximum(ends, 1e-300) if head.mapping.log else ends)
+        with tf.init_scope():
+            ends = np.asarray(head.likelihood._link(tf.constant(ends)))
         return np.clip(selection.pick(ends).reshape(2, -1), -1e30, 1e30)
 
     def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:

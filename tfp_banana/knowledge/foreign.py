@@ -11,7 +11,8 @@ from tfp_banana.data.inputs import Encoder, Field, Schema
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import Rows
 from tfp_banana.knowledge.selection import Selection
-from tfp_banana.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood, from_activation
+from tfp_banana.likelihoods import Bernoulli, Categorical, Gaussian, Likelihood
+from tfp_banana.likelihoods.losses import from_activation
 from tfp_banana.prediction.heads import Head
 
 
@@ -20,8 +21,8 @@ def _meaning(f: Any, batch: Any, output: tf.Tensor) -> Likelihood:
     if (squashed := from_activation(output)) is not None:
         return squashed
     mean = f.mean(batch) if hasattr(f, "mean") else output
-    kinds = (kind for kind in (Bernoulli(), Categorical()) if np.allclose(kind._mean(output), mean, atol=1e-5))
-    return next(kinds, Gaussian())
+    kinds = (kind for kind in (Bernoulli(), Categorical()) if np.allclose(kind.mean(output, {}), mean, atol=1e-5))
+    return next(kinds, Gaussian(1.0))
 
 
 def adopt(f: Any, batch: Any) -> Function:
@@ -38,8 +39,8 @@ def adopt(f: Any, batch: Any) -> Function:
     encoder = Encoder(Schema(table.kind, layout, tuple(fields)), None, None)
     inputs = encoder(encoder.raw(table))
     output = f(inputs)
-    heads = [Head("output", tuple(output.shape[1:]), _meaning(f, inputs, output))]
+    heads = [Head("output", tuple(output.shape[1:]), output.dtype.name, likelihood=_meaning(f, inputs, output))]
     rows = Rows(table, np.arange(len(table)), encoder, Selection.of(heads, None, ""), "", np.random.default_rng(0))
     predictor: Any = types.SimpleNamespace(heads=heads, encoder=encoder, dtype=output.dtype.name)
     data = {"weight": tf.ones(len(table), output.dtype), "index": tf.range(len(table))}
-    return Function(predictor, lambda features: [f(features)], rows, data, None, {})
+    return Function(predictor, lambda features: [heads[0].output(f(features), {})], rows, data, None, {})

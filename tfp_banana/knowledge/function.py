@@ -8,7 +8,11 @@ import tensorflow as tf
 
 from tfp_banana.data import tables
 from tfp_banana.knowledge.rows import Rows
+from tfp_banana.prediction.heads import Output
 from tfp_banana.prediction.predictor import Predictor
+
+Outputs = Callable[[Any], list[Output]]
+"""What each head gives for some features."""
 
 
 def to_tensors(prepared: dict[str, Any], dtype: str) -> tuple[dict[str, Any], Any]:
@@ -32,7 +36,7 @@ class Function:
     def __init__(
         self,
         predictor: Predictor,
-        outputs: Callable[[Any], list[tf.Tensor]],
+        outputs: Outputs,
         rows: Rows,
         data: dict[str, Any],
         owner: object,
@@ -44,15 +48,14 @@ class Function:
         self._data, self._owner, self._others = data, owner, others
         self._batch = tables.as_given(rows.whole.kind, data["batch"]) if "batch" in data else None
         self._observed: dict[str, tf.Tensor] | None = None
-        self._used_units = False
+        self._used_units, self._calls = False, 0
 
     def __call__(self, x: Any) -> Any:
-        return self._select(self._outputs(self._encode(x)))
+        return self._select([output.raw for output in self._outputs(self._encode(x))])
 
     def mean(self, x: Any) -> Any:
         self._used_units = True
-        pairs = zip(self._predictor.heads, self._outputs(self._encode(x)), strict=True)
-        return self._select([head.mean(output) for head, output in pairs])
+        return self._select([output.mean() for output in self._outputs(self._encode(x))])
 
     def _select(self, outputs: list[tf.Tensor]) -> Any:
         if len(self._selection.heads) > 1:

@@ -35,7 +35,8 @@ class Ignore(Staged):
 
     moves_mean = False
     unit = "share of sensitivity"
-    _unavoidable = 0.0
+    _arguments = ("where", "method", "relative")
+    _unavoidable, _aligned = 0.0, True  # Until it has met its rows.
 
     def __init__(self, where: Any, method: str | None = None, relative: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -60,11 +61,8 @@ class Ignore(Staged):
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         return max(baseline / 100, min(self._unavoidable, _MOST_LEFT * baseline))
 
-    def _config(self) -> dict[str, Any] | None:
-        where = self.where
-        if isinstance(where, np.ndarray) and not getattr(self, "_aligned", True):
-            where = where.astype(bool).tolist()
-        return {"where": where, "method": self.method, "relative": self.relative} if type(where) is list else None
+    def _is_data(self) -> bool:
+        return type(self.where) is list or (isinstance(self.where, np.ndarray) and not self._aligned)
 
     def _masks(self, rows: Rows, raw: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         masks = {name: np.zeros(values.shape, bool) for name, values in raw.items()}

@@ -28,6 +28,7 @@ class Invariant(Staged):
     """
 
     unit = "share of variance"
+    _arguments = ("transform",)
     _guarded = True
 
     def __init__(self, transform: Callable[[Any], Any], **kwargs: Any) -> None:

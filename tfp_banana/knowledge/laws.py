@@ -16,8 +16,8 @@ from tfp_banana.knowledge.selection import Selection
 class Law(Staged):
     """What `NonIncreasing` and `Conserved` share."""
 
-    _guarded = True
-    _needs_units = True
+    _arguments = ("quantity", "state", "change")
+    _guarded = _needs_units = _runs_in_steps = True
 
     def __init__(self, quantity: Callable[..., Any], state: Any = None, change: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -47,7 +47,7 @@ class Law(Staged):
             parts = [table.column(name, str(self)).reshape(len(table), -1)[:, place or 0] for name, place in places]
             states = np.stack(parts, 1)
         head = rows.selection.only_head(str(self))
-        shape = rows.selection.pick(np.zeros(head.shape or 1)).shape
+        shape = rows.selection.pick(np.zeros(head.mean_shape or 1)).shape
         if head.classifies or np.prod(shape) != states[0].size:
             raise ValueError(
                 f"{self} needs a regression output that is the next state, but the state has shape "

@@ -31,6 +31,7 @@ class Monotone(Staged):
     """
 
     unit = "share of slopes the wrong way"
+    _arguments = ("increasing", "decreasing")
     _guarded = True
 
     def __init__(self, increasing: Any = (), decreasing: Any = (), **kwargs: Any) -> None:
@@ -38,15 +39,18 @@ class Monotone(Staged):
         self.increasing, self.decreasing = (as_columns("increasing", increasing), as_columns("decreasing", decreasing))
         if both := [column for column in self.increasing if column in self.decreasing]:
             raise ValueError(f"Monotone is contradictory: {both} cannot be both increasing and decreasing.")
-        self._signs = {**dict.fromkeys(self.increasing, 1), **dict.fromkeys(self.decreasing, -1)}
         if not self._signs:
             raise ValueError("Monotone needs at least one column in `increasing` or `decreasing`.")
+
+    @property
+    def _signs(self) -> dict[Column, int]:
+        return {**dict.fromkeys(self.increasing, 1), **dict.fromkeys(self.decreasing, -1)}
 
     def _describe(self) -> str:
         return f"Monotone({', '.join(('+' if sign > 0 else '-') + str(c) for c, sign in self._signs.items())})"
 
-    def _config(self) -> dict[str, Any]:
-        return {"increasing": self.increasing, "decreasing": self.decreasing}
+    def _is_data(self) -> bool:
+        return True
 
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         return 0.02 if enforcing else 0.1

@@ -34,6 +34,7 @@ class Parity(Staged):
 
     moves_mean = False
     unit = "gap in mean score"
+    _arguments = ("groups", "between")
     _reference_rows = 4096
 
     def __init__(self, groups: ByRow, between: Sequence[Any] | None = None, **kwargs: Any) -> None:
@@ -46,8 +47,8 @@ class Parity(Staged):
     def _describe(self) -> str:
         return f"Parity({self.groups if isinstance(self.groups, str) else 'groups'})"
 
-    def _config(self) -> dict[str, Any] | None:
-        return {"groups": self.groups, "between": self.between} if isinstance(self.groups, str) else None
+    def _is_data(self) -> bool:
+        return isinstance(self.groups, str)
 
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         return baseline / (10 if enforcing else 5)

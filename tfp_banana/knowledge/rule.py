@@ -13,6 +13,7 @@ from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.regional import Claim, Regional
 from tfp_banana.knowledge.rows import ByRow, Rows
 from tfp_banana.knowledge.selection import Selection
+from tfp_banana.likelihoods.base import UNSET
 from tfp_banana.support import checks
 
 _SIGNIFICANT = 0.005
@@ -35,6 +36,8 @@ class Rule(Regional):
         rate: A probability, or a range `(low, high)` of them.
         **kwargs: `tolerance`, `name` and `output`; see `Knowledge`.
     """
+
+    _arguments = ("when", "then", "rate")
 
     def __init__(
         self, when: ByRow | None, then: float | None = None, rate: float | Sequence[float] | None = None, **kwargs: Any
@@ -59,8 +62,8 @@ class Rule(Regional):
             return f"Rule({self._where()}, then={self.then:g})"
         return f"Rule({self._where()}, rate={' to '.join(f'{end:g}' for end in sorted(set(self.rate)))})"
 
-    def _config(self) -> dict[str, Any] | None:
-        return {"when": self.when, "then": self.then, "rate": self.rate} if is_plain(self.when) else None
+    def _is_data(self) -> bool:
+        return is_plain(self.when)
 
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         if self.rate is not None:
@@ -70,7 +73,7 @@ class Rule(Regional):
     def _select(self, selection: Selection) -> Selection:
         head = selection.only_head(str(self))
         self._classifies, self._yes = head.classifies, self.then != 0
-        if head.likelihood is None or (self.rate is not None and not head.classifies):
+        if head.likelihood is UNSET or (self.rate is not None and not head.classifies):
             raise ValueError(
                 f"{self} needs to know what the output means. Call `compile(loss=...)` first; a `rate` needs a "
                 "classifier's loss."
@@ -85,8 +88,8 @@ class Rule(Regional):
                 self._yes = head.width > 2 or self._yes
                 return Selection(selection.heads, int(self.then) if head.width > 2 else 1)
         selection = selection.directed(str(self))
-        if selection.column is None and head.width > 1:
-            raise ValueError(f"{self} must say which of the {head.width} outputs it means. Pass output=.")
+        if selection.column is None and (width := (head.mean_shape or (1,))[-1]) > 1:
+            raise ValueError(f"{self} must say which of the {width} outputs it means. Pass output=.")
         return selection
 
     def _claim(self, rows: Rows) -> Claim:

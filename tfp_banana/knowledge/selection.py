@@ -6,22 +6,22 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfp_banana.likelihoods import Classification
-from tfp_banana.prediction.heads import Head
+from tfp_banana.prediction.heads import Head, Output
 from tfp_banana.support import checks
 
-Output = int | str | tuple[int | str, int] | None
+Which = int | str | tuple[int | str, int] | None
 
 
 @dataclasses.dataclass(frozen=True)
 class Selection:
-    """The part of the network's output that a piece of knowledge speaks of."""
+    """The part of the network's output that a piece of knowledge speaks of. It is `signed` if the direction counts."""
 
     heads: dict[int, Head]
     column: int | None
+    signed: bool = dataclasses.field(default=False, compare=False)
 
     @classmethod
-    def of(cls, heads: list[Head], output: Output, owner: str) -> "Selection":
+    def of(cls, heads: list[Head], output: Which, owner: str) -> "Selection":
         if output is None:
             return cls(dict(enumerate(heads)), None)
         key: int | str
@@ -37,6 +37,11 @@ class Selection:
         index = names.index(key) if isinstance(key, str) else key
         if column is not None and not 0 <= column < heads[index].width:
             raise ValueError(f"{owner} has output={output!r}, and the network has {heads[index].width} outputs.")
+        if column is not None and heads[index].mean_shape != heads[index].shape:
+            raise ValueError(
+                f"{owner} has output={output!r}, but {heads[index].likelihood} makes its label from several outputs "
+                "together. Leave the column out."
+            )
         return cls({index: heads[index]}, column)
 
     def only_head(self, owner: str) -> Head:
@@ -53,18 +58,18 @@ class Selection:
         """For knowledge with a direction: a softmax cannot move all its classes one way."""
         head = self.only_head(owner)
         if self.column is not None or not self.is_softmax:
-            return self
+            return Selection(self.heads, self.column, signed=True)
         if head.width > 2:
             raise ValueError(f"{owner} must say which of the {head.width} classes it means. Pass output=.")
         return Selection(self.heads, 1)
 
-    def scores(self, outputs: list[tf.Tensor]) -> tf.Tensor:
+    def scores(self, outputs: list[Output]) -> tf.Tensor:
         """`(rows, values)` on an unbounded scale: centred logits, one class's log-odds, or raw outputs."""
         parts = []
         for index, head in self.heads.items():
-            score = head.score(outputs[index])
+            score = _flat(outputs[index].score(self.signed))
             if self.column is not None:
-                score = tf.reshape(score, (-1, math.prod(outputs[index].shape[1:-1]), head.width))
+                score = tf.reshape(score, (-1, math.prod(outputs[index].raw.shape[1:-1]), head.width))
                 rest = tf.concat([score[..., : self.column], score[..., self.column + 1 :]], -1)
                 score = score[..., self.column]
                 if head.is_softmax:
@@ -72,17 +77,19 @@ class Selection:
             parts.append(score)
         return tf.concat(parts, 1)
 
-    def means(self, outputs: list[tf.Tensor]) -> tf.Tensor:
+    def means(self, outputs: list[Output]) -> tf.Tensor:
         """`(rows, values)` as probabilities or in the user's units."""
-        parts = [self.pick(head.mean(outputs[index])) for index, head in self.heads.items()]
-        return tf.concat([tf.reshape(part, (-1, math.prod(part.shape[1:]))) for part in parts], 1)
+        return tf.concat([_flat(self.pick(outputs[index].mean())) for index in self.heads], 1)
 
-    def decisions(self, outputs: list[tf.Tensor]) -> tf.Tensor:
+    def decisions(self, outputs: list[Output]) -> tf.Tensor:
         """`(rows, values)`: 1 where the classifier decides for the selected class, and 0 elsewhere."""
         ((index, head),) = self.heads.items()
-        assert isinstance(head.likelihood, Classification)
-        votes = self.pick(head.likelihood._votes(head.logits(outputs[index])))
-        return tf.reshape(votes, (-1, math.prod(votes.shape[1:])))
+        assert head.classifier is not None
+        return _flat(self.pick(head.classifier._votes(head.logits(outputs[index].raw))))
 
     def pick(self, output: Any) -> Any:
         return output if self.column is None else output[..., self.column : self.column + 1]
+
+
+def _flat(values: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(values, (-1, math.prod(values.shape[1:])))

@@ -1,14 +1,70 @@
-"""Builds layers from their Keras configuration, even one that a newer Keras wrote."""
+"""A layer's Keras configuration: what code it needs, and the layer rebuilt, even if a newer Keras wrote it."""
 
 import inspect
+import json
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 
+from tfp_banana.network.network import layers_of
+
 _MODULES = {"keras.layers": keras.layers, "keras.initializers": keras.initializers}
+_FUNCTIONS = (keras.activations, keras.losses, keras.metrics, keras.ops)
+_WITH_CODE = ("__lambda__", "Lambda", "TFSMLayer", "TorchModuleWrapper", "function")
+_STOCK = (
+    *("keras", "keras.layers", "keras.initializers", "keras.regularizers", "keras.constraints"),
+    *("keras.src.models.functional", "keras.src.ops.numpy"),
+)
+LAMBDA = "<lambda>"
+
+Definition = dict[str, Any]
 
 
-def build(definition: Any, custom_objects: Any = None, **options: Any) -> Any:
+def _nodes(node: object) -> Iterator[Definition]:
+    if isinstance(node, dict):
+        yield node
+    for part in node.values() if isinstance(node, dict) else node if isinstance(node, list | tuple) else ():
+        yield from _nodes(part)
+
+
+def is_plain(definition: Definition) -> bool:
+    """Whether it names only stock classes and functions, and holds no code and no path of a vocabulary's file."""
+    return not any(
+        node.get("class_name") in _WITH_CODE
+        or isinstance(node.get("vocabulary"), str)
+        or (node.get("module", "keras") not in _STOCK and node.get("registered_name") != "tfp_banana>Tabular")
+        for node in _nodes(definition)
+    )
+
+
+def plain(layer: keras.layers.Layer) -> Definition | None:
+    """The layer's definition, if that is plain and says all that the layer does."""
+    if any(isinstance(part, keras.layers.Lambda) or hasattr(part, "get_vocabulary") for part in layers_of(layer)):
+        return None  # An adapted vocabulary is not part of a definition.
+    try:
+        definition = json.loads(json.dumps(keras.saving.serialize_keras_object(layer)))
+    except (NotImplementedError, TypeError, ValueError):
+        return None
+    definition.pop("compile_config", None)
+    return definition if is_plain(definition) else None
+
+
+def users_code(definition: Definition) -> list[str]:
+    """The names under which Keras would look for the classes and functions in it that are not its own."""
+    names = []
+    for node in _nodes(definition):
+        if node.get("class_name") == "__lambda__":
+            names.append(LAMBDA)
+        elif node.get("class_name") == "function":
+            if not any(hasattr(module, node["config"]) for module in _FUNCTIONS):
+                names.append(node["config"])
+        elif "module" in node and not str(node["module"]).startswith("keras"):
+            names.append(node["registered_name"])
+    return sorted(set(names))
+
+
+def build(definition: Definition | None, custom_objects: object = None, **options: bool) -> keras.layers.Layer:
     """`deserialize_keras_object`. If that fails, once more without the unused options that this Keras lacks."""
     try:
         return keras.saving.deserialize_keras_object(definition, custom_objects, **options)

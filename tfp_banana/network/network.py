@@ -200,8 +200,8 @@ class Network:
             self.fixed[m].assign(np.mean(seen[m], axis=0))
             self.fixed[v].assign(np.where(variance > 0, variance, 1))
 
-    def architecture(self) -> dict[str, Any]:
-        """What must agree for a weight vector to mean the same function in another network."""
+    def architecture(self) -> tuple[list[list[int]], list[str]]:
+        """The shapes and the steps that must agree for a weight vector to mean the same function elsewhere."""
         steps: list[str] = []
         for layer in layers_of(self.net):
             name = type(layer).__name__
@@ -217,4 +217,4 @@ class Network:
                 steps.append(activation)
         if steps and steps[-1] in ("softmax", "sigmoid"):
             steps.pop()
-        return {"shapes": [list(block.shape) for block in self.blocks], "steps": steps}
+        return [list(block.shape) for block in self.blocks], steps

@@ -2,69 +2,28 @@
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana import likelihoods
 from tfp_banana.data import tables
-from tfp_banana.likelihoods import Categorical, Classification, Likelihood, Regression
-
-_TYPICAL_NOISE = 0.5
-"""The median of the log-normal prior on an inferred noise scale, as a share of the labels' spread."""
-
-
-@dataclasses.dataclass(frozen=True)
-class TargetMap:
-    """y = shift + scale * output, or the exponential of that."""
-
-    shift: Any = 0.0
-    scale: Any = 1.0
-    log: bool = False
-
-    @classmethod
-    def given(cls, target: Any) -> "TargetMap | None":
-        """The map that the `target` argument fixes, or None if it waits for labels."""
-        if target is None:
-            return cls()
-        if isinstance(target, str) and target in ("standardize", "log"):
-            return None
-        try:
-            shift, scale = (np.asarray(part, np.float64) for part in target)
-            if np.isfinite(shift).all() and np.isfinite(scale).all() and (scale > 0).all():
-                return cls(shift.tolist(), scale.tolist())
-        except (TypeError, ValueError):
-            pass
-        raise ValueError(
-            '`target` must be "standardize", "log", None, or (shift, scale) with a positive scale. '
-            f"Received: target={target!r}"
-        )
-
-    @classmethod
-    def infer(cls, y: np.ndarray, log: bool) -> "TargetMap":
-        values = cls(log=log).to_network(y)
-        values = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
-        return cls(values.mean(0).tolist(), _spread(values).tolist(), log)
-
-    def close_to(self, other: "TargetMap") -> bool:
-        return bool(np.allclose(self.shift, other.shift) and np.allclose(self.scale, other.scale))
-
-    def to_network(self, y: np.ndarray) -> np.ndarray:
-        if self.log and y.min() <= 0:
-            raise ValueError(f'target="log" needs positive labels, and found {y.min():g}. Use "standardize".')
-        return ((np.log(y) if self.log else y) - np.asarray(self.shift)) / np.asarray(self.scale)
-
-    def affine(self, output: tf.Tensor) -> tf.Tensor:
-        return tf.constant(self.shift, output.dtype) + tf.constant(self.scale, output.dtype) * output
-
-    def to_user(self, output: tf.Tensor) -> tf.Tensor:
-        return tf.exp(self.affine(output)) if self.log else self.affine(output)
+from tfp_banana.likelihoods import catalogue
+from tfp_banana.likelihoods.base import UNSET, Given, Likelihood
+from tfp_banana.likelihoods.classification import Classification
+from tfp_banana.likelihoods.trial import Trial
+from tfp_banana.prediction.target import TargetMap, spread
+from tfp_banana.support.unknown import Shape, Unknown
 
 
-def _spread(values: np.ndarray) -> np.ndarray:
-    spread = values.std(0)
-    return np.where(spread > 1e-12 * np.abs(values).max(0), spread, 1.0)
+class Described(TypedDict):
+    """A head in a file. `unknowns` has their names and shapes, which files before version 3 leave out."""
+
+    likelihood: catalogue.Described | None
+    target: dict[str, Any] | None
+    noise_unit: float | list[float]
+    unknowns: NotRequired[list[list[Any]]]
 
 
 @dataclasses.dataclass
@@ -73,73 +32,97 @@ class Head:
 
     Attributes:
         shape: The shape of one row of it.
-        likelihood: None before `compile`.
-        target: None until a map is given or inferred. Only regression uses it.
+        prefix: What the names of its unknowns, metrics and exported outputs start with, if there are several heads.
+        target: None until a map is given or inferred. Only a likelihood that `uses_target` applies it.
         noise_unit: The spread of the labels in the network's units, which centres the noise prior.
     """
 
     name: str
-    shape: tuple[int, ...]
-    likelihood: Likelihood | None = None
+    shape: Shape
+    dtype: str
+    prefix: str = ""
+    likelihood: Likelihood = UNSET
     target: TargetMap | None = None
-    noise_unit: Any = 1.0
+    noise_unit: float | list[float] = 1.0
 
     @property
     def width(self) -> int:
         return self.shape[-1] if self.shape else 1
 
     @property
+    def classifier(self) -> Classification | None:
+        """The likelihood, for the features that need classes."""
+        return self.likelihood if isinstance(self.likelihood, Classification) else None
+
+    @property
     def classifies(self) -> bool:
-        return isinstance(self.likelihood, Classification)
+        return self.classifier is not None
 
     @property
     def is_softmax(self) -> bool:
-        return isinstance(self.likelihood, Categorical)
+        return self.classifier is not None and self.classifier._exclusive
 
     @property
     def regresses(self) -> bool:
-        return isinstance(self.likelihood, Regression)
+        """Whether its labels are numbers with a distribution."""
+        return self.likelihood._has_distribution and not self.classifies
+
+    @property
+    def takes_target(self) -> bool:
+        return self.likelihood.uses_target or self.likelihood is UNSET
 
     @property
     def mapping(self) -> TargetMap:
-        applies = self.regresses or self.likelihood is None
-        return self.target if applies and self.target is not None else TargetMap()
+        return self.target if self.takes_target and self.target is not None else TargetMap()
 
     @property
-    def noise_size(self) -> int:
-        """How many noise scales are inferred along with the weights."""
-        return self.width if isinstance(self.likelihood, Regression) and self.likelihood.scale is None else 0
+    def unknowns(self) -> list[Unknown]:
+        """Those of its likelihood, under their names in a draw."""
+        found = list(self.likelihood.unknowns(self.shape))
+        names = [*(getattr(own, "name", None) for own in found), *self.likelihood.columns]
+        if not all(isinstance(own, Unknown) and isinstance(own.shape, tuple | list) for own in found):
+            raise TypeError(f"`unknowns` of {self.likelihood} must list objects such as Unknown('scale', (), tf.exp).")
+        if len(set(names)) < len(names):
+            raise ValueError(f"The unknowns and columns of {self.likelihood} need different names. They are {names}.")
+        return [own._replace(name=self.prefix + own.name) for own in found]
 
-    def describe(self) -> dict[str, Any]:
+    @property
+    def trial(self) -> Trial | None:
+        """None if the likelihood is built in, and so has labels like the output, which it checks itself."""
+        known = catalogue.is_built_in(self.likelihood) or not self.regresses
+        return None if known else Trial(self.likelihood, self.shape, self.dtype)
+
+    @property
+    def mean_shape(self) -> Shape:
+        """That of one row's prediction as knowledge sees it: the output's, if it has as many values."""
+        size = math.prod(self.shape if self.trial is None else self.trial.label_shape())
+        return self.shape if size == math.prod(self.shape) else (size,)
+
+    def describe(self) -> Described:
         return {
-            "likelihood": likelihoods.describe(self.likelihood),
+            "likelihood": catalogue.describe(self.likelihood),
             "target": None if self.classifies or self.target is None else dataclasses.asdict(self.target),
             "noise_unit": self.noise_unit,
+            "unknowns": [[own.name, list(map(int, own.shape))] for own in self.likelihood.unknowns(self.shape)],
         }
 
-    def restore(self, described: dict[str, Any]) -> None:
-        self.likelihood = likelihoods.restore(described["likelihood"])
-        self.target = described["target"] and TargetMap(**described["target"])
+    def restore(self, described: Described) -> None:
+        unknowns = [Unknown(name, tuple(shape)) for name, shape in described.get("unknowns", [])]
+        self.likelihood = catalogue.restore(described["likelihood"], unknowns)
+        self.target = TargetMap(**described["target"]) if described["target"] else None
         self.noise_unit = described["noise_unit"]
 
-    def noise(self, coordinates: tf.Tensor, unit: tf.Tensor | None = None) -> tf.Tensor:
-        """The noise scale in the network's units, from coordinates whose prior is standard normal.
+    def takes_place_of(self, other: "Head") -> bool:
+        """Whether its likelihood is of the same class as the other's, with the same unknowns."""
+        forms = [
+            (own["likelihood"] and own["likelihood"]["class"], own["unknowns"])
+            for own in (self.describe(), other.describe())
+        ]
+        return forms[0] == forms[1]
 
-        `unit` stands in for `noise_unit`, in a graph that must serve other labels too.
-        """
-        dtype = coordinates.dtype
-        if self.noise_size:
-            return (
-                _TYPICAL_NOISE * (tf.constant(self.noise_unit, dtype) if unit is None else unit) * tf.exp(coordinates)
-            )
-        scale = getattr(self.likelihood, "scale", 1.0) / np.asarray(self.mapping.scale)
-        ones = tf.ones(tf.concat([tf.shape(coordinates)[:-1], [self.width]], 0), dtype)
-        return ones * tf.constant(scale, dtype)
-
-    def read_labels(self, y: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
+    def read_labels(self, y: object, shape: Shape, columns: Mapping[str, np.ndarray], what: str = "`y`") -> np.ndarray:
         """`y` checked against an output of `shape`, still in the user's units."""
-        assert self.likelihood is not None
-        labels = tables.to_array(y)
+        labels, trial = tables.to_array(y), self.trial
         if labels.dtype.kind not in "biuf":
             raise ValueError(f"{what} holds {labels.flat[0]!r}, where a number is needed. Number the classes from 0.")
         if labels.ndim == 0 or len(labels) != shape[0]:
@@ -148,56 +131,81 @@ class Head:
                 f"{len(labels) if labels.ndim else 'one'} labels. Give one label per row."
             )
         tables.check_finite(labels, what, "Drop those rows; they can still serve as unlabeled data.")
-        return self.likelihood._labels(labels.astype(np.float64), shape, what)
+        shape = shape if trial is None else (shape[0], *trial.label_shape())
+        try:
+            labels = np.asarray(self.likelihood.check_labels(labels.astype(np.float64), shape))
+            if trial is not None and not self.takes_target:
+                trial.check_support(labels, columns)
+        except ValueError as error:
+            error.args = (str(error).replace("`y`", what),)
+            raise
+        return labels
 
-    def to_network(self, labels: np.ndarray, dtype: str) -> np.ndarray:
-        return labels if labels.dtype.kind == "i" else self.mapping.to_network(labels).astype(dtype)
+    def to_network(self, labels: np.ndarray) -> np.ndarray:
+        return labels if labels.dtype.kind == "i" else self.mapping.to_network(labels).astype(self.dtype)
 
     def adapt(self, labels: np.ndarray, log: bool) -> None:
         """Fixes the target map, if it is still open, and centres the noise prior."""
-        if not self.regresses:
+        if not self.takes_target:
             return
         if self.target is None:
             self.target = TargetMap.infer(labels, log)
-        if {np.size(self.target.shift), np.size(self.target.scale)} - {1, self.width}:
-            raise ValueError(f"`target` must give one shift and scale, or one for each of {self.width} outputs.")
-        self.noise_unit = _spread(self.target.to_network(labels).reshape(-1, self.width)).tolist()
+        width = labels.shape[-1] if labels.ndim > 1 else 1
+        if {np.size(self.target.shift), np.size(self.target.scale)} - {1, width}:
+            raise ValueError(f"`target` must give one shift and scale, or one for each of {width} outputs.")
+        self.noise_unit = spread(self.target.to_network(labels).reshape(-1, width)).tolist()
 
-    def log_prob(self, output: tf.Tensor, y: tf.Tensor, coordinates: tf.Tensor, unit: tf.Tensor) -> tf.Tensor:
+    def own(self, named: Given) -> dict[str, tf.Tensor]:
+        """Its part of a draw's unknowns, under the names that its likelihood gave them."""
+        return {own.name: named[self.prefix + own.name] for own in self.likelihood.unknowns(self.shape)}
+
+    def given(self, output: tf.Tensor, named: Given, columns: Given | None, unit: tf.Tensor | None = None) -> Given:
+        """What the likelihood takes beside `output`. Without `columns`, each is 1.
+
+        `unit` stands in for `noise_unit`, in a graph that must serve other labels too.
+        """
+        given = self.own(named)
+        for name in self.likelihood.columns:
+            values = tf.ones(tf.shape(output)[:1]) if columns is None else columns[name]
+            given[name] = tf.reshape(tf.cast(values, self.dtype), (-1, 1))
+        unit = tf.constant(self.noise_unit, self.dtype) if unit is None else unit
+        return self.likelihood._in_units(given, unit, np.asarray(self.mapping.scale))
+
+    def reported(self, named: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Its unknowns, with a built-in noise in the units of the labels."""
+        own, unit = self.own(named), tf.constant(np.multiply(self.noise_unit, self.mapping.scale), self.dtype)
+        found = self.likelihood._in_units(own, unit, np.ones(1))
+        return {self.prefix + name: np.asarray(found[name]) for name in own}
+
+    def log_prob(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
         """The log-likelihood of each row, in the network's units."""
-        assert self.likelihood is not None
-        values = self.likelihood._log_prob(output, y, self.noise(coordinates, unit) if self.regresses else None)
+        values = tf.cast(self.likelihood.log_prob(y, output, given), self.dtype)
         return tf.reduce_sum(values, axis=list(range(1, values.shape.rank)))
 
     def logits(self, output: tf.Tensor) -> tf.Tensor:
         """A classifier's logits; any other output as it is."""
-        return self.likelihood._logits(output) if isinstance(self.likelihood, Classification) else output
+        return output if self.classifier is None else self.classifier._logits(output)
 
-    def mean(self, output: tf.Tensor) -> tf.Tensor:
+    def output(self, raw: tf.Tensor, named: Given) -> "Output":
+        return Output(self, raw, lambda: self.likelihood._typical(raw, self.given(raw, named, None)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Output:
+    """What a head gives for some rows, on the scales that knowledge reads. `typical` is in the network's units."""
+
+    head: Head
+    raw: tf.Tensor
+    typical: Callable[[], tf.Tensor]
+
+    def _typical(self) -> tf.Tensor:
+        return self.typical() if self.head.trial is None else tf.reshape(self.typical(), (-1, *self.head.mean_shape))
+
+    def mean(self) -> tf.Tensor:
         """Probabilities, or values in the user's units."""
-        return self.mapping.to_user(output if self.likelihood is None else self.likelihood._mean(output))
+        return self.head.mapping.to_user(self._typical())
 
-    def score(self, output: tf.Tensor) -> tf.Tensor:
-        """Centred logits, or the raw output, as `(rows, values)`."""
-        score = output if self.likelihood is None else self.likelihood._score(output)
-        return tf.reshape(score, (-1, math.prod(score.shape[1:])))
-
-    def check_form(self, output: tf.Tensor) -> None:
-        """Refuses a `from_logits` that the output of a random draw contradicts."""
-        if not isinstance(self.likelihood, Classification):
-            return
-        values = np.asarray(output)
-        categorical = isinstance(self.likelihood, Categorical)
-        normalised = np.abs(values.sum(-1) - 1).max() < 0.02 if categorical else True
-        plausible = values.min() >= 0 and values.max() <= 1 and normalised
-        squashed = hasattr(output, "_keras_logits") or (plausible and categorical and len(values) > 2)
-        if self.likelihood.from_logits and squashed:
-            raise ValueError(
-                "The loss has from_logits=True, but the network ends in a softmax or sigmoid. Remove that "
-                "activation, or pass from_logits=False."
-            )
-        if not self.likelihood.from_logits and not plausible:
-            raise ValueError(
-                "The loss expects probabilities, but the network returns logits. Use a loss with "
-                "from_logits=True, or end the network in a softmax or sigmoid."
-            )
+    def score(self, signed: bool) -> tf.Tensor:
+        """An unbounded form, such as centred logits. If `signed`, it is one that rises with the mean."""
+        likelihood = self.head.likelihood
+        return likelihood._link(self._typical()) if signed and not self.head.classifies else likelihood.score(self.raw)

@@ -10,32 +10,34 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data import tables
-from tfp_banana.data.inputs import Encoder, Schema, declared_inputs
+from tfp_banana.data.inputs import Encoder, Field, Schema, declared_inputs
 from tfp_banana.data.streams import take
 from tfp_banana.data.tables import Table
 from tfp_banana.data.tabular import Tabular
 from tfp_banana.network.network import Network, call_layer
-from tfp_banana.prediction.heads import Head
+from tfp_banana.prediction.heads import Head, Output
+from tfp_banana.prediction.layout import Draw, Layout
 from tfp_banana.support import checks
 
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    """Labelled rows, checked. `labels` has one array per head, in the user's units."""
+    """Labelled rows, checked. `labels` has one array per head, in the user's units; `columns` what the heads read."""
 
     table: Table
     features: Any
     labels: list[np.ndarray]
     weights: np.ndarray
+    columns: dict[str, np.ndarray]
 
     def __len__(self) -> int:
         return len(self.weights)
 
     def take(self, rows: Any) -> "Examples":
-        return Examples(self.table.take(rows), *take((self.features, self.labels, self.weights), rows))
+        return Examples(self.table.take(rows), *take((self.features, self.labels, self.weights, self.columns), rows))
 
 
-def _describe(features: Any, declared: Any) -> Any:
+def describe(features: Any, declared: Any = None) -> Any:
     """The structure of `features` as plain data, with "dtype:size,size" for each tensor's rows."""
     flat = tf.nest.flatten(features)
     shapes = [tensor.shape[1:] for tensor in (flat if declared is None else tf.nest.flatten(declared))]
@@ -85,10 +87,7 @@ def build_encoder(net: keras.layers.Layer, preprocess: Any, names: Sequence[str]
 
 
 class Predictor:
-    """The encoder, the network and its heads.
-
-    A *draw* is a flat vector: the network's weights, then the coordinates of any inferred noise.
-    """
+    """The encoder, the network and its heads."""
 
     def __init__(self, network: Network, encoder: Encoder, features: Any) -> None:
         self.network = network
@@ -96,9 +95,9 @@ class Predictor:
         self.dtype = network.dtype
         features = tf.nest.map_structure(tf.convert_to_tensor, features)
         varying = any(None in field.shape for field in encoder.schema.fields)
-        self.input_spec = self.feature_spec = _describe(features, declared_inputs(network.net) if varying else None)
+        self.input_spec = self.feature_spec = describe(features, declared_inputs(network.net) if varying else None)
         if network.find_backbone(features):
-            encoder.backbone, self.feature_spec = network.cache, _describe(network.cache(features), None)
+            encoder.backbone, self.feature_spec = network.cache, describe(network.cache(features))
         outputs = network(tf.constant(network.current_weights()), features)
         self._structure = tf.nest.map_structure(lambda _: 0, outputs)
         flat = tf.nest.flatten(outputs)
@@ -108,28 +107,41 @@ class Predictor:
             names = list(getattr(network.net, "output_names", None) or [])
         if len(names) != len(flat):
             names = [f"output_{i}" for i in range(len(flat))]
-        self.heads = [Head(name, tuple(out.shape[1:])) for name, out in zip(names, flat, strict=True)]
+        self.heads = [
+            Head(name, tuple(out.shape[1:]), self.dtype, f"{name}_" if len(flat) > 1 else "")
+            for name, out in zip(names, flat, strict=True)
+        ]
 
     @property
     def output_size(self) -> int:
         return sum(math.prod(head.shape) for head in self.heads)
 
     @property
-    def noise_size(self) -> int:
-        return sum(head.noise_size for head in self.heads)
+    def layers(self) -> list[keras.layers.Layer]:
+        """The network, and `preprocess` if there is one."""
+        return [self.network.net, *filter(None, [self.encoder.preprocess])]
 
-    def split(self, draws: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        """The weights, and each head's noise coordinates."""
-        sizes = [self.network.size, *(head.noise_size for head in self.heads)]
-        weights, *noise = tf.split(draws, sizes, axis=-1)
-        return weights, noise
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.network.sizes, [unknown for head in self.heads for unknown in head.unknowns])
 
-    def with_noise(self, weights: np.ndarray) -> np.ndarray:
-        """Draws from weights alone, with any inferred noise at its prior's median."""
-        return np.pad(weights, [(0, 0), (0, self.noise_size)])
+    @property
+    def column_names(self) -> list[str]:
+        """The columns that the likelihoods read, which need not be inputs of the network."""
+        return list(dict.fromkeys(name for head in self.heads for name in head.likelihood.columns))
+
+    def columns(self, table: Table, name: str = "x") -> dict[str, np.ndarray]:
+        return {
+            own: Field(own, self.dtype, ()).read(table.column(own, "The likelihood"), f"The column {own!r} of `{name}`")
+            for own in self.column_names
+        }
 
     def outputs(self, weights: tf.Tensor, features: Any) -> list[tf.Tensor]:
         return tf.nest.flatten(self.network(weights, features))
+
+    def under(self, draw: Draw, features: Any) -> list[Output]:
+        pairs = zip(self.heads, self.outputs(draw.weights, features), strict=True)
+        return [head.output(raw, draw.named) for head, raw in pairs]
 
     def pack(self, values: Sequence[Any]) -> Any:
         """One value per head, in the structure of the network's output."""
@@ -164,11 +176,12 @@ class Predictor:
         outputs = self.outputs(tf.constant(self.network.current_weights()), first)
         wrapped = isinstance(y, list | tuple) and len(y) == 1 and np.ndim(y[0]) and len(table) > 1
         single = len(self.heads) == 1 and not isinstance(y, Mapping) and not wrapped
+        columns = self.columns(table, name)
         labels = [
-            head.read_labels(own, (len(table), *out.shape[1:]), "`y`" if single else f"`y[{head.name!r}]`")
+            head.read_labels(own, (len(table), *out.shape[1:]), columns, "`y`" if single else f"`y[{head.name!r}]`")
             for head, out, own in zip(self.heads, outputs, [y] if single else self.per_head(y, "`y`"), strict=True)
         ]
-        return Examples(table, features, labels, _read_weights(sample_weight, len(table), part))
+        return Examples(table, features, labels, _read_weights(sample_weight, len(table), part), columns)
 
 
 def _read_weights(sample_weight: Any, rows: int, part: bool) -> np.ndarray:

@@ -1,29 +1,32 @@
 """Exports the posterior predictive as a SavedModel that needs only TensorFlow."""
 
+import contextlib
 import json
 import re
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data import tables
-from tfp_banana.data.categories import Watch, lookups
-from tfp_banana.network.network import layers_of
-from tfp_banana.prediction.predictive import Ensemble, Predictive, groups
+from tfp_banana.data.categories import Watch, lookups, tables_of
+from tfp_banana.prediction.ensemble import Ensemble, Unavailable
+from tfp_banana.prediction.predictive import Predictive, groups
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.support import files
 
 
 def _outputs(ensemble: Ensemble, level: float) -> dict[str, tf.Tensor]:
-    outputs = {"prediction": ensemble.prediction(), "std": ensemble.std()}
+    """All that the likelihood can give."""
+    outputs = {"prediction": ensemble.prediction()}
+    with contextlib.suppress(Unavailable):
+        outputs["std"] = ensemble.std()
+    with contextlib.suppress(Unavailable):
+        outputs["lower"], outputs["upper"] = ensemble.quantiles((1 - level) / 2, (1 + level) / 2)
     if ensemble.head.classifies:
         outputs["probability"] = ensemble.probability()
-    elif ensemble.head.regresses:
-        outputs["lower"], outputs["upper"] = ensemble.interval(level)
-    return outputs
+    return {ensemble.head.prefix + name: value for name, value in outputs.items()}
 
 
 def _signature_keys(names: list[str]) -> dict[str, str]:
@@ -38,7 +41,7 @@ def _signature_keys(names: list[str]) -> dict[str, str]:
     return keys
 
 
-def _describe(spec: Any) -> dict[str, Any]:
+def _describe(spec: tf.TensorSpec) -> dict[str, object]:
     return {"dtype": spec.dtype.name, "shape": [None, *spec.shape[1:]]}
 
 
@@ -53,7 +56,7 @@ def export(predictor: Predictor, draws: np.ndarray, path: files.PathLike, level:
     _refuse_to_replace(Path(path))
     encoder, network = predictor.encoder, predictor.network
     schema, predictive = encoder.schema, Predictive(predictor, portable=True)
-    roots: list[keras.layers.Layer] = [network.net, *filter(None, [encoder.preprocess])]
+    roots = predictor.layers
     watch, categories = Watch(roots), {}
     module = tf.Module()
     module.draws = [tf.Variable(part, trainable=False) for part in groups(draws)]
@@ -63,17 +66,16 @@ def export(predictor: Predictor, draws: np.ndarray, path: files.PathLike, level:
         with watch.watching():
             features = encoder(raw)
             if lookups([network.net]):  # Traced only to see what they are given; the rest of it never runs.
-                network(parts[0][0, : network.size], features)
+                network(predictor.layout.weights(parts[0][0]), features)
         categories.update(watch.known(raw))
-        ensembles = predictive(parts, features)
-        prefixes = [f"{e.head.name}_" if len(ensembles) > 1 else "" for e in ensembles]
-        pairs = zip(prefixes, ensembles, strict=True)
-        outputs = {prefix + name: value for prefix, e in pairs for name, value in _outputs(e, level).items()}
+        ensembles = predictive(parts, features, {name: tf.reshape(raw[name], [-1]) for name in predictor.column_names})
+        outputs = {name: value for ensemble in ensembles for name, value in _outputs(ensemble, level).items()}
         return outputs if (unseen := watch.unseen()) is None else {**outputs, "unseen": unseen}
 
     specs = {f.name: tf.TensorSpec((None, *f.shape), f.dtype) for f in schema.fields}
+    specs.update({name: tf.TensorSpec([None], predictor.dtype) for name in predictor.column_names if name not in specs})
     module.serve = tf.function(serve, input_signature=[tables.as_given(schema.kind, specs)], autograph=False)
-    keys = _signature_keys(schema.names)
+    keys = _signature_keys(list(specs))
 
     @tf.function(autograph=False)
     def flat(**columns: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -82,13 +84,11 @@ def export(predictor: Predictor, draws: np.ndarray, path: files.PathLike, level:
     signature = flat.get_concrete_function(**{key: tf.TensorSpec.from_spec(specs[n], key) for n, key in keys.items()})
     # A SavedModel must own every variable and look-up table that its function reads.
     module.state = [*network.fixed, *(v.value for root in roots[1:] for v in root.variables)]
-    module.tables = [
-        layer.lookup_table for root in roots for layer in layers_of(root) if hasattr(layer, "lookup_table")
-    ]
+    module.tables = tables_of(roots)
     described = {
         "schema_version": 1,
         "draws": len(draws),
-        "level": level if any(head.regresses for head in predictor.heads) else None,
+        "level": level if any(name.endswith("lower") for name in signature.structured_outputs) else None,
         "inputs": {
             key: {"column": name, **_describe(specs[name]), "categories": categories.get(name)}
             for name, key in keys.items()

@@ -11,7 +11,18 @@ from tfp_banana.priors.mixture import Mixture
 from tfp_banana.priors.prior import Prior
 from tfp_banana.support import files
 
-CLASSES: dict[str, type[Prior]] = {kind.__name__: kind for kind in (FanIn, Isotropic, LowRank, Mixture)}
+_CLASSES: dict[str, type[Prior]] = {kind.__name__: kind for kind in (FanIn, Isotropic, LowRank, Mixture)}
+
+
+def describe(prior: Prior) -> dict[str, Any]:
+    """A prior inside a model's file, without its arrays."""
+    return {"class": type(prior).__name__, "config": prior.get_config()}
+
+
+def restore(described: dict[str, Any]) -> Prior:
+    if described["class"] not in _CLASSES:
+        raise ValueError(f"The model's prior is a {described['class']}, which is none of banana.priors.")
+    return _CLASSES[described["class"]].from_config(described["config"])
 
 
 def load_prior(filepath: files.PathLike) -> Prior:
@@ -24,7 +35,7 @@ def load_prior(filepath: files.PathLike) -> Prior:
     name, config = described.get("class_name"), described["config"]
     if "format_version" in config:
         files.check_version(config["format_version"])
-    kind = CLASSES.get(str(name))
+    kind = _CLASSES.get(str(name))
     if kind is None or described.get("registered_name") != keras.saving.get_registered_name(kind):
         raise ValueError(
             f"{filepath} holds a {name}, not a prior. Open a model with load_model, and take its `.prior`."

@@ -5,7 +5,7 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from tfp_banana.gaussian.distribution import principal_axes
+from tfp_banana.gaussian.distribution import arrays, from_covariance
 from tfp_banana.priors.prior import Prior
 
 
@@ -40,7 +40,7 @@ class LowRank(Prior):
             sigma: A positive number or vector.
             factor: V, of shape `(weights, rank)`. Its columns may be collinear.
         """
-        sigma, factor = np.asarray(sigma, np.float64), np.array(factor, np.float64, order="F")
+        sigma, factor = np.asarray(sigma, np.float64), np.asarray(factor)
         if not np.all(sigma > 0):
             raise ValueError("`sigma` must be positive: at 0 the prior has no density. Try 1e-4.")
         if factor.ndim != 2 or factor.shape[:1] != np.shape(mean) or sigma.shape not in ((), np.shape(mean)):
@@ -50,9 +50,7 @@ class LowRank(Prior):
             )
         if not np.isfinite(factor).all():
             raise ValueError("`factor` holds NaN or infinity.")
-        factor /= sigma[..., None]
-        basis, values = principal_axes(factor)
-        return cls(mean, sigma, basis, np.hypot(1, values), **kwargs)
+        return cls(*arrays(from_covariance(np.asarray(mean), sigma, factor, "float64")), **kwargs)
 
     @property
     def rank(self) -> int:

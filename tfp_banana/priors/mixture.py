@@ -1,7 +1,6 @@
 """An even mixture of Gaussian priors."""
 
 import collections
-import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -9,12 +8,14 @@ import keras
 import numpy as np
 from tensorflow_probability import distributions as tfd
 
+from tfp_banana.gaussian import distribution as gaussian
 from tfp_banana.network.network import Network
 from tfp_banana.priors import compatibility
 from tfp_banana.priors.fan_in import FanIn
 from tfp_banana.priors.isotropic import Isotropic
 from tfp_banana.priors.low_rank import LowRank
 from tfp_banana.priors.prior import Prior
+from tfp_banana.priors.record import Record
 from tfp_banana.support import checks
 
 _UNSIZED: dict[str, type[Prior]] = {kind.__name__: kind for kind in (FanIn, Isotropic)}
@@ -43,26 +44,21 @@ class Mixture(Prior):
         if not given or not all(isinstance(part, Prior) for part in given):
             raise TypeError(f"`components` must be a list of one or more priors. Received: {components!r:.80}")
         super().__init__(**{"dtype": given[0].dtype, **kwargs})
-        parts = [own for part in given for own in (part.components if isinstance(part, Mixture) else [part])]
+        parts = [own for part in given for own in part._gaussians()]
         self.__dict__["_waiting"] = collections.UserList(parts)  # Keras would save the layers in a plain list.
         self._inherit(given)
         if all(part._parameters for part in parts):
             self._stack(parts)
 
     def _inherit(self, parts: list[Prior]) -> None:
-        recorded = sorted((part for part in parts if part._record), key=lambda part: "ranges" not in part._record)
-        if not recorded:
+        records = sorted((part._record for part in parts if part._record != Record()), key=lambda r: r.ranges is None)
+        if not records:
             return
-        for other in recorded[1:]:
-            compatibility.check_alike(recorded[0], other)
-        record = {k: v for k, v in recorded[0]._record.items() if k not in ("report", "learned_from")}
-        pieces = {str(piece): piece for part in parts for piece in part._record.get("knowledge", [])}
-        record.update(knowledge=list(pieces.values()), start_spread=min(part._start_spread for part in parts))
-        self.__dict__.update(
-            _record=copy.deepcopy(record),
-            _attachments=dict(recorded[0]._attachments),
-            _predictor=recorded[0]._predictor,
-        )
+        for other in records[1:]:
+            compatibility.check_alike(records[0], other)
+        self._record = records[0].inherited()
+        self._record.knowledge = list({str(own): own for part in parts for own in part._record.knowledge}.values())
+        self._record.start_spread = min(part._start_spread for part in parts)
 
     def _stack(self, parts: Sequence[Prior]) -> None:
         """Stores the components along a first axis. Empty columns with a stretch of 1 even out their ranks."""
@@ -101,8 +97,7 @@ class Mixture(Prior):
             return collections.UserList(self._waiting)
         parts = [LowRank(*arrays, dtype=self.dtype) for arrays in self._unstack(*self._arrays())]
         for part in parts:
-            record = {key: value for key, value in self._record.items() if key not in ("report", "learned_from")}
-            part.__dict__.update(_record=copy.deepcopy(record), _attachments=dict(self._attachments))
+            part._record = self._record.inherited()
         return collections.UserList(parts)
 
     @property
@@ -111,6 +106,9 @@ class Mixture(Prior):
         self._require()
         parts = [part.distribution for part in self.components]
         return tfd.Mixture(tfd.Categorical(np.zeros(len(parts), self.dtype)), parts)
+
+    def _gaussians(self) -> Sequence[Prior]:
+        return self.components
 
     @property
     def _count(self) -> int:
@@ -130,7 +128,7 @@ class Mixture(Prior):
         if not self._waiting:
             return super()._tied_to(network)
         prior = type(self)([part._tied_to(network) for part in self._waiting], name=self.name)
-        prior._record["start_spread"] = min(part._start_spread for part in self._waiting)
+        prior._record.start_spread = min(part._start_spread for part in self._waiting)
         return prior
 
     def get_config(self) -> dict[str, Any]:
@@ -149,3 +147,9 @@ class Mixture(Prior):
         parts = [_UNSIZED[name](**own) for name, own in arguments["components"]]
         prior.__dict__["_waiting"] = collections.UserList(parts)
         return prior
+
+
+def prior_of(normals: Sequence[gaussian.LowRankNormal]) -> Prior:
+    """The prior that a family's result stands for."""
+    parts = [LowRank(*gaussian.arrays(normal), dtype=normal.dtype.name) for normal in normals]
+    return Mixture(parts) if len(parts) > 1 else parts[0]

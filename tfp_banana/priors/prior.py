@@ -2,6 +2,7 @@
 
 import copy
 import json
+from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
@@ -9,9 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.gaussian.distribution import LowRankNormal, stretch_along
-from tfp_banana.knowledge import Knowledge, serialization
+from tfp_banana.gaussian.whitening import Whitening
+from tfp_banana.knowledge import Knowledge, catalogue
 from tfp_banana.network.devices import unscoped
 from tfp_banana.network.network import Network
+from tfp_banana.priors.record import Record
 from tfp_banana.support import checks, files
 
 _PARAMETERS = ("loc", "scale", "basis", "stretch")
@@ -29,8 +32,8 @@ class Prior(keras.layers.Layer):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.dtype_policy = "float64" if self.dtype == "float64" else "float32"  # Whatever the global policy.
-        # Plain data and arrays, kept from Keras, which would wrap the containers to track them.
-        self.__dict__.update(_record={}, _attachments={}, _parameters={}, _pending=False, _predictor=None)
+        self._record, self._pending = Record(), False
+        self.__dict__["_parameters"] = {}  # Kept from Keras, which would wrap the dict to track it.
 
     @property
     def distribution(self) -> LowRankNormal:
@@ -41,12 +44,12 @@ class Prior(keras.layers.Layer):
     @property
     def knowledge(self) -> list[Knowledge]:
         """The knowledge that the prior was learned from, as far as it is pure data."""
-        return [serialization.restore(entry) for entry in self._record.get("knowledge", [])]
+        return [catalogue.restore(entry) for entry in self._record.knowledge]
 
     @property
     def report(self) -> dict[str, Any] | None:
         """What pretraining or transfer achieved: the KL, the spread of the functions, and each violation."""
-        return copy.deepcopy(self._record.get("report"))
+        return copy.deepcopy(self._record.report)
 
     def kl_divergence(self, other: "Prior") -> tf.Tensor:
         """KL(self ‖ other) in closed form, summed over the weights."""
@@ -59,7 +62,7 @@ class Prior(keras.layers.Layer):
         """A copy that does not know its inputs' ranges, and so accepts rows that look like other units."""
         self._require()
         prior = self._from_state(self.get_config(), self._state())
-        prior._record["ranges"], prior.__dict__["_predictor"] = {}, self._predictor
+        prior._record.ranges, prior._record.predictor = {}, self._record.predictor
         return prior
 
     def call(self, weights: tf.Tensor) -> tf.Tensor:
@@ -75,21 +78,20 @@ class Prior(keras.layers.Layer):
         """
         files.check_destination(filepath, ".keras", overwrite)
         self._require()
+        self._warn_if_subclass("load_prior")
         saved = self
         if not include_knowledge:
             saved = self._from_state(self.get_config(), self._state())
-            for key in ("knowledge", "report", "learned_from"):
-                saved._record.pop(key, None)
+            saved._record.knowledge, saved._record.report, saved._record.learned_from = [], None, None
         files.write_keras(saved, filepath)
 
     def get_config(self) -> dict[str, Any]:
-        # The record is text, so that Keras builds nothing from the network's definition in it.
         return {
             "format_version": files.FORMAT_VERSION,
             "name": self.name,
             "dtype": self.dtype,
             "arguments": json.dumps(self._arguments()),
-            "record": json.dumps(self._record),
+            "record": self._record.to_text(),
             "has_weights": bool(self._parameters) or self._pending,
         }
 
@@ -97,7 +99,7 @@ class Prior(keras.layers.Layer):
     def from_config(cls, config: dict[str, Any]) -> Self:
         files.check_version(config.get("format_version"))
         prior = cls._blank(json.loads(config["arguments"]), name=config["name"], dtype=config["dtype"])
-        prior.__dict__.update(_record=json.loads(config["record"]), _pending=config["has_weights"])
+        prior._record, prior._pending = Record.from_text(config["record"]), config["has_weights"]
         return prior
 
     def get_build_config(self) -> None:
@@ -109,6 +111,13 @@ class Prior(keras.layers.Layer):
 
     def load_own_variables(self, store: Any) -> None:
         self._load({key: np.asarray(store[key]) for key in list(store.keys())})
+
+    def _warn_if_subclass(self, loader: str) -> None:
+        if not type(self).__module__.startswith("tfp_banana."):
+            checks.warn(
+                f"`{loader}` will refuse this file, since it builds only the priors of banana.priors, and "
+                f"{type(self).__name__} is a subclass. Use LowRank(mean, scale) in its place."
+            )
 
     def _arguments(self) -> dict[str, Any]:
         return {}
@@ -126,10 +135,21 @@ class Prior(keras.layers.Layer):
         """The number of components."""
         return 1
 
+    def _gaussians(self) -> Sequence["Prior"]:
+        """The prior itself, or the components of a mixture. As a property, Keras would save them."""
+        return [self]
+
+    def _kl_bound(self, base: "Prior") -> float:
+        """KL(self ‖ base); for a mixture the mean over its components, which is at most log K more."""
+        return float(np.mean([part.kl_divergence(base) for part in self._gaussians()]))
+
+    def _whitening(self) -> Whitening:
+        return Whitening((variable.value for variable in self._require()), self.dtype)
+
     @property
     def _start_spread(self) -> float:
         """How far from the mean a chain starts, in standard deviations."""
-        return float(self._record.get("start_spread", 1.0))
+        return self._record.start_spread or 1.0
 
     def _require(self) -> list[keras.Variable]:
         if self._pending:
@@ -149,7 +169,7 @@ class Prior(keras.layers.Layer):
     def _state(self) -> dict[str, np.ndarray]:
         if not self._parameters:
             return {}
-        return {**dict(zip(_PARAMETERS, self._arrays(), strict=True)), **self._attachments}
+        return {**dict(zip(_PARAMETERS, self._arrays(), strict=True)), **self._record.arrays}
 
     @classmethod
     def _from_state(cls, config: dict[str, Any], state: dict[str, np.ndarray]) -> Self:
@@ -163,7 +183,7 @@ class Prior(keras.layers.Layer):
         if missing := [key for key in _PARAMETERS if key not in state]:
             raise ValueError(f"The prior's file lacks {missing}. It is damaged; save it again.")
         self._assign(*(state[key] for key in _PARAMETERS))
-        self.__dict__["_attachments"] = {key: state[key] for key in state if key not in _PARAMETERS}
+        self._record.arrays = {key: state[key] for key in state if key not in _PARAMETERS}
 
     @unscoped()
     def _assign(self, loc: Any, scale: Any, basis: Any = None, stretch: Any = None) -> None:
@@ -180,8 +200,7 @@ class Prior(keras.layers.Layer):
                     autocast=False,
                     initializer=lambda shape, dtype, value=value: value,
                 )
-        self.__dict__["_pending"] = False
-        self.built = True
+        self._pending, self.built = False, True
 
     def _tied_to(self, network: Network) -> Self:
         """A copy for `network`."""

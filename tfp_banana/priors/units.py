@@ -1,7 +1,5 @@
 """The ranges of the inputs that a prior was learned on, and the check for plainly other units."""
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
@@ -9,6 +7,7 @@ from tfp_banana.data import tables
 from tfp_banana.data.inputs import Encoder
 from tfp_banana.data.tables import Table
 from tfp_banana.priors.prior import Prior
+from tfp_banana.priors.record import Ranges
 from tfp_banana.support import checks
 
 _SAMPLE, _MAX_COLUMNS = 2000, 256
@@ -16,7 +15,7 @@ _FEWEST = 10
 _WIDER, _NARROWER, _MARGIN = 4.0, 25.0, 0.1
 
 
-def ranges(raw: dict[str, np.ndarray]) -> dict[str, dict[str, Any]]:
+def ranges(raw: dict[str, np.ndarray]) -> Ranges:
     """The 1st, 50th and 99th percentiles of each numeric input: per column of a table, else overall."""
     found = {}
     for name, values in raw.items():
@@ -29,9 +28,9 @@ def ranges(raw: dict[str, np.ndarray]) -> dict[str, dict[str, Any]]:
     return found
 
 
-def _pairs(prior: Prior, encoder: Encoder, table: Table) -> list[tuple[str, Any, np.ndarray]]:
+def _pairs(prior: Prior, encoder: Encoder, table: Table) -> list[tuple[str, np.ndarray, np.ndarray]]:
     """For each input that both sides have: its name, the prior's (low, median, high), and the values in `table`."""
-    recorded, theirs = prior._record["ranges"], prior._record.get("preprocess")
+    recorded, theirs = prior._record.ranges or {}, prior._record.preprocess
     raw = encoder.raw(table)
     if theirs is None and encoder.preprocess is not None:  # It may be there to convert.
         features = [np.asarray(part) for part in tf.nest.flatten(encoder(raw))]
@@ -72,7 +71,7 @@ def _differs(limits: np.ndarray, values: np.ndarray) -> bool:
 
 def _complaint(prior: Prior, encoder: Encoder, table: Table) -> str | None:
     """Why the rows of `table` are plainly in other units than the prior was learned in, if they are."""
-    if not prior._informative or not prior._record.get("ranges"):
+    if not prior._informative or not prior._record.ranges:
         return None
     limit = max(_FEWEST, min(_SAMPLE, 2**23 // sum(values[:1].size for values in table.columns.values())))
     found = []

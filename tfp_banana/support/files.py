@@ -19,7 +19,7 @@ import numpy as np
 
 from tfp_banana.support import checks
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
 """What reading a damaged archive raises. A changed header can claim any compression, or a password."""
 
@@ -50,7 +50,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def write_keras(saved: Any, path: PathLike) -> None:
+def write_keras(saved: keras.layers.Layer, path: PathLike) -> None:
     """Writes a `.keras` file atomically. Keras would build it in memory, next to the draws that it holds."""
     with replacing(path) as scratch:
         folder = scratch.with_name(f"{scratch.name}.parts")
@@ -58,6 +58,12 @@ def write_keras(saved: Any, path: PathLike) -> None:
         with zipfile.ZipFile(scratch, "w", strict_timestamps=False) as archive:
             for part in sorted(filter(Path.is_file, folder.rglob("*"))):
                 archive.write(part, part.relative_to(folder))
+
+
+def write_weights(model: keras.Model, path: PathLike, overwrite: bool) -> None:
+    check_destination(path, ".weights.h5", overwrite)
+    with replacing(path) as scratch:
+        keras.Model.save_weights(model, scratch)
 
 
 def check_destination(path: PathLike, suffix: str, overwrite: bool) -> None:

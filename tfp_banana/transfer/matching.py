@@ -58,14 +58,14 @@ def _alike_units(shapes: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
 def family(sides: Sides, settings: Settings, steps: int) -> Family:
     """The priors for the target to choose from."""
     source, target = sides.source, sides.target
-    assert source.network is not None and target.network is not None
-    check_rank(settings.rank, target.network.size)
+    network, base = target.built.network, target.base.distribution
+    check_rank(settings.rank, network.size)
     if settings.method == "swag":
-        return Trajectories(target.base, 1, settings.rank, steps, None)
+        return Trajectories(base, 1.0, 1, settings.rank, steps, None)
     # A mean that is free for no reason only gathers noise.
-    moves_mean = not np.allclose(source.prior._arrays()[0], FanIn()._moments(source.network)[0])
-    shapes = _alike_units([block.shape for block in target.network.blocks])
-    return Narrowed(target.base, shapes, settings.rank, moves_mean, tied=True, widest=_WIDEST)
+    moves_mean = not np.allclose(source.prior._arrays()[0], FanIn()._moments(source.built.network)[0])
+    shapes = _alike_units([block.shape for block in network.blocks])
+    return Narrowed(base, shapes, settings.rank, moves_mean, tied=True, widest=_WIDEST)
 
 
 def _under(function: Callable[[tf.Tensor], Any], prior: Prior, count: int, rng: np.random.Generator, mode: Mode) -> Any:
@@ -80,8 +80,7 @@ class Matching:
     """The source runs only here, before the first step. Its draws then stay on the device."""
 
     def __init__(self, sides: Sides, table: Table, family: Family, settings: Settings, seed: int, mode: Mode) -> None:
-        source, target = sides.source.predictor, sides.target.predictor
-        assert source is not None and target is not None
+        source, target = sides.source.built, sides.target.built
         rng, prior = randomness.generator(seed, "transfer"), sides.source.prior
         theirs, self._probe = views.probes(source, target, table, sides.convert, rng)
         self._family, self._settings, self._seed, self._network = family, settings, seed, target.network

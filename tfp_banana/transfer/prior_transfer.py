@@ -17,13 +17,13 @@ from tfp_banana.fitting.state import read_names, read_seed
 from tfp_banana.gaussian.families import Family
 from tfp_banana.inference.backups import Backups
 from tfp_banana.inference.optimizing import adam
-from tfp_banana.inference.pretraining.search import kl_bound
 from tfp_banana.inference.terms.guards import COLLAPSED
 from tfp_banana.knowledge.binding import row_size
 from tfp_banana.network.compiler import XLA_ERRORS, Mode
 from tfp_banana.network.devices import Replicas, unscoped
 from tfp_banana.network.network import check_keras
-from tfp_banana.priors import Prior, record, units
+from tfp_banana.priors import Prior, rebuilding, units
+from tfp_banana.priors.mixture import prior_of
 from tfp_banana.support import checks, files, randomness
 from tfp_banana.transfer import matching, views
 from tfp_banana.transfer.sides import Sides
@@ -160,9 +160,7 @@ class PriorTransfer(keras.Model):
         """Writes the progress of the matching, atomically."""
         if kwargs.get("max_shard_size"):
             return super().save_weights(filepath, overwrite, **kwargs)
-        files.check_destination(filepath, ".weights.h5", overwrite)
-        with files.replacing(filepath) as scratch:
-            return super().save_weights(scratch)
+        return files.write_weights(self, filepath, overwrite)
 
     @unscoped()
     def fit(
@@ -215,7 +213,7 @@ class PriorTransfer(keras.Model):
             self._trace()
             history = super().fit(numbers, verbose=verbose, callbacks=callbacks, **arguments)
         self._agree()
-        if (spread := self.prior._record["report"]["spread"]) < COLLAPSED:
+        if (spread := (self.prior.report or {})["spread"]) < COLLAPSED:
             checks.warn(
                 f"The new prior has collapsed to near-constant functions: they vary {spread:.2g} "
                 'times as much as those of the old one. Use method="mmd".',
@@ -224,15 +222,14 @@ class PriorTransfer(keras.Model):
         return history
 
     def _reference(self, table: Table, batch_size: int | None) -> Table:
-        predictor = self._sides.target.predictor
-        assert predictor is not None
+        predictor = self._sides.target.built
         default = min(
             int(np.clip(2**18 // row_size(predictor, table), 256, 2048)), _MAX_SCORES // predictor.output_size
         )
         rows = min(len(table), max(default, 8) if batch_size is None else checks.count("batch_size", batch_size, 2))
         size = 8 * matching.BANK * rows * predictor.output_size
         checks.within_memory(f"Comparing functions on {rows:,} rows", size, "Lower `batch_size`.")
-        self._sides.target.base._record["ranges"] = units.ranges(predictor.encoder.raw(table))
+        self._sides.target.base._record.ranges = units.ranges(predictor.encoder.raw(table))
         return table.take(randomness.generator(self._seed, "reference").permutation(len(table))[:rows])
 
     def _prepare(self, rows: Table, first: int, last: int) -> None:
@@ -305,23 +302,20 @@ class PriorTransfer(keras.Model):
             raise DivergenceError("The transfer gave NaN or infinity. Start a new one with a lower learning rate.")
         key = randomness.digest(arrays)
         if self._found.key != key:
-            self._found.prior, self._found.key = self._result(self._family.to_prior(arrays)), key
+            self._found.prior, self._found.key = self._result(prior_of(self._family.result(arrays))), key
         return self._found.prior
 
     def _result(self, prior: Prior) -> Prior:
         source, target, found = self._sides.source, self._sides.target, self._found.matching
-        assert target.predictor is not None
-        record.write(prior, target.predictor)
+        record, old = prior._record, source.given._record
+        rebuilding.write(record, target.built)
         spread = found.spread(prior._draw(randomness.generator(self._seed, "report"), 32))
-        same_inputs = self._sides.to_source is None and record.input_names(prior) == record.input_names(source.prior)
-        prior._record.update(
-            ranges=target.base._record["ranges"],
-            knowledge=source.given._record.get("knowledge", []) if same_inputs else [],
-            report={
-                "kl": kl_bound(prior, target.base),
-                "spread": spread / found.source_spread if found.source_spread else math.inf,
-                "knowledge": [],
-                "transferred_by": self._settings.method,
-            },
-        )
+        same_inputs = self._sides.to_source is None and record.input_names == source.prior._record.input_names
+        record.ranges, record.knowledge = target.base._record.ranges, list(old.knowledge) if same_inputs else []
+        record.report = {
+            "kl": prior._kl_bound(target.base),
+            "spread": spread / found.source_spread if found.source_spread else math.inf,
+            "knowledge": [],
+            "transferred_by": self._settings.method,
+        }
         return prior

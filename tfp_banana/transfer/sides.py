@@ -11,9 +11,8 @@ from tfp_banana.data import tables
 from tfp_banana.data.inputs import declared_inputs
 from tfp_banana.data.tables import Table
 from tfp_banana.fitting.state import State
-from tfp_banana.likelihoods import Classification
 from tfp_banana.prediction.predictor import Predictor
-from tfp_banana.priors import FanIn, Prior, record
+from tfp_banana.priors import FanIn, Prior, rebuilding
 from tfp_banana.support import randomness
 
 
@@ -55,7 +54,7 @@ class Sides:
         seed: int,
     ) -> None:
         theirs = _source_preprocess(prior, preprocess)
-        logs = any(target is not None and target.log for target in record.targets(prior))
+        logs = any(target is not None and target.log for target in prior._record.targets)
         net = _source_net(prior) if source_net is None else source_net
         self.source = State(net, prior, seed, None, theirs, "log" if logs else "standardize")
         if net.built and net.weights:
@@ -97,23 +96,19 @@ class Sides:
         return source, target
 
     def _describe_outputs(self, state: State, table: Table) -> None:
-        predictor = state.predictor
-        assert predictor is not None
+        predictor = state.built
         features = tf.nest.map_structure(tf.constant, predictor.encoder.features(table.take(slice(2))))
         outputs = predictor.outputs(tf.constant(predictor.network.current_weights()), features)
-        for head, output, described in zip(
-            predictor.heads, outputs, self.source.given._record.get("outputs", []), strict=False
-        ):
+        for head, output, described in zip(predictor.heads, outputs, self.source.given._record.outputs, strict=False):
             head.restore(described)
             # One network may end in a softmax or sigmoid where the other returns logits.
-            if isinstance(head.likelihood, Classification) and (
-                state is self.target or hasattr(output, "_keras_logits")
-            ):
-                head.likelihood.from_logits = not hasattr(output, "_keras_logits")
+            if head.classifier and (state is self.target or hasattr(output, "_keras_logits")):
+                head.classifier.from_logits = not hasattr(output, "_keras_logits")
 
 
 def _source_net(prior: Prior) -> keras.layers.Layer:
-    network = record.stored_network(prior) or (prior._predictor and prior._predictor.network)
+    record = prior._record
+    network = rebuilding.stored_network(record) or (record.predictor and record.predictor.network)
     if not network:
         raise ValueError(
             "The prior does not hold its network (which has custom layers or large frozen weights, or was never "
@@ -123,11 +118,11 @@ def _source_net(prior: Prior) -> keras.layers.Layer:
 
 
 def _source_preprocess(prior: Prior, given: keras.layers.Layer | None) -> keras.layers.Layer | None:
-    recorded = prior._record.get("preprocess")
-    if recorded is None:
-        return None if "inputs" in prior._record else given
-    own = record.stored_preprocess(prior) or (prior._predictor and prior._predictor.encoder.preprocess)
-    if own is None and (given is None or randomness.digest(given.get_weights()) != recorded["hash"]):
+    record = prior._record
+    if record.preprocess is None:
+        return None if record.inputs else given
+    own = rebuilding.stored_preprocess(record) or (record.predictor and record.predictor.encoder.preprocess)
+    if own is None and (given is None or randomness.digest(given.get_weights()) != record.preprocess.hash):
         raise ValueError(
             "The prior was learned behind a `preprocess` that its file does not hold. Pass that one, with the same "
             "weights, as preprocess=."

@@ -41,7 +41,9 @@ class Probe:
     swapped: Any = None
 
     def scores(self, weights: tf.Tensor, features: Any = None) -> tf.Tensor:
-        outputs = self.predictor.outputs(weights, self.features if features is None else features)
+        outputs = self.predictor.under(
+            self.predictor.layout.unpack(weights), self.features if features is None else features
+        )
         return Selection.of(self.predictor.heads, None, "").scores(outputs)
 
     def sensitivities(self, weights: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:

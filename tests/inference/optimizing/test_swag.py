@@ -8,14 +8,14 @@ import tfp_banana as banana
 from tests.helpers import classes, compiled, fitted, mlp
 from tests.inference import conjugate
 from tfp_banana.callbacks import SWAG
-from tfp_banana.inference.optimizing import swag
+from tfp_banana.gaussian.distribution import of_path
 
 X, Y = classes()
 
 
 def test_the_covariance_is_half_diagonal_and_half_low_rank():
     snapshots = np.random.default_rng(0).standard_normal((6, 4))
-    sigma, factor = swag.gaussian(snapshots.var(0), snapshots - snapshots.mean(0))
+    sigma, factor = of_path(snapshots.var(0), snapshots - snapshots.mean(0))
     expected = (np.diag(snapshots.var(0)) + np.cov(snapshots, rowvar=False)) / 2
     np.testing.assert_allclose(np.diag(sigma**2) + factor @ factor.T, expected)
 

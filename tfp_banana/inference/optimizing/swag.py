@@ -12,20 +12,17 @@ Gradient Descent as Approximate Bayesian Inference".
 import dataclasses
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tfp_banana.exceptions import SamplingWarning
+from tfp_banana.gaussian.distribution import of_path
 from tfp_banana.inference.density import Density
 from tfp_banana.inference.feeding import Batches
 from tfp_banana.inference.optimizing import adam, variational
 from tfp_banana.inference.phase import Progress
 from tfp_banana.support import checks, randomness
-
-
-def gaussian(variance: np.ndarray, deviations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """σ and V of the covariance diag(σ²) + VVᵀ, from deviations of shape `(snapshots, size)`."""
-    return np.sqrt(np.maximum(variance, 0) / 2), deviations.T / np.sqrt(2 * max(1, len(deviations) - 1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +33,8 @@ class Settings(variational.Settings):
     warm_up: int = 0
     thin: int = 1
 
+    name = "swag"
+
     def batch_size(self, rows: int) -> int:
         return int(np.clip(rows // 16, min(4, -(-rows // 2)), 256))
 
@@ -43,18 +42,25 @@ class Settings(variational.Settings):
         size = self.runs * (self.draws + self.rank) * draw_bytes
         checks.within_memory(f"{self.runs} runs of SWAG at rank {self.rank}", size, "Lower `runs`, `draws` or `rank`.")
 
-    def start(self, density: Density, seed: int, key: str, progress: Progress | None, optimizer: Any) -> "Swag":
-        return Swag(density, self, seed, key, progress, optimizer)
+    def start(
+        self, density: Density, seed: int, progress: Progress | None, optimizer: keras.optimizers.Optimizer | None
+    ) -> "Swag":
+        return Swag(density, self, seed, progress, optimizer)
 
 
 class Swag(variational.Descent):
     """The phase that takes the snapshots. Its warm-up finds a mode for each run."""
 
     def __init__(
-        self, density: Density, settings: Settings, seed: int, key: str, progress: Progress | None, optimizer: Any
+        self,
+        density: Density,
+        settings: Settings,
+        seed: int,
+        progress: Progress | None,
+        optimizer: keras.optimizers.Optimizer | None,
     ) -> None:
         self._own = settings
-        super().__init__(density, settings, seed, key, progress, optimizer, settings.runs, settings.warm_up)
+        super().__init__(density, settings, seed, progress, optimizer, settings.runs, settings.warm_up)
         self.title, self.warm_up.title = "Averaging the weights", "Warming up"
         if density.feed.full_batch:
             checks.warn(
@@ -104,7 +110,7 @@ class Swag(variational.Descent):
         positions = np.repeat(average[None], count, 0)
         for run in range(self._copies if "average" in arrays else 0):
             variance = arrays["scatter"][run] / (self.done // self._own.thin)
-            sigma, factor = gaussian(variance, arrays["snapshots"][:, run] - average[run])
+            sigma, factor = of_path(variance, arrays["snapshots"][:, run] - average[run])
             rng = randomness.generator(self._seed, "swag", run)
             positions[:, run] += sigma * rng.standard_normal((count, density.size), np.float32)
             positions[:, run] += rng.standard_normal((count, factor.shape[1])) @ factor.T

@@ -37,6 +37,8 @@ class Settings:
     samples: int = 1
     draws: int = 1
 
+    name = "descent"
+    has_chains = False
     beta = 1.0
     whiten = True
 
@@ -51,8 +53,10 @@ class Settings:
         size = (self.draws + 3 * self.rank) * draw_bytes
         checks.within_memory(f"{self.draws:,} draws at rank {self.rank}", size, "Lower `draws` or `rank`.")
 
-    def start(self, density: Density, seed: int, key: str, progress: Progress | None, optimizer: Any) -> "Descent":
-        return Descent(density, self, seed, key, progress, optimizer)
+    def start(
+        self, density: Density, seed: int, progress: Progress | None, optimizer: keras.optimizers.Optimizer | None
+    ) -> "Descent":
+        return Descent(density, self, seed, progress, optimizer)
 
 
 def describe(optimizer: keras.optimizers.Optimizer) -> tuple[str, dict[str, Any]]:
@@ -102,9 +106,8 @@ class Descent:
         density: Density,
         settings: Settings,
         seed: int,
-        key: str,
         progress: Progress | None,
-        optimizer: Any,
+        optimizer: keras.optimizers.Optimizer | None,
         runs: int = 1,
         warm_up: int = 0,
     ) -> None:
@@ -123,13 +126,13 @@ class Descent:
         self._optimizer = None if optimizer is None else UsersOptimizer(optimizer, parameters, density)
         state = {**parameters, **self._optimizer.init()} if self._optimizer else adam.init(parameters)
         self._dynamic = [*state, "strengths"]
-        if progress is None or progress.key != key:
+        if progress is None:
             arrays = {
                 "strengths": density.strengths,
                 "healthy": np.ones(self._copies),
                 "measures": np.zeros(len(density.terms) + 1),
             }
-            progress = Progress(key, {"step": 0}, {**state, **arrays})
+            progress = Progress({"step": 0}, {**state, **arrays})
         self.progress = progress
         self._block = density.compile(self._run, settings, seed, optimizer and randomness.digest(describe(optimizer)))
         self._noise = tf.constant(
@@ -213,7 +216,7 @@ class Descent:
 
     def finish(self) -> None:
         if self.done:
-            self.density.review(self.progress.arrays["measures"], posterior.pooled(self.progress))
+            self.density.review(self.progress.arrays["measures"], posterior.pooled(posterior.by_chain(self.progress)))
 
 
 class WarmUp:

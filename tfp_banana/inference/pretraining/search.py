@@ -6,28 +6,28 @@ Knowledge Priors": E_q[Σ_rows φ²] + β·KL(q ‖ base).
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data.tables import Table
-from tfp_banana.exceptions import DivergenceError, KnowledgeWarning
+from tfp_banana.exceptions import DivergenceError
 from tfp_banana.gaussian.families import Family, FixedSigma, Narrowed, check_rank
-from tfp_banana.gaussian.trajectories import Trajectories, warn_of_freezing
-from tfp_banana.gaussian.whitening import Whitening
+from tfp_banana.gaussian.trajectories import Trajectories
 from tfp_banana.inference.density import Term
 from tfp_banana.inference.optimizing import adam
 from tfp_banana.inference.phase import Progress, violation_logs
-from tfp_banana.inference.terms.guards import COLLAPSED, Guards
-from tfp_banana.knowledge import consistency, serialization
+from tfp_banana.inference.terms.guards import Guards
+from tfp_banana.knowledge import catalogue, consistency
 from tfp_banana.knowledge.base import Knowledge
 from tfp_banana.knowledge.binding import Binding, row_size
-from tfp_banana.knowledge.identity import identity
 from tfp_banana.network.compiler import Mode, OverDraws
-from tfp_banana.prediction.heads import TargetMap
 from tfp_banana.prediction.predictor import Predictor
+from tfp_banana.prediction.target import TargetMap
 from tfp_banana.priors import Mixture, Prior, units
+from tfp_banana.priors.mixture import prior_of
 from tfp_banana.support import checks, randomness
 
 _POOL_VALUES = 2**25
@@ -49,16 +49,19 @@ class Settings:
     sigma: float | None
     components: int | None = None
 
+    def describe(self) -> object:
+        return dict(vars(self))
 
-def problem_key(pieces: list[Knowledge], table: Table, settings: Settings) -> str:
-    *values, components = dataclasses.astuple(settings)  # Saved models hold keys that have no `components`.
-    return randomness.digest(identity(pieces), table.identity, values + ([components] if components else []))
+    def sizes(self, predictor: Predictor, table: Table) -> tuple[int, int]:
+        """The rows of one step, and of the pool that they come from."""
+        width = row_size(predictor, table)
+        batch = self.batch_size or int(np.clip(2**17 // width, 128, 512))
+        return batch, int(np.clip(_POOL_VALUES // width, batch, 2**15))
 
-
-def kl_bound(prior: Prior, base: Prior) -> float:
-    """KL(prior ‖ base); for a mixture the mean over its components, which is at most log K more."""
-    parts = prior.components if isinstance(prior, Mixture) else [prior]
-    return float(np.mean([part.kl_divergence(base) for part in parts]))
+    def bind(self, pieces: Sequence[Knowledge], predictor: Predictor, table: Table, seed: int) -> list[Binding]:
+        check_rank(self.rank, predictor.network.size)
+        pool = self.sizes(predictor, table)[1]
+        return [Binding(piece, predictor, table, piece._reference_rows or pool, seed) for piece in pieces]
 
 
 class Pretraining:
@@ -68,17 +71,7 @@ class Pretraining:
     block = 256
 
     def __init__(
-        self,
-        predictor: Predictor,
-        base: Prior,
-        pieces: list[Knowledge],
-        guides: list[Term],
-        table: Table,
-        settings: Settings,
-        seed: int,
-        mode: Mode,
-        key: str,
-        progress: Progress | None,
+        self, bindings: list[Binding], guides: list[Term], base: Prior, settings: Settings, seed: int, mode: Mode
     ) -> None:
         if isinstance(base, Mixture):
             raise ValueError(
@@ -86,13 +79,10 @@ class Pretraining:
                 "or add the knowledge with Enforce."
             )
         self.length = settings.steps
+        predictor, table, pieces = bindings[0].predictor, bindings[0].source.whole, [b.knowledge for b in bindings]
         self._predictor, self._base, self._settings, self._seed = predictor, base, settings, seed
-        self._table_rows, self._guides = len(table), guides
-        check_rank(settings.rank, predictor.network.size)
-        width = row_size(predictor, table)
-        batch = settings.batch_size or int(np.clip(2**17 // width, 128, 512))
-        pool = int(np.clip(_POOL_VALUES // width, batch, 2**15))
-        self._bindings = [Binding(piece, predictor, table, piece._reference_rows or pool, seed) for piece in pieces]
+        self._bindings, self._table_rows, self._guides = bindings, len(table), guides
+        batch = settings.sizes(predictor, table)[0]
         consistency.refuse_contradictions(self._bindings)
         self._batches = [b.rows if b.knowledge._reference_rows else min(b.rows, batch) for b in self._bindings]
 
@@ -112,19 +102,18 @@ class Pretraining:
         # Knowledge about one output of several needs units that differ, to serve it and the others.
         tied = all(piece.output is None for piece in pieces)
         moves_mean = bool(guides) or any(piece.moves_mean for piece in pieces)
-        self._family: Family = Narrowed(base, shapes, settings.rank, moves_mean, tied)
+        self._family: Family = Narrowed(base.distribution, shapes, settings.rank, moves_mean, tied)
         if settings.sigma is not None:
-            self._family = FixedSigma(base, settings.rank, settings.sigma)
+            self._family = FixedSigma(base.distribution, settings.rank, settings.sigma)
         if settings.components is not None:
             noise = seed if settings.beta is None else None
-            self._family = Trajectories(base, settings.components, settings.rank, settings.steps, noise)
+            sizes = settings.components, settings.rank, settings.steps
+            self._family = Trajectories(base.distribution, base._start_spread, *sizes, noise)
         parameters = self._family.init(randomness.generator(seed, "pretraining"))
         self._names = list(parameters)
-        if progress is None or progress.key != key:
-            state = {**adam.init(parameters), "log_multiplier": np.zeros(len(pieces)), "penalty": penalties}
-            state.update(self._family.memory(), smoothed=self._baselines, earlier=self._baselines)
-            progress = Progress(key, {"step": 0}, {k: v.astype(predictor.dtype) for k, v in state.items()})
-        self.progress = progress
+        state = {**adam.init(parameters), "log_multiplier": np.zeros(len(pieces)), "penalty": penalties}
+        state.update(self._family.memory(), smoothed=self._baselines, earlier=self._baselines)
+        self.progress = Progress({"step": 0}, {k: v.astype(predictor.dtype) for k, v in state.items()})
         self._compile(tf.constant(draws[0]), mode)
 
     @property
@@ -135,7 +124,7 @@ class Pretraining:
         """Knowledge in the user's units ties the prior to a target map, so that map must not change later."""
         for binding in self._bindings:
             for head in binding.selection.heads.values():
-                if binding.used_units and head.target is None and not head.classifies:
+                if binding.used_units and head.target is None and head.takes_target:
                     head.target = TargetMap()
                     checks.warn(
                         f"{binding.knowledge} speaks in the units of the labels, and there are none to standardise "
@@ -155,9 +144,9 @@ class Pretraining:
         power = 1.0 if self._settings.beta is None else 2.0
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            pairs = zip(self._bindings, batches, strict=True)
-            found = tf.stack([binding.evaluate(weights, data, power) for binding, data in pairs])
-            guided = sum((guide.evaluate(weights)[0] for guide in self._guides), tf.zeros((), weights.dtype))
+            draw, pairs = self._predictor.layout.unpack(weights), zip(self._bindings, batches, strict=True)
+            found = tf.stack([binding.evaluate(draw, data, power) for binding, data in pairs])
+            guided = sum((guide.evaluate(draw)[0] for guide in self._guides), tf.zeros((), weights.dtype))
             energy = tf.reduce_sum(multipliers * found[:, 0]) + guided
             if self._guarded:
                 energy += self._guards.energy(weights, pull)
@@ -166,7 +155,7 @@ class Pretraining:
 
     def _compile(self, example: tf.Tensor, mode: Mode) -> None:
         pull = tf.zeros_like(self._guards._statistics(example))
-        self._no_pull, self._white = pull, Whitening(self._base)
+        self._no_pull, self._white = pull, self._base._whitening()
         if self._guarded:
             self._guards.prepare(example, mode)
         shared = (self._batch(tf.constant(0)), tf.constant(self._units), pull)
@@ -246,7 +235,7 @@ class Pretraining:
 
     def finish(self) -> None:
         """Sets `result` to the learned prior."""
-        prior = self._family.to_prior(self.progress.arrays)
+        prior = prior_of(self._family.result(self.progress.arrays))
         draws = prior._draw(randomness.generator(self._seed, "report"), 2 * _SURVEY_DRAWS)
         entries = []
         for i, binding in enumerate(self._bindings):
@@ -262,39 +251,12 @@ class Pretraining:
                     "met": bool(violation - 2 * error <= _SLACK * self._tolerances[i]),
                 }
             )
-        described = (serialization.describe(binding.knowledge) for binding in self._bindings)
-        prior._record.update(
-            ranges=units.ranges(self._bindings[0].source.sample_raw()),
-            learned_from=self.progress.key,
-            start_spread=self._base._start_spread,
-            knowledge=[*self._base._record.get("knowledge", []), *filter(None, described)],
-            report={
-                "kl": kl_bound(prior, self._base),
-                "spread": self._guards.spread(draws) / max(self._base_spread, 1e-30),
-                "knowledge": entries,
-            },
+        record, described = prior._record, (catalogue.describe(binding.knowledge) for binding in self._bindings)
+        record.ranges, record.learned_from = units.ranges(self._bindings[0].source.sample_raw()), self.progress.key
+        record.knowledge = [*self._base._record.knowledge, *filter(None, described)]
+        record.start_spread, spread = (
+            self._base._start_spread,
+            self._guards.spread(draws) / max(self._base_spread, 1e-30),
         )
+        record.report = {"kl": prior._kl_bound(self._base), "spread": spread, "knowledge": entries}
         self.result = prior
-
-    def warn(self) -> None:
-        report = self.result._record["report"]
-        if self._settings.components and self._settings.beta is None:
-            warn_of_freezing(self.result, self._base, self._predictor.network)
-        missed = [entry for entry in report["knowledge"] if not entry["met"]]
-        if missed and self._settings.beta is None:
-            listed = "; ".join(
-                f"{e['name']} is at {e['violation']:.3g} against {e['tolerance']:.3g} ({e['unit']})" for e in missed
-            )
-            together = " Check that the pieces do not contradict each other." if len(self._bindings) > 1 else ""
-            checks.warn(
-                f"The prior missed its tolerance: {listed}.{together} Raise `steps` or `rank`, loosen the "
-                "tolerance, or hold the knowledge in the posterior with Enforce.",
-                KnowledgeWarning,
-            )
-        if report["spread"] < COLLAPSED:
-            checks.warn(
-                f"The prior has collapsed to near-constant functions: they vary {report['spread']:.2g} times as "
-                "much as the base prior's, so a low violation proves nothing. Make the penalty scale-free "
-                "(divide it by the output's spread), or loosen the tolerance.",
-                KnowledgeWarning,
-            )

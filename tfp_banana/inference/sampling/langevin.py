@@ -1,4 +1,4 @@
-"""The diffusion behind SGLD and SGHMC, and its compiled loop.
+"""The kernel behind SGLD and SGHMC.
 
 With a diagonal preconditioner M, h = sqrt(2ε), momentum a, temperature T and standard normal ξ:
 
@@ -12,78 +12,143 @@ z ← z - ε·M·∇U + sqrt(2εTM)·(ξ + ξ_previous)/2. Averaging the two noi
 variance of a Gaussian target exact at every stable step size, where the plain update is off by ε·λ/2.
 """
 
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.inference.density import Density
-from tfp_banana.inference.feeding import Batches
-from tfp_banana.support import randomness
+from tfp_banana.exceptions import SamplingWarning
+from tfp_banana.inference.density import Density, Evaluation
+from tfp_banana.inference.sampling import tuning
+from tfp_banana.inference.sampling.kernel import Arrays, Kernel, Schedule, Window
+from tfp_banana.support import checks, randomness
+
+_TOO_FAST = 15.0  # Standard deviations of a velocity.
+_SETTLED = 100  # Before this step a chain may be fast because it is still falling.
+_FIRST_CURVATURE = 1e4
+_ARRIVING_MOMENTUM = 0.9
+
+# Fractions of burn-in.
+_NOISE_COUNTS = (0.25, 0.7)  # Minibatch noise begins to count, and counts in full.
+_AVERAGED, _HELD = 0.3, 0.8  # The preconditioner begins to remember earlier windows, and is final.
+_ARRIVED = 0.5  # Until then the chains only have to reach the posterior: they have momentum, and may run warm.
 
 
-def update(
-    position: tf.Tensor,
-    velocity: tf.Tensor,
-    gradient: tf.Tensor,
-    noise: tf.Tensor,
-    stride: tf.Tensor,
-    momentum: tf.Tensor,
-    temperature: float,
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """One step; `stride` is h·√M."""
-    kicked = velocity - stride * gradient
-    velocity = momentum * kicked + tf.sqrt(temperature * (1 - momentum**2)) * noise
-    return position + stride / 2 * (kicked + velocity), velocity
+class Langevin(Kernel):
+    """A `step_size` or `momentum` of None is tuned. With the step, M is too if `adaptive`."""
 
+    _shared = ("preconditioner",)
 
-def loop(density: Density, temperature: float, seed: int, chains: int, watch: bool) -> Any:
-    """Compiles `run(state, batches, rates, first, ends)`.
+    def __init__(
+        self,
+        density: Density,
+        schedule: Schedule,
+        seed: int,
+        step_size: float | None,
+        momentum: float | None,
+        adaptive: bool,
+    ) -> None:
+        self._density, self._schedule, self._temperature = density, schedule, schedule.temperature
+        self._step_size, self._watches, self._adaptive = step_size, step_size is None, adaptive and step_size is None
+        self._momentum, self._tunes_momentum = tuning.MOMENTUM if momentum is None else momentum, momentum is None
+        self._probe = tuning.Probe(density, seed, schedule.chains)
+        self._remedy = "Scale the inputs, and check that the network and the knowledge stay finite."
+        if step_size is not None:
+            self._remedy = f"Lower step_size={step_size:g}, or leave it out to have it tuned."
 
-    It takes steps from number `first` on, with the `batches` and the step size times `rates`. It notes
-    the draw after each of the counts in `ends`, and stops at the last. It returns the position, the
-    velocity, those draws, and sums over the steps. With `watch`, these include what tuning needs: squared
-    gradients, and the fastest that any coordinate of each chain moved.
-    """
-    key = tf.constant(randomness.derive(seed, "langevin"))
-
-    def run(state: dict[str, tf.Tensor], batches: Batches, rates: tf.Tensor, first: tf.Tensor, ends: Any) -> Any:
-        dtype = density.dtype
-        stride = tf.sqrt(2 * state["step_size"][:, None] * state["preconditioner"])
-        momentum = state["momentum"][:, None]
-
-        def step(i: tf.Tensor, position: tf.Tensor, velocity: tf.Tensor, sums: Any) -> Any:
-            found = density(position, batches, i, state["strengths"])
-            noise = randomness.normal(position.shape, key, first + i, dtype)
-            reach = stride * tf.sqrt(rates[i])
-            moved = update(position, velocity, found.gradient, noise, reach, momentum, temperature)
-            sums = {**sums, "terms": sums["terms"] + found.terms, "measures": sums["measures"] + found.measures}
-            if watch:
-                speed = tf.reduce_max(tf.abs(velocity - reach * found.gradient), 1)
-                sums["fastest"] = tf.maximum(sums["fastest"], speed)
-                sums["squares"] += tf.square(found.gradient)
-            return i + 1, *moved, sums
-
-        def segment(k: tf.Tensor, carried: Any, noted: tf.TensorArray) -> Any:
-            carried = tf.while_loop(lambda i, *_: i < ends[k], step, carried)
-            return k + 1, carried, noted.write(k, carried[1])
-
-        sums = {
-            "terms": tf.zeros((chains, 2 + len(density.terms)), dtype),
-            "measures": tf.zeros((chains, 1 + len(density.terms)), dtype),
-            "fastest": tf.zeros(chains, dtype),
-            "squares": tf.zeros_like(state["position"]) if watch else tf.zeros((), dtype),
+    def init(self, position: np.ndarray, rng: np.random.Generator) -> Arrays:
+        (velocity, direction), ones = rng.standard_normal((2, *position.shape)), np.ones(len(position))
+        return {
+            "position": position,
+            "velocity": velocity * np.sqrt(self._temperature),
+            "step_size": ones * (self._step_size or 0),
+            "momentum": ones * self._momentum,
+            "preconditioner": np.ones(position.shape[1]),
+            "direction": direction / np.linalg.norm(direction, axis=1, keepdims=True),
+            "curvature": ones * _FIRST_CURVATURE,
+            "peak_curvature": ones * 0,
+            "noise": ones * 0,
         }
-        noted = tf.TensorArray(dtype, ends.shape[0], element_shape=state["position"].shape)
-        start = (0, (tf.constant(0), state["position"], state["velocity"], sums), noted)
-        _, (_, position, velocity, sums), noted = tf.while_loop(
-            lambda k, *_: k < ends.shape[0], segment, start, maximum_iterations=ends.shape[0]
+
+    def _graph_key(self) -> Hashable:
+        cycle = self._schedule.cycle_length
+        return self._temperature, self._watches, cycle and (cycle, self._schedule.burn_in)
+
+    def _carried(self, state: Arrays) -> Arrays:
+        """`stride` is h·√M, and `fastest` the highest speed of any coordinate so far."""
+        stride = tf.sqrt(2 * state["step_size"][:, None] * state["preconditioner"])
+        kept = {name: state[name] for name in ("position", "velocity", "momentum")}
+        return {**kept, "stride": stride, "fastest": tf.zeros_like(state["momentum"])}
+
+    def _cycled(self, stride: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        """With the cosine step sizes of "Cyclical Stochastic Gradient MCMC for Bayesian Deep Learning"."""
+        if (cycle := self._schedule.cycle_length) is None:
+            return stride
+        rates = tf.constant((1 + np.cos(np.pi * np.arange(cycle) / cycle)) / 2, stride.dtype)
+        return stride * tf.sqrt(rates[tf.maximum(step - self._schedule.burn_in, 0) % cycle])
+
+    def step(
+        self, state: Arrays, energy: Callable[[tf.Tensor], Evaluation], key: tf.Tensor
+    ) -> tuple[Arrays, Evaluation]:
+        position, momentum, stride = (
+            state["position"],
+            state["momentum"][:, None],
+            self._cycled(state["stride"], key[1]),
         )
-        return position, velocity, density.to_draws(noted.stack()), sums
+        found, noise = energy(position), randomness.normal(position.shape, key[0], key[1], self._density.dtype)
+        kicked = state["velocity"] - stride * found.gradient
+        velocity = momentum * kicked + tf.sqrt(self._temperature * (1 - momentum**2)) * noise
+        moved = {"position": position + stride / 2 * (kicked + velocity), "velocity": velocity}
+        if self._watches:
+            moved["fastest"] = tf.maximum(state["fastest"], tf.reduce_max(tf.abs(kicked), 1))
+        return moved, found
 
-    return density.compile(run, "langevin", temperature, seed, chains, watch)
+    def unstable(self, state: Arrays, window: Window) -> np.ndarray:
+        """A brief instability can throw a chain far off at little cost in energy, as when it inflates an inferred
+        noise. Its speed gives it away, since velocities are normal with variance T."""
+        total = window.terms.sum(1) + np.sum(np.square(state["velocity"], dtype=np.float64), 1) / 2
+        jolted = state["fastest"] > _TOO_FAST * max(1.0, self._temperature) ** 0.5
+        return ~(np.isfinite(total) & (total <= window.ceiling)) | jolted & (
+            window.first >= _SETTLED and window.can_retry
+        )
 
+    def calm(self, state: Arrays, flags: np.ndarray) -> Arrays | None:
+        if self._step_size is not None:
+            return None
+        step_size = np.where(flags, state["step_size"] / 3, state["step_size"])
+        return {**state, "step_size": step_size, "velocity": np.where(flags[:, None], 0, state["velocity"])}
 
-def cycle_rates(steps: np.ndarray, cycle: int | None) -> np.ndarray:
-    """The cosine factor on the step size of "Cyclical Stochastic Gradient MCMC for Bayesian Deep Learning"."""
-    return np.ones(len(steps)) if cycle is None else (1 + np.cos(np.pi * (steps % cycle) / cycle)) / 2
+    def tune(self, state: Arrays, window: Window) -> Arrays:
+        state, fraction = dict(state), window.fraction
+        if self._adaptive and window.steps and fraction < _HELD:
+            squares, blocks = window.squares[window.healthy].mean(0), self._density.layout.block_sizes
+            fresh, memory = tuning.preconditioner(squares, blocks, self._temperature), 0.7 * (fraction >= _AVERAGED)
+            state["preconditioner"] = 1 / (memory / state["preconditioner"] + (1 - memory) / fresh)
+        if self._step_size is None or fraction == 1:
+            rounds = 3 if window.steps and self._step_size is None else 12
+            state["curvature"], state["direction"] = self._probe.curvature(state, window, rounds)
+        if self._step_size is None:
+            self._tune_step(state, window)
+        elif fraction == 1 and self._step_size > (limit := tuning.STABLE / state["curvature"][window.healthy].min()):
+            checks.warn(
+                f"step_size={self._step_size:g} is above the stable limit of about {limit:.2g}, so the chains "
+                "diverge or run hot. Lower it, or leave it out to have it tuned.",
+                SamplingWarning,
+            )
+        return state
+
+    def _tune_step(self, state: Arrays, window: Window) -> None:
+        feed, fraction, arriving = self._density.feed, window.fraction, window.fraction < _ARRIVED
+        # Curvature varies along a chain, so remember recent peaks, and more so as the end nears.
+        peak = np.maximum(state["curvature"], (0.9 if fraction > _ARRIVED else 0.5) * state["peak_curvature"])
+        state["peak_curvature"] = peak = np.maximum(peak, np.median(peak[window.healthy]))
+        momentum, floor = _ARRIVING_MOMENTUM if arriving else self._momentum, np.zeros(1)
+        if not feed.full_batch and fraction > _NOISE_COUNTS[0]:
+            noise, total = self._probe.noise(state, window)
+            floor = tuning.thawing_step(state["preconditioner"], total, momentum, self._temperature)
+            state["noise"] = np.where(state["noise"] > 0, (state["noise"] + noise) / 2, noise)
+        heeded = state["noise"] * 10 ** np.interp(fraction, _NOISE_COUNTS, [-3, 0])
+        sizes = tuning.step_size(peak, heeded, momentum, self._temperature, feed.cycle, floor)
+        state["step_size"], state["momentum"] = np.where(window.healthy, sizes, 0), np.full(len(sizes), momentum)
+        if self._tunes_momentum and feed.full_batch and not arriving:
+            state["momentum"] = tuning.momentum(sizes, state["preconditioner"])

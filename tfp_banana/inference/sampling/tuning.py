@@ -1,11 +1,10 @@
 """Finds a step size that is stable and that minibatch noise does not heat."""
 
-from typing import Any
-
 import numpy as np
 
 from tfp_banana.inference.density import Density
 from tfp_banana.inference.feeding import Batches
+from tfp_banana.inference.sampling.kernel import Arrays, Window
 from tfp_banana.support import randomness
 
 STABLE = 2.0
@@ -27,39 +26,40 @@ class Probe:
         self._density, self._seed = density, seed
         self._compiled = density.compile(lambda z, batch, s: density(z, batch, 0, s).gradient, "gradient", chains)
 
-    def _batches(self, step: int, count: int) -> list[Batches]:
+    def _batches(self, window: Window, count: int) -> list[Batches]:
+        step = window.first + window.steps
         rng = randomness.generator(self._seed, "probe", step, count)
         return [self._density.feed.spare(rng, step) for _ in range(count)]
 
-    def _gradient(self, state: dict[str, np.ndarray], position: np.ndarray, rows: Batches) -> np.ndarray:
-        gradient = self._compiled(position.astype(self._density.dtype), rows, state["strengths"])
+    def _gradient(self, state: Arrays, window: Window, position: np.ndarray, rows: Batches) -> np.ndarray:
+        gradient = self._compiled(position.astype(self._density.dtype), rows, window.strengths)
         return np.asarray(gradient, np.float64) * np.sqrt(state["preconditioner"])
 
-    def curvature(self, state: dict[str, np.ndarray], step: int, iterations: int) -> tuple[np.ndarray, np.ndarray]:
+    def curvature(self, state: Arrays, window: Window, iterations: int) -> tuple[np.ndarray, np.ndarray]:
         """Each chain's largest curvature and its direction, by power iteration from the last direction.
 
         Differences of gradients span about the distance that a chain jitters along that direction. A
         Hessian would miss the kinks of ReLUs and hinges, which the chain does feel.
         """
-        rows = self._batches(step, 1)[0]
+        rows = self._batches(window, 1)[0]
         position, direction, curvature = state["position"], state["direction"], state["curvature"]
-        here = self._gradient(state, position, rows)
+        here = self._gradient(state, window, position, rows)
         for _ in range(iterations):
             reach = 1 / np.sqrt(np.maximum(curvature, 1e-6))[:, None]
             moved = position + reach * direction * np.sqrt(state["preconditioner"])
-            change = (self._gradient(state, moved, rows) - here) / reach
+            change = (self._gradient(state, window, moved, rows) - here) / reach
             length = np.linalg.norm(change, axis=1)
             usable = np.isfinite(length) & (length > 0)
             curvature = np.where(usable, length, np.where(length == 0, curvature, 10 * curvature))
             direction = np.where(usable[:, None], change / curvature[:, None], direction)
         return curvature, direction
 
-    def noise(self, state: dict[str, np.ndarray], step: int) -> tuple[np.ndarray, np.ndarray]:
+    def noise(self, state: Arrays, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """Each chain's variance of the minibatch gradient: the largest of any direction, erring high; and the sum."""
         position = state["position"]
         found = np.empty((len(position), _NOISE_BATCHES, position.shape[1]), np.float32)
-        for i, rows in enumerate(self._batches(step, _NOISE_BATCHES)):
-            found[:, i] = self._gradient(state, position, rows)
+        for i, rows in enumerate(self._batches(window, _NOISE_BATCHES)):
+            found[:, i] = self._gradient(state, window, position, rows)
         found -= found.mean(1, keepdims=True)
         gram = np.zeros((len(position), _NOISE_BATCHES, _NOISE_BATCHES))
         for start in range(0, found.shape[2], 2**14):
@@ -69,19 +69,19 @@ class Probe:
         return variances[:, -1], variances.sum(1)
 
 
-def preconditioner(squares: np.ndarray, density: Density, temperature: float) -> np.ndarray:
+def preconditioner(squares: np.ndarray, block_sizes: list[int], temperature: float) -> np.ndarray:
     """M from mean squared gradients, which at equilibrium are T times the curvature, plus batch noise.
 
     Each entry borrows from its variable's mean: a dead unit looks flat, and would explode on waking.
     """
     curvature = squares / max(temperature, 0.01)
-    starts = np.cumsum([0, *density.block_sizes[:-1]])
-    pooled = np.repeat(np.add.reduceat(curvature, starts) / density.block_sizes, density.block_sizes)
+    starts = np.cumsum([0, *block_sizes[:-1]])
+    pooled = np.repeat(np.add.reduceat(curvature, starts) / block_sizes, block_sizes)
     return 1 / np.maximum(0.75 * curvature + 0.25 * pooled, 1.0)
 
 
 def step_size(
-    curvature: np.ndarray, noise: np.ndarray, momentum: float, temperature: float, batches: float, floor: Any = 0.0
+    curvature: np.ndarray, noise: np.ndarray, momentum: float, temperature: float, batches: float, floor: np.ndarray
 ) -> np.ndarray:
     """The largest step for each chain that is well inside stability and adds at most 5% to any variance.
 

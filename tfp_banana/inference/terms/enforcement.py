@@ -1,15 +1,19 @@
 """Knowledge as a term of the posterior's density: strength × penalty, on a fixed set of rows."""
 
+import dataclasses
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data.tables import Table
 from tfp_banana.exceptions import KnowledgeWarning
+from tfp_banana.inference.density import Term
 from tfp_banana.inference.terms.guards import Guards
 from tfp_banana.knowledge import Knowledge, consistency
 from tfp_banana.knowledge.binding import Binding, row_size
+from tfp_banana.prediction.layout import Draw
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.priors import FanIn, Prior
 from tfp_banana.support import checks, randomness
@@ -39,8 +43,8 @@ class Enforced:
         self._guards = Guards(binding.predictor, [binding], seed)
         self._base_spread = self._guards.spread(draws[:8])
 
-    def evaluate(self, weights: tf.Tensor) -> tf.Tensor:
-        return self._binding.evaluate(weights, self._binding.data)[:2]
+    def evaluate(self, draw: Draw) -> tf.Tensor:
+        return self._binding.evaluate(draw, self._binding.data)[:2]
 
     def adapt(self, strength: float, measure: float, gain: float) -> float:
         if not self.adapts:
@@ -49,9 +53,8 @@ class Enforced:
         return float(np.clip(strength * math.exp(gain * excess), self.strength, _MAX_RISE * self.strength))
 
     def review(self, measure: float, draws: np.ndarray) -> None:
-        knowledge = self._binding.knowledge
-        weights = draws[:: max(1, len(draws) // 8), : self._binding.predictor.network.size]
-        self._binding.survey(weights, self._binding.rows)
+        knowledge, draws = self._binding.knowledge, draws[:: max(1, len(draws) // 8)]
+        self._binding.survey(draws, self._binding.rows)
         if self.adapts and not measure <= _SLACK * self.tolerance:
             checks.warn(
                 f"The posterior missed its tolerance: {knowledge} is at {measure:.3g} against {self.tolerance:.3g} "
@@ -59,7 +62,7 @@ class Enforced:
                 "warm-up (`burn_in` or `steps`), or loosen the tolerance.",
                 KnowledgeWarning,
             )
-        if self._guards.spread(weights) < _COLLAPSED * self._base_spread:
+        if self._guards.spread(draws) < _COLLAPSED * self._base_spread:
             checks.warn(
                 f"The posterior has collapsed to near-constant functions, so meeting {knowledge} proves nothing. "
                 "Make the penalty scale-free, or loosen the tolerance.",
@@ -67,17 +70,24 @@ class Enforced:
             )
 
 
-def terms(
-    pieces: list[Knowledge],
-    predictor: Predictor,
-    base: Prior,
-    table: Table,
-    rows: int | None,
-    weight: float | None,
-    seed: int,
-) -> list[Enforced]:
-    by_row = int(np.clip(2**18 // row_size(predictor, table), 256, 1024))
-    bindings = [Binding(piece, predictor, table, rows or piece._reference_rows or by_row, seed) for piece in pieces]
-    consistency.refuse_contradictions(bindings)
-    draws = reference_draws(predictor, base, seed)
-    return [Enforced(binding, draws, weight, seed) for binding in bindings]
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The arguments of `Enforce`."""
+
+    rows: int | None
+    weight: float | None
+
+    name = "Enforce"
+    guides_prior = False
+
+    def describe(self) -> object:
+        return [self.rows, self.weight]
+
+    def bind(self, pieces: Sequence[Knowledge], predictor: Predictor, table: Table, seed: int) -> list[Binding]:
+        by_row = int(np.clip(2**18 // row_size(predictor, table), 256, 1024))
+        return [Binding(own, predictor, table, self.rows or own._reference_rows or by_row, seed) for own in pieces]
+
+    def terms(self, bindings: list[Binding], predictor: Predictor, base: Prior, table: Table, seed: int) -> list[Term]:
+        consistency.refuse_contradictions(bindings)
+        draws = reference_draws(predictor, base, seed)
+        return [Enforced(binding, draws, self.weight, seed) for binding in bindings]

@@ -49,7 +49,7 @@ class Guards:
         self.active = bool(self._holds_spread.any())
 
     def _statistics(self, weights: tf.Tensor) -> tf.Tensor:
-        score = self._selection.scores(self._predictor.outputs(weights, self._features))
+        score = self._selection.scores(self._predictor.under(self._predictor.layout.unpack(weights), self._features))
         spread = tf.math.log(tf.reduce_mean(variance(score, self._weight)) + 1e-30) / 2
         return tf.concat([[spread], average(score, self._weight)], 0)
 

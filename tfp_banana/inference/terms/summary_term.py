@@ -1,13 +1,19 @@
 """The summary likelihood as a term of the density: -log Dirichlet(s₀; α·s_θ), on a fixed set of rows."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data.tables import Table
+from tfp_banana.inference.density import Term
+from tfp_banana.knowledge import Knowledge
+from tfp_banana.knowledge.binding import Binding
 from tfp_banana.knowledge.selection import Selection
+from tfp_banana.prediction.layout import Draw
 from tfp_banana.prediction.predictor import Predictor
+from tfp_banana.priors import Prior
 from tfp_banana.summary import Summary
 from tfp_banana.support import randomness
 
@@ -16,10 +22,23 @@ from tfp_banana.support import randomness
 class Settings:
     """The arguments of `SummaryLikelihood`."""
 
+    summary: Summary
     alpha: float
     softness: float
     rows: int
     output: int | str | None
+
+    name = "SummaryLikelihood"
+    guides_prior = True
+
+    def describe(self) -> object:
+        return [type(self.summary).__name__, vars(self.summary), [self.alpha, self.softness, self.rows, self.output]]
+
+    def bind(self, pieces: Sequence[Knowledge], predictor: Predictor, table: Table, seed: int) -> list[Binding]:
+        return []
+
+    def terms(self, bindings: list[Binding], predictor: Predictor, base: Prior, table: Table, seed: int) -> list[Term]:
+        return [SummaryTerm(self, predictor, table, seed)]
 
 
 class SummaryTerm:
@@ -29,19 +48,19 @@ class SummaryTerm:
     strength = 1.0
     adapts = False
 
-    def __init__(self, summary: Summary, settings: Settings, predictor: Predictor, table: Table, seed: int) -> None:
-        self._summary, self._settings, self._predictor = summary, settings, predictor
+    def __init__(self, settings: Settings, predictor: Predictor, table: Table, seed: int) -> None:
+        self._summary, self._settings, self._predictor = settings.summary, settings, predictor
         output = settings.output if len(predictor.heads) > 1 else None
         selection = Selection.of(predictor.heads, output, "The summary")
         self._head, self._index = selection.only_head("The summary"), next(iter(selection.heads))
-        summary._check(self._head)
+        self._summary._check(self._head)
         index = randomness.generator(seed, "summary").permutation(len(table))[: settings.rows]
         features = predictor.encoder.features(table.take(index), "x_unlabeled")
         self._features = tf.nest.map_structure(tf.constant, features)
 
-    def evaluate(self, weights: tf.Tensor) -> tf.Tensor:
+    def evaluate(self, draw: Draw) -> tf.Tensor:
         """The energy, and the total variation between the model's shares and the summary's."""
-        output = self._predictor.outputs(weights, self._features)[self._index]
+        output = self._predictor.outputs(draw.weights, self._features)[self._index]
         logits = tf.reshape(self._head.logits(output), (-1, self._head.width))
         if self._head.width == 1:
             logits = tf.concat([tf.zeros_like(logits), logits], 1)

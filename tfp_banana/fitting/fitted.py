@@ -1,0 +1,71 @@
+"""What the tools above the model may see of it."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.data import tables
+from tfp_banana.data.tables import Table
+from tfp_banana.inference import posterior
+from tfp_banana.prediction.ensemble import Ensemble
+from tfp_banana.prediction.heads import Head
+from tfp_banana.prediction.predictive import Predictive
+from tfp_banana.prediction.predictor import Predictor
+from tfp_banana.priors import Prior
+
+
+@dataclasses.dataclass(frozen=True)
+class Fitted:
+    """Draws of a posterior or of a prior, and what predicts with them.
+
+    Attributes:
+        draws: `(draws, chains, size)`, of the chains that never diverged.
+        base: The prior from before any pretraining.
+        owners: For each Markov chain, its component of the prior. None if the draws are no such chains.
+        copied: The chains that burn-in replaced by a copy of another.
+    """
+
+    predictive: Predictive
+    draws: np.ndarray
+    base: Prior
+    owners: np.ndarray | None = None
+    copied: int = 0
+
+    @classmethod
+    def of_weights(cls, predictive: Predictive, weights: np.ndarray, base: Prior) -> Self:
+        """With every other unknown at the median of its prior."""
+        return cls(predictive, predictive.predictor.layout.complete(weights)[:, None], base)
+
+    @property
+    def predictor(self) -> Predictor:
+        return self.predictive.predictor
+
+    def pooled(self, count: int | None = None) -> np.ndarray:
+        return posterior.pooled(self.draws, count)
+
+    def chain_predictions(self, table: Table, most: int | None = None) -> list[np.ndarray]:
+        """Probabilities or means as `(draws, chains, rows, values)`, for each set of chains that should agree."""
+        draws = self.draws[:: -(-len(self.draws) // most) if most else 1]
+        found = self.predictive.apply(lambda e: e.means(), posterior.pooled(draws), [table], None, axis=1)
+        joined = np.concatenate([part.reshape(*draws.shape[:2], len(table), -1) for part in found], 3)
+        return [joined] if self.owners is None else np.split(joined, np.flatnonzero(np.diff(self.owners)) + 1, 1)
+
+    def apply(
+        self,
+        function: Callable[[Ensemble], tf.Tensor],
+        x: object,
+        batch_size: int | None = None,
+        only: Callable[[Head], bool] = lambda head: True,
+        steps: int | None = None,
+    ) -> list[np.ndarray | None]:
+        """`function` of each head on the rows `x`. A head gives None if others pass `only`, and it does not."""
+        heads = self.predictor.heads
+        skipped = [head.name for head in heads if not only(head)] if any(map(only, heads)) else []
+        pieces = tables.pieces(x, steps=steps)
+        found = self.predictive.apply(
+            lambda e: () if e.head.name in skipped else function(e), self.pooled(), pieces, batch_size
+        )
+        return [None if isinstance(value, tuple) else value for value in found]

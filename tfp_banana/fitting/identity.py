@@ -1,0 +1,149 @@
+"""Decides whether earlier work may be reused. It may only if every part of the request is shown to be the same.
+
+Each part has a hash. Settings and built-in objects are hashed from plain values and arrays, a function that runs once
+from what it returned for the rows, and code that runs in every step from its graph. The hash of a part that cannot be
+seen whole is None, which equals nothing.
+"""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Callable, Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.data.categories import tables_of
+from tfp_banana.fitting import tracing
+from tfp_banana.inference.density import Evaluation
+from tfp_banana.inference.method import Method
+from tfp_banana.inference.sampling.chains import first_state
+from tfp_banana.inference.sampling.kernel import Arrays, Kernel, Window
+from tfp_banana.knowledge import base as knowledge
+from tfp_banana.knowledge import catalogue
+from tfp_banana.knowledge.binding import Binding
+from tfp_banana.likelihoods import catalogue as likelihoods
+from tfp_banana.network import definitions
+from tfp_banana.prediction.heads import Head
+from tfp_banana.prediction.layout import Layout
+from tfp_banana.prediction.predictor import Predictor, placeholders
+from tfp_banana.support import randomness
+
+Parts = dict[str, str | None]
+
+
+def parts_of(saved: str | None) -> Parts:
+    """Those of a key in a file. Versions 1 and 2 hold one hash of the whole, and no parts."""
+    return json.loads(saved) if saved and saved.startswith("{") else {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Key:
+    """`legacy` makes the hash that a file of version 1 or 2 would hold, or None where that cannot be trusted."""
+
+    parts: Parts
+    legacy: Callable[[], str | None]
+
+    def __str__(self) -> str:
+        return json.dumps(self.parts, sort_keys=True)
+
+    def differences(self, saved: str | None) -> list[str]:
+        """The names of the parts that are not shown to be those of the key `saved`."""
+        if not (theirs := parts_of(saved)):
+            return [] if saved and saved == self.legacy() else ["request"]
+        return [
+            name for name in {**self.parts, **theirs} if not theirs.get(name) or theirs[name] != self.parts.get(name)
+        ]
+
+
+def digest(*parts: object) -> str:
+    """Of plain values and arrays. The `repr` of anything else could hide a change, so it is an error."""
+    for part in tf.nest.flatten(parts):
+        if not isinstance(part, str | int | float | np.ndarray | np.generic | None):
+            raise TypeError(f"A {type(part).__name__} is no plain value, so two requests cannot be compared by it.")
+    return randomness.digest(parts)
+
+
+def _joined(described: object, graphs: Sequence[str | None]) -> str | None:
+    return None if None in graphs else digest(described, graphs)
+
+
+def of_network(predictor: Predictor) -> str | None:
+    network, graphs = predictor.network, []
+    if definitions.plain(network.net) is None:
+        examples = tf.zeros(network.size, network.dtype), placeholders(predictor.input_spec)
+        graphs = [tracing.digest(tracing.with_gradient(predictor.outputs), *examples, tables=tables_of([network.net]))]
+    return _joined(network.architecture(), graphs)
+
+
+def of_likelihood(head: Head, labels: str | None = None) -> str | None:
+    """`labels` describes them as `predictor.describe` does. Without it, only what knowledge reads counts."""
+    likelihood, layout = head.likelihood, Layout([], head.unknowns)
+    if not likelihoods.has_code(likelihood):
+        return digest(likelihoods.describe(likelihood))
+
+    def computed(free: list[tf.Tensor], y: tf.Tensor | None, columns: Arrays) -> list[tf.Tensor]:
+        raw, given = free[0], head.given(free[0], layout.named(free[1]), columns, tf.ones(1, head.dtype))
+        found = [likelihood.score(raw), *([] if y is None else [head.log_prob(y, raw, given)])]
+        with contextlib.suppress(NotImplementedError):
+            found.append(likelihood._typical(raw, given))
+        return found
+
+    free = [tf.zeros((2, *head.shape), head.dtype), tf.zeros(layout.size, head.dtype)]
+    columns = {name: tf.ones(2, head.dtype) for name in likelihood.columns}
+    graph = tracing.digest(tracing.with_gradient(computed), free, labels and placeholders(labels), columns)
+    return _joined([head.describe()["unknowns"], list(likelihood.columns), likelihood.uses_target], [graph])
+
+
+def of_likelihoods(predictor: Predictor, labels: Sequence[str] | None = None) -> Parts:
+    heads = enumerate(predictor.heads)
+    return {f"{head.prefix}likelihood": of_likelihood(head, labels[i] if labels else None) for i, head in heads}
+
+
+def of_knowledge(
+    described: object, pieces: Sequence[knowledge.Knowledge], bind: Callable[[], list[Binding]]
+) -> str | None:
+    """`described` is the rest of the request. `bind` is called only if a piece has code."""
+    found: list[object] = [[type(piece).__name__, knowledge.describe(piece._settings())] for piece in pieces]
+    graphs = []
+    for binding in bind() if any(map(catalogue.has_code, pieces)) else []:
+        found.append(binding.contents() if catalogue.has_code(binding.knowledge) else None)
+        if not catalogue.is_built_in(binding.knowledge) or binding.knowledge._runs_in_steps:
+            graphs.append(_of_penalty(binding))
+    return _joined([described, found], graphs)
+
+
+def _of_penalty(binding: Binding) -> str | None:
+    predictor, layout = binding.predictor, binding.predictor.layout
+    evaluate = tracing.with_gradient(lambda draw, data: binding.evaluate(layout.unpack(draw), data))
+    return tracing.digest(
+        evaluate, tf.zeros(layout.size, predictor.dtype), binding.data, tables=tables_of(predictor.layers)
+    )
+
+
+def of_method(
+    method: Method, batch_size: int, optimizer: keras.optimizers.Optimizer | None, predictor: Predictor
+) -> str | None:
+    fields, config = dict(vars(method)), optimizer and keras.saving.serialize_keras_object(optimizer)
+    if config and definitions.users_code(config):
+        return None
+    graphs = [_of_kernel(kernel, fields["chains"], predictor)] if (kernel := fields.pop("kernel", None)) else []
+    described = config and [config["class_name"], {**config["config"], "name": None}]
+    return _joined([method.name, fields, batch_size, described], graphs)
+
+
+def _of_kernel(kernel: Kernel, chains: int, predictor: Predictor) -> str | None:
+    """All its methods are traced, with every input a tensor. One that needs NumPy makes the kernel unknown."""
+    position = np.ones((chains, predictor.layout.size), predictor.dtype)
+    state = first_state(kernel, position, np.random.default_rng(0))
+
+    def computed(state: Arrays, key: tf.Tensor, window: list[tf.Tensor]) -> object:
+        moved, found = kernel.step(state, lambda z: Evaluation(tf.sin(z), tf.tan(z), tf.cos(z)), key)
+        seen = Window(*window)
+        return moved, found.terms, kernel.tune(state, seen), kernel.unstable(state, seen), kernel.calm(state, window[5])
+
+    flags, one = np.ones(chains, bool), position[0, 0]
+    window = [position, position, position, 0, 0, flags, position[0], one, position[:, 0], True]
+    examples = tf.nest.map_structure(tf.constant, (state, np.zeros(2, np.int32), window))
+    return _joined(state, [tracing.digest(computed, *examples)])

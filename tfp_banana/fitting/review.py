@@ -1,0 +1,69 @@
+"""The checks before the long work of a `fit`, and after it."""
+
+import dataclasses
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.data.tables import Table
+from tfp_banana.exceptions import SamplingWarning
+from tfp_banana.fitting.evaluation import Evaluator
+from tfp_banana.fitting.fitted import Fitted
+from tfp_banana.fitting.plan import Plan, PriorRequest, TermRequest
+from tfp_banana.fitting.state import State
+from tfp_banana.inference.sampling import convergence
+from tfp_banana.knowledge import consistency
+from tfp_banana.prediction.predictor import Examples
+from tfp_banana.support import checks, randomness
+
+_REHEARSED_ROWS, _REHEARSED_DRAWS = 32, 8
+_COMPARED_ROWS, _COMPARED_DRAWS = 64, 200
+
+
+def rehearse(state: State, evaluator: Evaluator, examples: Examples, validation: Examples | None) -> None:
+    """Runs the likelihood and the metrics once, so that their faults do not wait for pretraining."""
+    predictor, few = state.built, examples.take(slice(_REHEARSED_ROWS))
+    own_code = any(head.trial for head in predictor.heads)
+    weights = state.base._draw(randomness.generator(state.seed, "rehearsal"), _REHEARSED_DRAWS if own_code else 1)
+    draws, features = predictor.layout.complete(weights), tf.nest.map_structure(tf.constant, few.features)
+    for head, output in zip(predictor.heads, predictor.outputs(tf.constant(weights[0]), features), strict=True):
+        head.likelihood._check_output(output)
+    for part in filter(None, (examples, validation)):
+        for head, labels in zip(predictor.heads, part.labels, strict=True):
+            head.to_network(labels)
+    ensembles = evaluator.predictive(draws, features, few.columns) if own_code else []
+    for ensemble, labels in zip(ensembles, few.labels, strict=False):
+        if ensemble.head.trial and not np.isfinite(ensemble.log_probs(labels)).all():
+            raise ValueError(
+                f"{ensemble.head.likelihood} gives NaN or infinity under a draw from the prior, whose outputs run from "
+                f"{np.min(ensemble.values):.3g} to {np.max(ensemble.values):.3g}. Every output must make a valid "
+                "distribution: pass a rate or a scale through tf.exp or tf.nn.softplus, and scale the inputs."
+            )
+    evaluator.evaluate([dataclasses.replace(few, weights=np.ones(len(few)))], draws)
+    if state.target not in ("standardize", None) and not any(head.takes_target for head in predictor.heads):
+        checks.warn(
+            f"target={state.target!r} plays no part, since {predictor.heads[0].likelihood} takes the labels as they "
+            "are. Leave `target` out, and transform the labels yourself."
+        )
+
+
+def warn_of_conflicts(state: State, plan: Plan, examples: Examples) -> None:
+    requests: list[PriorRequest | TermRequest] = [*plan.priors, *plan.terms]
+    pieces = {str(piece): (piece, False) for piece in state.base.knowledge}
+    pieces.update({str(piece): (piece, own.rows is None) for own in requests for piece in own.pieces})
+    for piece, aligned in pieces.values():
+        consistency.warn_of_conflict(piece, state.built, examples, aligned)
+
+
+def warn_of_disagreement(fitted: Fitted, table: Table) -> None:
+    if fitted.owners is None or len(fitted.draws) < convergence.MIN_DRAWS or np.bincount(fitted.owners).max() < 2:
+        return
+    components = fitted.chain_predictions(table.take(slice(_COMPARED_ROWS)), _COMPARED_DRAWS)
+    r_hat = np.median([convergence.r_hat(own) for own in components if own.shape[1] > 1])
+    if not r_hat <= convergence.DISAGREE:
+        copied = f", although burn-in replaced {fitted.copied} of them by copies of others" if fitted.copied else ""
+        checks.warn(
+            f"The chains disagree: the median R-hat of their predictions is {r_hat:.2f}{copied}. The average is still "
+            "an ensemble, but its uncertainty is not the posterior's. Use SGHMC, a larger batch, or a longer run.",
+            SamplingWarning,
+        )

@@ -1,0 +1,167 @@
+"""The form of a model's state in a file."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.data.inputs import Encoder, Schema
+from tfp_banana.fitting.state import Compiled, Run, State
+from tfp_banana.inference.optimizing import swag, variational
+from tfp_banana.inference.phase import Progress
+from tfp_banana.inference.sampling import settings
+from tfp_banana.likelihoods import FromLoss, catalogue
+from tfp_banana.likelihoods.base import UNSET
+from tfp_banana.network import definitions
+from tfp_banana.network.network import Network, call_layer
+from tfp_banana.prediction.heads import Head
+from tfp_banana.prediction.predictor import Predictor, placeholders
+from tfp_banana.priors import compatibility, loading
+from tfp_banana.support import checks, files, randomness
+
+_METHODS = {own.name: own for own in (settings.Settings, settings.OwnKernel, variational.Settings, swag.Settings)}
+
+
+def _describe_run(run: Run | None) -> dict[str, Any]:
+    if run is None:
+        return {}
+    fields = {name: value for name, value in vars(run.method).items() if name != "kernel"}
+    return {**vars(run), "method": run.method.name, "settings": fields}
+
+
+def _restore_run(described: dict[str, Any]) -> Run | None:
+    rest = {name: value for name, value in described.items() if name not in ("method", "settings")}
+    return Run(_METHODS[described["method"]](**described["settings"]), **rest) if described else None
+
+
+def warn_of_obstacles(state: State, config: definitions.Definition) -> None:
+    """Says what would keep a file from loading. `config` has the parts of the model that Keras builds."""
+    state.given._warn_if_subclass("load_model")
+    needed = definitions.users_code(config)
+    if definitions.LAMBDA in needed:
+        checks.warn(
+            "`load_model` will refuse this file: the model holds a lambda, and loading never runs code from a file. "
+            "Use a named function with @keras.saving.register_keras_serializable()."
+        )
+    for likelihood in tf.nest.flatten(state.loss):
+        if (described := catalogue.describe(likelihood)) and "own" in described:
+            if described["config"] is not None:
+                needed.append(described["own"])
+            else:
+                checks.warn(
+                    f"The file cannot hold the likelihood {likelihood}, so the loaded model will not predict until "
+                    "`compile(loss=...)` is called with it again. To have it saved, give FromDistribution a named "
+                    "function, or give your class a `get_config` that returns its arguments as plain data."
+                )
+    if absent := [n for n in needed if n != definitions.LAMBDA and keras.saving.get_registered_object(n) is None]:
+        checks.warn(
+            f"The file names {absent}, and holds no code, so it will load only with those in `custom_objects`. To "
+            "spare that, register each with @keras.saving.register_keras_serializable()."
+        )
+
+
+def to_arrays(state: State, with_prior: bool) -> dict[str, np.ndarray]:
+    """The state as named arrays. In a file, Keras itstate stores the arrays of the prior in force."""
+    meta: dict[str, Any] = {
+        "format_version": files.FORMAT_VERSION,
+        "seed": state.seed,
+        "run": _describe_run(state.run),
+        "settled": state.settled,
+        "prior": loading.describe(state.prior),
+        "base": None if state.base is state.prior else loading.describe(state.base),
+    }
+    groups: dict[str, Mapping[str, Any]] = {
+        "prior": state.prior._state() if with_prior else {},
+        "base": state.base._state() if meta["base"] else {},
+    }
+    if state.network is not None:
+        meta["network"] = {"random": state.network.random, "shapes": state.network.architecture()[0]}
+        groups["fixed"] = {str(i): value for i, value in enumerate(state.network.fixed_state())}
+    if state.predictor is not None:
+        meta["schema"] = dataclasses.asdict(state.predictor.encoder.schema)
+        meta["features"] = state.predictor.input_spec
+        meta["heads"] = [head.describe() for head in state.predictor.heads]
+    for name in ("pretraining", "inference"):
+        if (progress := getattr(state, name)) is not None:
+            meta[name] = {"key": progress.key, "values": progress.values}
+            groups[name] = progress.arrays
+    arrays = {f"{group}.{key}": value for group, found in groups.items() for key, value in found.items()}
+    return {"meta": files.to_bytes(meta), **arrays}
+
+
+def load(state: State, arrays: Mapping[str, np.ndarray]) -> None:
+    if "meta" not in arrays:
+        raise ValueError("These weights are not those of a BayesianModel.")
+    meta = files.from_bytes(arrays["meta"])
+    files.check_version(meta["format_version"])
+
+    def group(name: str) -> dict[str, np.ndarray]:
+        return {key.partition(".")[2]: arrays[key] for key in arrays if key.startswith(f"{name}.")}
+
+    def compiled_for() -> object:
+        return state.predictor, state.fingerprint(), randomness.digest(state.base._state())
+
+    before = compiled_for() if state.compiled != Compiled() else None
+    if "network" in meta:
+        _load_network(state, meta, group("fixed"))
+    state.base = state.prior = loading.restore(meta["prior"])
+    if group("prior"):
+        state.prior._load(group("prior"))
+    if meta["base"]:
+        state.base = loading.restore(meta["base"])
+        state.base._load(group("base"))
+    state.prior._record.predictor = state.predictor
+    if state.given._pending:
+        state.given = state.base
+    for name in ("pretraining", "inference"):
+        setattr(state, name, Progress(**meta[name], arrays=group(name)) if name in meta else None)
+    state.seed, state.settled, state.restored = meta["seed"], meta["settled"], True
+    state.run, state.compiled.inference = _restore_run(meta["run"]), None
+    if before and before != compiled_for():
+        state.compiled = Compiled()
+
+
+def _load_network(state: State, meta: dict[str, Any], fixed: dict[str, np.ndarray]) -> None:
+    features = placeholders(meta["features"]) if "features" in meta else None
+    if features is not None and state.predictor is None:
+        call_layer(state.net, features)
+    drawn, shapes = meta["network"]["random"], meta["network"]["shapes"]
+    actual = [list(variable.shape) for variable in state.net.weights]
+    if len(actual) != len(drawn) + len(fixed) or [actual[i] for i in drawn] != shapes:
+        raise ValueError(
+            f"The weights are for a network with trainable shapes {shapes}, and this one has the shapes "
+            f"{actual}. Wrap the same architecture."
+        )
+    if state.network is None or state.network.random != drawn:
+        state.network, state.predictor = Network(state.net, drawn), None
+    state.network.set_fixed_state([fixed[str(i)] for i in range(len(fixed))])
+    if state.owns_net:
+        state.network.write_fixed_state()
+    if features is not None:
+        if state.predictor is None:
+            schema = Schema.from_config(meta["schema"])
+            if schema.kind == "named" and not state.owns_net:
+                state.preprocess = compatibility.choose_preprocess(state.given, state.preprocess, schema.names)
+            encoder = Encoder(schema, state.preprocess, state.net)
+            state.predictor = Predictor(state.network, encoder, features)
+        compiled = state.predictor.losses(state.loss)
+        for head, described, current in zip(state.predictor.heads, meta["heads"], compiled, strict=True):
+            head.restore(described)
+            if _serves(dataclasses.replace(head, likelihood=current), head):
+                head.likelihood = current
+            if described.get("unknowns") not in (None, head.describe()["unknowns"]):
+                raise ValueError(
+                    f"The draws are for the unknowns {described['unknowns']}, and {head.likelihood} now has others. "
+                    "Load them with the likelihood that they were fitted with."
+                )
+
+
+def _serves(compiled: Head, loaded: Head) -> bool:
+    """Whether the likelihood that the model was compiled with stands for the file's, which may lack its code."""
+    if loaded.likelihood is UNSET:
+        return True
+    lacking = isinstance(loaded.likelihood, catalogue.Missing | FromLoss)
+    return not isinstance(compiled.likelihood, catalogue.Missing) and lacking and compiled.takes_place_of(loaded)

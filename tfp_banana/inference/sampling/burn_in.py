@@ -1,0 +1,97 @@
+"""The steps before the first draw, in windows after each of which the kernel and the further terms are tuned."""
+
+import dataclasses
+
+import numpy as np
+
+from tfp_banana.inference.sampling.health import Supervisor
+from tfp_banana.inference.sampling.kernel import Arrays, Window
+
+_WINDOWS, _SHORTEST, _LONGEST = 40, 10, 256
+_FIRST_ENDS = (2, 5, 10, 20, 35)  # Curvature changes fastest at the start, so the first windows are short.
+_OVERWHELMING = 5.0  # Times all the rest of the energy.
+_RESCUES = (0.2, 0.7)  # The part of burn-in in which a trapped chain is moved.
+_MEANS = ("terms", "measures", "squares")
+
+
+class BurnIn:
+    title = "Burning in"
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor, self._density, self._progress = supervisor, supervisor.density, supervisor.progress
+        self.length, self.block = supervisor.schedule.burn_in, supervisor.density.longest
+        window = int(np.clip(self.length // _WINDOWS, _SHORTEST, _LONGEST))
+        ends = [*_FIRST_ENDS, *range(window, self.length, window), self.length]
+        self._ends = np.unique([end for end in ends if end <= self.length])
+
+    @property
+    def done(self) -> int:
+        return min(self._progress.values["step"], self.length)
+
+    def advance(self, steps: int) -> dict[str, float]:
+        """Runs to the end of the window that the last of `steps` falls in."""
+        stop, blocks = min(self.done + steps, self.length), []
+        while self.done < stop:
+            start, end = self.done, int(self._ends[self._ends > self.done][0])
+            arrays, means = self._progress.arrays if start else self._begun(0.0), Arrays()
+            for first in range(start, end, self.block):
+                count = min(self.block, end - first)
+                arrays, _, found = self._supervisor.move(arrays, first, count, np.zeros(0))
+                means = {name: means.get(name, 0) + count / (end - start) * getattr(found, name) for name in _MEANS}
+            terms, measures, squares = (means[name] for name in _MEANS)
+            blocks.append((end - start, terms, measures))
+            healthy, fraction = arrays["healthy"] > 0, end / self.length
+            window = Window(terms, measures, squares, start, end - start, healthy, arrays["strengths"], fraction)
+            arrays, window, copies = self._rescued(arrays, window)
+            copies = [*self._progress.values.get("copies", []), *copies]
+            self._progress.commit(
+                self._tuned(*self._weighed(arrays, window)), step=end, tuned=end == self.length, copies=copies
+            )
+        return self._supervisor.logs(blocks)
+
+    def finish(self) -> None:
+        """Without a burn-in the kernel is still tuned once, where the chains start."""
+        if not self._progress.values["tuned"]:
+            self._progress.commit(self._begun(1.0), tuned=True)
+
+    def _begun(self, fraction: float) -> Arrays:
+        arrays = self._progress.arrays
+        terms, squares = np.zeros((len(arrays["healthy"]), 2 + len(self._density.terms))), 0 * arrays["position"]
+        window = Window(terms, terms[:, 1:], squares, 0, 0, arrays["healthy"] > 0, arrays["strengths"], fraction)
+        return self._tuned(arrays, window)
+
+    def _tuned(self, arrays: Arrays, window: Window) -> Arrays:
+        found = {**arrays, **self._supervisor.kernel.tune(self._supervisor.state(arrays), window)}
+        return {name: np.asarray(found[name], value.dtype) for name, value in self._progress.arrays.items()}
+
+    def _weighed(self, arrays: Arrays, window: Window) -> tuple[Arrays, Window]:
+        """Both, with the strengths of the further terms adapted."""
+        density, before, terms = self._density, window.strengths, window.terms[window.healthy]
+        after = density.adapt(before, window.measures[window.healthy].mean(0), window.fraction)
+        # A term that outweighs all else is not being resisted. More strength would only freeze the chains.
+        rest = density.size + density.feed.total_weight + np.abs(terms[:, :2]).sum(1, keepdims=True)
+        after = np.where((terms[:, 2:] > _OVERWHELMING * rest).all(0), np.minimum(before, after), after)
+        energy = arrays["energy"] + window.terms[:, 2:] @ (after / before - 1)
+        return {**arrays, "strengths": after, "energy": energy}, dataclasses.replace(window, strengths=after)
+
+    def _rescued(self, arrays: Arrays, window: Window) -> tuple[Arrays, Window, list[list[int]]]:
+        """Copies the best chain over each that a further term has trapped, and lists the step, chain and source.
+
+        Its energy is so far above that the place has no probability. Left there, it would drive the term's strength
+        up for every chain.
+        """
+        if not self._density.terms or not _RESCUES[0] < window.fraction < _RESCUES[1]:
+            return arrays, window, []
+        sources = np.arange(len(window.healthy))
+        total, further = window.terms.sum(1), window.terms[:, 2:].sum(1)
+        for run in np.split(sources.copy(), self._density.components):
+            if len(alive := run[window.healthy[run]]):
+                best = alive[total[alive].argmin()]
+                excess = np.minimum(total[alive] - total[best], further[alive] - further[best])
+                sources[alive[excess > 2 * self._density.size + 10 * abs(further[best])]] = best
+        by_chain = {*self._supervisor.state(arrays), "energy"} - set(self._supervisor.kernel._shared)
+        return (
+            {**arrays, **{name: arrays[name][sources] for name in by_chain}},
+            dataclasses.replace(window, **{name: getattr(window, name)[sources] for name in _MEANS}),
+            [[window.first + window.steps, i, int(source)] for i, source in enumerate(sources) if source != i],
+        )

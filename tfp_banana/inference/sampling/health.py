@@ -1,0 +1,80 @@
+"""Takes blocks of steps, tries again where a chain blows up, and gives up one that still does."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.exceptions import DivergenceError, SamplingWarning
+from tfp_banana.inference.density import Density
+from tfp_banana.inference.phase import Progress
+from tfp_banana.inference.sampling import stepping
+from tfp_banana.inference.sampling.kernel import Arrays, Kernel, Schedule, Window
+from tfp_banana.support import checks
+
+BOOKKEEPING = ("strengths", "energy", "measures", "healthy", "draws", "latest")
+"""The arrays of a sampler's progress that are not its kernel's state."""
+
+_RETRIES = 6
+_RUNAWAY = 20  # Times the energy that a chain had settled at, or that its temperature explains.
+_NOTED_VALUES, _MOST_NOTES = 2**18, 64  # Of the draws that one block brings back.
+
+
+class Supervisor:
+    """`notes` is the most draws that one `move` can note."""
+
+    def __init__(self, density: Density, kernel: Kernel, schedule: Schedule, seed: int, progress: Progress) -> None:
+        self.density, self.kernel, self.schedule, self.progress, self._seed = density, kernel, schedule, progress, seed
+        self.notes = int(np.clip(_NOTED_VALUES // (schedule.chains * density.size), 1, _MOST_NOTES))
+        self._loop = stepping.loop(density, kernel, seed, schedule.chains)
+
+    @staticmethod
+    def state(arrays: Arrays) -> Arrays:
+        return {name: value for name, value in arrays.items() if name not in BOOKKEEPING}
+
+    def move(self, arrays: Arrays, first: int, count: int, due: np.ndarray) -> tuple[Arrays, np.ndarray, Window]:
+        """The arrays after `count` steps from number `first` on, the draws at the steps `due`, and their means."""
+        density, state, healthy = self.density, self.state(arrays), arrays["healthy"] > 0
+        rows = density.feed.batches(self._seed, first, count, density.longest)
+        ends = np.append(due, [count] * (self.notes - len(due))).astype(np.int32)
+        thermal = density.size * max(1.0, self.schedule.temperature)
+        ceiling = arrays["energy"] + _RUNAWAY * (np.abs(arrays["energy"]) + thermal + 10)
+        for left in range(_RETRIES, -1, -1):
+            result = self._loop(state, arrays["strengths"], rows, np.int32(first), ends)
+            moved, noted, sums = tf.nest.map_structure(np.array, result)
+            with np.errstate(all="ignore"):
+                terms, measures, squares = (sums[name] / count for name in ("terms", "measures", "squares"))
+                window = Window(
+                    terms, measures, squares, first, count, healthy, arrays["strengths"], 1, ceiling, left > 0
+                )
+                energy = terms.sum(1)
+                sound = np.isfinite(moved["position"]).all(1) & np.isfinite(energy) & (energy <= ceiling)
+                failed = (~sound | np.asarray(self.kernel.unstable({**state, **moved}, window))) & healthy
+            if not (failed.any() and left) or (calmer := self.kernel.calm(state, failed)) is None:
+                break
+            state = {name: np.asarray(calmer[name], value.dtype) for name, value in state.items()}
+        alive, moved = healthy & ~failed, {name: moved.get(name, value) for name, value in state.items()}
+        arrays = {**arrays, **moved, "healthy": alive.astype(density.dtype)}
+        if failed.any():
+            self._give_up(arrays["healthy"], failed, first + count)
+        if not alive.all():  # A chain that is given up still runs, and must not fill the state with NaN.
+            for name in set(state) - set(self.kernel._shared):
+                arrays[name] = np.where(alive, moved[name].T, 0 if name == "position" else state[name].T).T
+            noted = np.where(alive[:, None], noted, 0)
+        if first < self.schedule.burn_in or not np.isfinite(arrays["energy"]).all():
+            arrays["energy"] = np.where(alive, energy, 0)
+        return arrays, noted, window
+
+    def _give_up(self, healthy: np.ndarray, failed: np.ndarray, step: int) -> None:
+        self.progress.commit({"healthy": healthy})
+        if not healthy.any():
+            self.progress.key = ""  # Nothing can go on from here.
+            raise DivergenceError(f"Every chain diverged by step {step}. {self.kernel._remedy}")
+        checks.warn(
+            f"Chain {', '.join(map(str, np.flatnonzero(failed)))} diverged by step {step}, and none of its draws "
+            f"will be used; {int(healthy.sum())} remain. {self.kernel._remedy}",
+            SamplingWarning,
+        )
+
+    def logs(self, blocks: list[tuple[int, np.ndarray, np.ndarray]]) -> dict[str, float]:
+        """The history's entries for some blocks, each given by its length and its mean terms and measures."""
+        healthy, (counts, *means) = self.progress.arrays["healthy"] > 0, zip(*blocks, strict=True)
+        return self.density.logs(*(np.average([part[healthy].mean(0) for part in own], 0, counts) for own in means))

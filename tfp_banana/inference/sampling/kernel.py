@@ -1,0 +1,115 @@
+"""What moves the chains. A kernel sees positions and energies, and knows nothing of the model."""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.inference.density import Evaluation
+
+Arrays = dict[str, Any]
+"""Tensors inside a compiled loop, and NumPy arrays between two."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """The arguments of a sampler that hold for any kernel. `chains` counts those of all a mixture's components."""
+
+    chains: int
+    burn_in: int
+    draws: int
+    thin: int | None
+    cycle_length: int | None
+    temperature: float
+    length: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Window:
+    """Means over a stretch of steps, with the chains on the first axis.
+
+    Attributes:
+        terms: The energy by term: the likelihood, the prior, and each further one.
+        measures: That of each further term.
+        squares: The squared gradient of each coordinate, if the kernel `_watches`.
+        first: The number of its first step.
+        steps: How many it has. The window before burn-in has none.
+        healthy: False for a chain that has been given up.
+        strengths: Those of the further terms from here on.
+        fraction: For `tune`, how much of burn-in is done.
+        ceiling: For `unstable`, the energy above which a chain has run away.
+        can_retry: For `unstable`, whether a flagged chain may be calmed, and is not given up at once.
+    """
+
+    terms: np.ndarray
+    measures: np.ndarray
+    squares: np.ndarray
+    first: int
+    steps: int
+    healthy: np.ndarray
+    strengths: np.ndarray
+    fraction: float = 1.0
+    ceiling: np.ndarray | float = np.inf
+    can_retry: bool = False
+
+
+class Kernel:
+    """One step of a Markov chain, for `Sampler`. Subclass it and write `step`.
+
+    A state is a dict of arrays with the chains on their first axis. Its "position" is `(chains, size)`, in coordinates
+    where the prior is standard normal.
+
+    Example:
+        >>> class Unadjusted(Kernel):
+        ...     def step(self, state, energy, key):
+        ...         found = energy(state["position"])
+        ...         noise = tf.random.stateless_normal(found.gradient.shape, key)
+        ...         return {"position": state["position"] - 5e-5 * found.gradient + 0.01 * noise}, found
+    """
+
+    _shared: tuple[str, ...] = ()  # The arrays of its state that are not by chain.
+    _watches = True  # Whether a window needs `squares`.
+    _remedy = "Shorten the kernel's step, scale the inputs, and check that the network and the knowledge stay finite."
+
+    def init(self, position: np.ndarray, rng: np.random.Generator) -> Arrays:
+        """The first state."""
+        return {"position": position}
+
+    def step(
+        self, state: Arrays, energy: Callable[[tf.Tensor], Evaluation], key: tf.Tensor
+    ) -> tuple[Arrays, Evaluation]:
+        """The next state, and the result of `energy` that the history should report. It must be TensorFlow operations.
+
+        Args:
+            energy: Takes positions. Its result has each chain's `energy`, which is minus the log-density on this
+                step's batch, and the `gradient` of that.
+            key: This step's seed, for `tf.random.stateless_*`.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define `step(self, state, energy, key)`.")
+
+    def tune(self, state: Arrays, window: Window) -> Arrays:
+        """The state, adapted before burn-in and after each of about 40 windows of it.
+
+        Args:
+            window: Has its number of `steps`, the `fraction` of burn-in that is done, and for each chain the mean
+                `squares` of its gradient and whether it is still `healthy`.
+        """
+        return state
+
+    def unstable(self, state: Arrays, window: Window) -> np.ndarray:
+        """A flag for each chain that went wrong in the last steps, although its energy is finite and not huge."""
+        return window.healthy & False
+
+    def calm(self, state: Arrays, flags: np.ndarray) -> Arrays | None:
+        """A state from which the failed steps are tried again, up to six times. None gives the flagged chains up."""
+        return None
+
+    def _carried(self, state: Arrays) -> Arrays:
+        """What a block of steps works on. Entries that it adds last until `unstable` has seen them."""
+        return state
+
+    def _graph_key(self) -> Hashable:
+        """All that `step` closes over."""
+        return self

@@ -1,0 +1,43 @@
+"""The built-in kinds of knowledge, and the form in a prior's record of a piece that is pure data."""
+
+from typing import Any
+
+import numpy as np
+
+from tfp_banana.knowledge.base import Knowledge, has_function
+from tfp_banana.knowledge.bounds import Bounds
+from tfp_banana.knowledge.ignore import Ignore
+from tfp_banana.knowledge.invariant import Invariant
+from tfp_banana.knowledge.laws import Conserved, NonIncreasing
+from tfp_banana.knowledge.monotone import Monotone
+from tfp_banana.knowledge.parity import Parity
+from tfp_banana.knowledge.rule import Rule
+
+BUILT_IN: dict[str, type[Knowledge]] = {
+    kind.__name__: kind for kind in (Bounds, Conserved, Ignore, Invariant, Monotone, NonIncreasing, Parity, Rule)
+}
+
+
+def is_built_in(piece: Knowledge) -> bool:
+    """A subclass of a built-in kind is the user's."""
+    return type(piece) in BUILT_IN.values()
+
+
+def has_code(piece: Knowledge) -> bool:
+    """Whether its settings leave out some of what it says."""
+    return not is_built_in(piece) or has_function(piece._settings())
+
+
+def describe(piece: Knowledge) -> dict[str, Any] | None:
+    """The piece as plain data, or None if it holds code or rows."""
+    if not is_built_in(piece) or not piece._is_data():
+        return None
+    settings = {name: value for name, value in piece._settings().items() if name != "moves_mean"}
+    masks = {name: value.astype(bool).tolist() for name, value in settings.items() if isinstance(value, np.ndarray)}
+    return {"class": type(piece).__name__, "config": {**settings, **masks}}
+
+
+def restore(entry: dict[str, Any]) -> Knowledge:
+    if entry["class"] not in BUILT_IN:
+        raise ValueError(f"The prior holds knowledge of the unknown kind {entry['class']!r}. Upgrade tfp_banana.")
+    return BUILT_IN[entry["class"]](**entry["config"])

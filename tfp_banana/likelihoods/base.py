@@ -1,0 +1,159 @@
+"""The base of all likelihoods. All that is asked of one follows from its distribution."""
+
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+from tensorflow_probability import distributions as tfd
+
+from tfp_banana.support.unknown import Shape, Unknown
+
+Given = Mapping[str, tf.Tensor]
+
+
+@functools.singledispatch
+def cdf_of(distribution: tfd.Distribution, y: tf.Tensor) -> tf.Tensor:
+    """P(label ≤ y) for each value on its own. It may be NaN outside the support."""
+    if distribution.event_shape.rank:
+        raise NotImplementedError(f"{type(distribution).__name__} has no distribution function for single values")
+    y = tf.cast(y, distribution.dtype)
+    found = distribution.cdf(y)
+    return tf.where(tf.math.is_nan(distribution.log_prob(y)), tf.constant(np.nan, found.dtype), found)
+
+
+@functools.singledispatch
+def log_mean_exp(distribution: tfd.Distribution, power: tf.Tensor) -> tf.Tensor:
+    """log E[exp(power · (label - mean))], which moves the mean of a log target off its median."""
+    raise NotImplementedError(f'the moments of {type(distribution).__name__} under target="log" are not known')
+
+
+class Likelihood:
+    """How probable a label is, given the network's output. Subclass it and write `distribution`.
+
+    Every method gets the `output` of one draw, `(rows, ...)`, and a dict `given` with each of the `unknowns` and
+    `columns`. It must use TensorFlow operations, and treat each row on its own. To be saved with a model, a subclass
+    needs `keras.saving.register_keras_serializable`, and keeps its constructor's arguments as attributes of the same
+    names or writes `get_config`.
+
+    Attributes:
+        columns: The names of columns of `x` that it reads, such as an exposure. In `given` each is `(rows, 1)`.
+        uses_target: Whether labels reach it through the model's `target` map, by default standardised.
+
+    Example:
+        >>> class Heavy(Likelihood):
+        ...     def unknowns(self, shape):
+        ...         return [Unknown("scale", (), tf.exp)]
+        ...
+        ...     def distribution(self, output, given):
+        ...         return tfp.distributions.StudentT(4.0, output, given["scale"])
+    """
+
+    columns: tuple[str, ...] = ()
+    uses_target = False
+
+    _has_distribution = True
+
+    def distribution(self, output: tf.Tensor, given: Given) -> tfd.Distribution:
+        """The TFP distribution of the labels, with the rows on its first axis."""
+        raise NotImplementedError(f"{type(self).__name__} has no method `distribution(self, output, given)`")
+
+    def unknowns(self, shape: Shape) -> Sequence[Unknown]:
+        """What is inferred along with the weights, where one row of the output has this shape."""
+        return ()
+
+    def check_labels(self, y: np.ndarray, shape: Shape) -> np.ndarray:
+        """`y` in the form that `log_prob` takes, or a ValueError. `shape` is that of the distribution's values."""
+        if y.shape != shape and y.squeeze().shape != tuple(size for size in shape if size != 1):
+            raise ValueError(
+                f"`y` has shape {y.shape}, and the distribution made from the network's output has shape {shape}. "
+                "Make them agree."
+            )
+        return y.reshape(shape)
+
+    def log_prob(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
+        """Log-probabilities of the labels, whose sum over all axes but the first is that of each row."""
+        distribution = self._distribution(output, given)
+        return distribution.log_prob(tf.cast(y, distribution.dtype))
+
+    def mean(self, output: tf.Tensor, given: Given) -> tf.Tensor:
+        """The mean label."""
+        return self._distribution(output, given).mean()
+
+    def cdf(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
+        """The probability of a label of at most `y`, from which quantiles and intervals are found."""
+        return cdf_of(self._distribution(output, given), y)
+
+    def score(self, output: tf.Tensor) -> tf.Tensor:
+        """What `Ignore`, `Invariant` and a transfer compare: the output, less whatever changes no prediction."""
+        return output
+
+    def get_config(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**config)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r:.60}' for k, v in vars(self).items())})"
+
+    def _distribution(self, output: tf.Tensor, given: Given) -> tfd.Distribution:
+        found = self.distribution(output, given)
+        if not isinstance(found, tfd.Distribution):
+            raise TypeError(
+                f"{self} must return a TFP distribution, such as tfp.distributions.Poisson(log_rate=output), and "
+                f"returned {type(found).__name__}."
+            )
+        while isinstance(found, tfd.Independent):  # The values of a row are summed anyway, and each has an interval.
+            found = found.distribution
+        return found
+
+    def _in_units(self, given: Given, spread: tf.Tensor, scale: np.ndarray) -> Given:
+        """`given`, for labels that were divided by `scale` and now have the standard deviation `spread`."""
+        return given
+
+    def _typical(self, output: tf.Tensor, given: Given) -> tf.Tensor:
+        """What one draw predicts: the mean. Where there is none, it is the mode or the median."""
+        try:
+            mean = tf.cast(self.mean(output, given), output.dtype)
+        except NotImplementedError:
+            return tf.cast(self._distribution(output, given).quantile(0.5), output.dtype)
+        if type(self).mean is Likelihood.mean:
+            with contextlib.suppress(NotImplementedError):
+                mode = tf.cast(self._distribution(output, given).mode(), mean.dtype)
+                mean = tf.where(tf.math.is_nan(mean), mode, mean)
+        return mean
+
+    def _variance(self, output: tf.Tensor, given: Given) -> tf.Tensor:
+        return self._distribution(output, given).variance()
+
+    def _link(self, typical: tf.Tensor) -> tf.Tensor:
+        """A rising map of predictions to the scale on which knowledge with a direction descends.
+
+        The output itself will not do, since the mean may fall with it. This one tames an exponential.
+        """
+        return tf.asinh(typical)
+
+    def _check_output(self, output: tf.Tensor) -> None:
+        """Refuses a network whose outputs, under a random draw, are not of the kind that it takes."""
+
+
+class Raw(Likelihood):
+    """Takes the network's output as the prediction, and says nothing of the labels. A head has it before `compile`."""
+
+    _has_distribution = False
+
+    def _typical(self, output: tf.Tensor, given: Given) -> tf.Tensor:
+        return output
+
+    def _variance(self, output: tf.Tensor, given: Given) -> tf.Tensor:
+        return tf.zeros_like(output)
+
+    def _link(self, typical: tf.Tensor) -> tf.Tensor:
+        return typical
+
+
+UNSET = Raw()

@@ -1,0 +1,35 @@
+"""Noise with exponential tails."""
+
+import math
+
+import tensorflow as tf
+from tensorflow_probability import distributions as tfd
+
+from tfp_banana.likelihoods.base import Given, cdf_of, log_mean_exp
+from tfp_banana.likelihoods.noise import Noise
+
+
+class Laplace(Noise):
+    """Laplace noise around the output: the likelihood of the absolute error.
+
+    Args:
+        scale: The mean absolute noise in the units of `y` (of log `y` with `target="log"`). None infers
+            one for each output.
+    """
+
+    def distribution(self, output: tf.Tensor, given: Given) -> tfd.Distribution:
+        return tfd.Laplace(output, given["scale"])
+
+
+@cdf_of.register(tfd.Laplace)
+def _cdf(distribution: tfd.Laplace, y: tf.Tensor) -> tf.Tensor:
+    """TFP's own loses the far tail, and needs an operation that TensorFlow Lite lacks."""
+    z = (y - distribution.loc) / distribution.scale
+    tail = tf.exp(-tf.abs(z)) / 2
+    return tf.where(z < 0, tail, 1 - tail)
+
+
+@log_mean_exp.register(tfd.Laplace)
+def _log_mean_exp(distribution: tfd.Laplace, power: tf.Tensor) -> tf.Tensor:
+    square = power**2 * distribution.variance() / 2
+    return tf.where(square < 1, -tf.math.log1p(-square), tf.constant(math.inf, square.dtype))

@@ -1,0 +1,54 @@
+"""The likelihood that a Keras loss, or a network's last activation, stands for."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.likelihoods.base import Likelihood
+from tfp_banana.likelihoods.bernoulli import Bernoulli
+from tfp_banana.likelihoods.categorical import Categorical
+from tfp_banana.likelihoods.from_loss import loss_name
+from tfp_banana.likelihoods.gaussian import Gaussian
+from tfp_banana.likelihoods.laplace import Laplace
+
+Losses = Likelihood | list[Likelihood] | dict[str, Likelihood]
+
+
+def from_keras(loss: Any) -> Likelihood:
+    """The likelihood that a Keras loss stands for."""
+    if isinstance(loss, Likelihood):
+        return loss
+    if isinstance(loss, type) and issubclass(loss, Likelihood):
+        raise TypeError(f"`loss` is the class {loss.__name__}. Pass an instance of it: {loss.__name__}().")
+    loss = keras.losses.get(loss)
+    name = loss_name(loss)
+    if name in ("meansquarederror", "meanabsoluteerror"):
+        return Gaussian() if name == "meansquarederror" else Laplace()
+    if name in ("sparsecategoricalcrossentropy", "categoricalcrossentropy", "binarycrossentropy"):
+        config = loss.get_config() if isinstance(loss, keras.losses.Loss) else {}
+        if config.get("ignore_class") is None and config.get("axis", -1) == -1:
+            kind = Bernoulli if name == "binarycrossentropy" else Categorical
+            return kind(config.get("from_logits", False), config.get("label_smoothing", 0.0))
+    raise ValueError(
+        f"The loss {getattr(loss, '__name__', type(loss).__name__)} stands for no known likelihood. Use a "
+        "plain cross-entropy, the squared or the absolute error, banana.likelihoods.FromDistribution(make) or "
+        "FromLoss(loss)."
+    )
+
+
+def from_activation(output: tf.Tensor) -> Likelihood | None:
+    """The likelihood that goes with an output of Keras' softmax or sigmoid; None for any other."""
+    if not hasattr(output, "_keras_logits"):
+        return None
+    softmax = output.shape[-1] > 1 and np.allclose(np.sum(output, -1), 1, atol=1e-3)
+    return (Categorical if softmax else Bernoulli)(from_logits=False)
+
+
+def map_losses(function: Callable[[Any], Any], losses: Any) -> Any:
+    """Applies `function` to one loss, or to each in a list or dict."""
+    if isinstance(losses, Mapping):
+        return {name: function(loss) for name, loss in losses.items()}
+    return [function(loss) for loss in losses] if isinstance(losses, list | tuple) else function(losses)

@@ -1,0 +1,65 @@
+"""A classifier's head under many draws. Its averages are taken in log space."""
+
+import copy
+import dataclasses
+from typing import cast
+
+import numpy as np
+import tensorflow as tf
+from tensorflow_probability import distributions as tfd
+
+from tfp_banana.likelihoods.classification import Classification
+from tfp_banana.prediction.ensemble import Ensemble
+from tfp_banana.prediction.heads import Head, Output
+
+AVERAGES = ("probability", "logit", "vote")
+
+
+class Classes(Ensemble):
+    """`values` are logits, whatever the network returns."""
+
+    @property
+    def _likelihood(self) -> Classification:
+        return cast(Classification, self.head.likelihood)
+
+    def _on_logits(self) -> Head:
+        likelihood = copy.copy(self._likelihood)
+        likelihood.from_logits = True
+        return dataclasses.replace(self.head, likelihood=likelihood)
+
+    def draws(self) -> tf.Tensor:
+        return self._likelihood._output(self.values)
+
+    def means(self) -> tf.Tensor:
+        return self._likelihood._squash(self.values)
+
+    def prediction(self, average: str = "probability") -> tf.Tensor:
+        if average == "vote" and not self._likelihood.from_logits:
+            return self.probability(average)
+        return self._likelihood._output(self.logits(average))
+
+    def logits(self, average: str = "probability") -> tf.Tensor:
+        if average == "vote":
+            return self._likelihood._unsquash(self.probability(average))
+        return tf.reduce_mean(self.values, 0) if average == "logit" else self._likelihood._average(self.values)
+
+    def probability(self, average: str = "probability") -> tf.Tensor:
+        if average == "vote":
+            return tf.reduce_mean(self._likelihood._votes(self.values), 0)
+        return self._likelihood._squash(self.logits(average))
+
+    def as_output(self) -> Output:
+        return Output(self.head, self.prediction(), self.probability)
+
+    def mean(self) -> tf.Tensor:
+        return self.probability()
+
+    def std(self) -> tf.Tensor:
+        """The spread of the probabilities over draws."""
+        return tf.math.reduce_std(self.means(), 0)
+
+    def distribution(self) -> tfd.Distribution:
+        return self._on_logits().likelihood.distribution(self.logits(), {})
+
+    def log_probs(self, labels: np.ndarray) -> tf.Tensor:
+        return Ensemble.log_probs(dataclasses.replace(self, head=self._on_logits()), labels)

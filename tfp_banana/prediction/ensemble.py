@@ -1,0 +1,179 @@
+"""One head under many draws: averages, spreads, quantiles and distributions, for any likelihood.
+
+Everything here is TensorFlow operations, so `predict` and the export share it.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NoReturn
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tensorflow_probability import distributions as tfd
+
+from tfp_banana.likelihoods.base import Given, log_mean_exp
+from tfp_banana.prediction import quantiles
+from tfp_banana.prediction.heads import Head, Output
+from tfp_banana.prediction.layout import Layout
+
+
+class Unavailable(ValueError):
+    """The likelihood's distribution lacks what was asked for."""
+
+
+def _sizes(tensor: tf.Tensor) -> list[int | tf.Tensor]:
+    return [tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(tensor.shape)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Ensemble:
+    """The posterior predictive of a head is the even mixture over its draws.
+
+    Attributes:
+        values: `(draws, rows, ...)`: logits for a classifier, otherwise the network's outputs.
+        coordinates: Those of `layout`, for each draw.
+        columns: Those that the likelihood reads, for each row; or None, as knowledge has it.
+    """
+
+    head: Head
+    values: tf.Tensor
+    layout: Layout
+    coordinates: tf.Tensor
+    columns: Given | None
+
+    def _each(self, function: Callable[..., tf.Tensor], what: str) -> Callable[..., tf.Tensor]:
+        """`function(*by_row, output, given)` under every draw, as a function of `by_row` alone."""
+        head, (draws, rows, *rest) = self.head, _sizes(self.values)
+
+        def call(*arguments: tf.Tensor | Given) -> tf.Tensor:
+            try:
+                return tf.cast(function(*arguments), head.dtype)
+            except NotImplementedError as error:
+                self._lacks(what, error)
+
+        def one(by_row: tuple[tf.Tensor, ...], own: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+            return call(*by_row, own[0], head.given(own[0], self.layout.named(own[1]), self.columns))
+
+        def mapped(*by_row: tf.Tensor) -> tf.Tensor:
+            return tf.vectorized_map(functools.partial(one, by_row), (self.values, self.coordinates), warn=False)
+
+        if head.unknowns and head.trial is not None:  # A user's code expects the unknowns of one draw.
+            return tf.function(mapped, autograph=False)
+
+        def tiled(by_row: tf.Tensor) -> tf.Tensor:
+            return tf.tile(by_row, [draws, *[1] * (len(by_row.shape) - 1)])
+
+        def repeated(own: tf.Tensor) -> tf.Tensor:
+            shape = [draws * rows, *[1] * (len(rest) - 1), *own.shape[1:]]
+            return tf.reshape(tf.tile(own[:, None], [1, rows, *[1] * (own.shape.rank - 1)]), shape[: len(rest) + 1])
+
+        # All else takes the draws as further rows.
+        output = tf.reshape(self.values, [draws * rows, *rest])
+        named = self.layout.named(self.coordinates, [own.name for own in head.unknowns])
+        columns = self.columns and {name: tiled(self.columns[name]) for name in head.likelihood.columns}
+        given = head.given(output, {name: repeated(own) for name, own in named.items()}, columns)
+
+        def flat(*by_row: tf.Tensor) -> tf.Tensor:
+            found = call(*map(tiled, by_row), output, given)
+            return tf.reshape(found, [draws, rows, *_sizes(found)[1:]])
+
+        return flat
+
+    def _lacks(self, what: str, reason: object) -> NoReturn:
+        raise Unavailable(
+            f"{what} needs a Gaussian or Laplace likelihood, or another that can give it, and the likelihood is "
+            f"{self.head.likelihood}: {reason}. Use predict_draws, predict_proba or predict_distribution."
+        )
+
+    def _typical(self) -> tf.Tensor:
+        return self._each(self.head.likelihood._typical, "A prediction")()
+
+    def draws(self) -> tf.Tensor:
+        """What each draw predicts, in the form of `prediction`."""
+        return self.head.mapping.to_user(self._typical())
+
+    def means(self) -> tf.Tensor:
+        """Each draw's probabilities, or its values in the user's units."""
+        return self.draws()
+
+    def prediction(self, average: str = "probability") -> tf.Tensor:
+        return tf.reduce_mean(self.draws(), 0) if average == "probability" else self.logits(average)
+
+    def logits(self, average: str = "probability") -> tf.Tensor:
+        what = "Predicting probabilities" if average == "probability" else f"average={average!r}"
+        raise ValueError(f"{what} is for classifiers, and the likelihood is {self.head.likelihood}.")
+
+    def probability(self, average: str = "probability") -> tf.Tensor:
+        return self.logits()
+
+    def as_output(self) -> Output:
+        """What a single network would give that predicted the model average."""
+        mapping = self.head.mapping
+        scale = tf.constant(mapping.scale, self.values.dtype)
+
+        def average(values: tf.Tensor) -> tf.Tensor:
+            return tfp.math.reduce_logmeanexp(values * scale, 0) / scale if mapping.log else tf.reduce_mean(values, 0)
+
+        return Output(self.head, average(self.values), lambda: average(self._typical()))
+
+    def _log_mean_exp(self, power: int) -> tf.Tensor:
+        scale = power * tf.constant(self.head.mapping.scale, self.values.dtype)
+        return self._each(lambda *own: log_mean_exp(self.head.likelihood._distribution(*own), scale), "A moment")()
+
+    def mean(self) -> tf.Tensor:
+        """The mean of a new label."""
+        if self.head.mapping.log:
+            return tf.reduce_mean(self.draws() * tf.exp(self._log_mean_exp(1)), 0)
+        return self.head.mapping.affine(tf.reduce_mean(self._each(self.head.likelihood.mean, "A mean label")(), 0))
+
+    def std(self) -> tf.Tensor:
+        """The standard deviation of a new label."""
+        means, mapping = self.draws(), self.head.mapping
+        if mapping.log:
+            first, second = self._log_mean_exp(1), self._log_mean_exp(2)
+            means *= tf.exp(first)
+            within = means**2 * tf.math.expm1(second - 2 * first)
+        else:
+            within = self._each(self.head.likelihood._variance, "A spread")() * np.square(mapping.scale)
+        return tf.sqrt(tf.math.reduce_variance(means, 0) + tf.reduce_mean(within, 0))
+
+    def quantiles(self, *probabilities: float) -> list[tf.Tensor]:
+        if not self.head.regresses:
+            self._lacks("An interval or a quantile", "its labels have no distribution over numbers")
+        cdf, typical = self._each(self.head.likelihood.cdf, "An interval or a quantile"), self._typical()
+        whole = self.head.trial is not None and self.head.trial.is_whole()
+        return [self.head.mapping.to_user(quantiles.of_mixture(cdf, typical, own, whole)) for own in probabilities]
+
+    def distribution(self) -> tfd.Distribution:
+        head, mapping = self.head, self.head.mapping
+        if not head.regresses:
+            self._lacks("A predictive distribution", "it has none")
+        shift, scale = (tf.constant(part, head.dtype) for part in (mapping.shift, mapping.scale))
+
+        def component(i: int) -> tfd.Distribution:
+            given = head.given(self.values[i], self.layout.named(self.coordinates[i]), self.columns)
+            return head.likelihood._distribution(self.values[i], given)
+
+        first, even = component(0), tf.zeros(len(self.values), head.dtype)
+        if type(first) in (tfd.Normal, tfd.Laplace):  # These stay in their family in other units.
+            noise = self._each(lambda *own: (d := head.likelihood._distribution(*own)).scale + 0 * d.loc, "")()
+            loc, scale = (
+                tf.experimental.numpy.moveaxis(p, 0, -1) for p in (shift + scale * self._typical(), scale * noise)
+            )
+            parts = type(first)(loc, scale)
+            if mapping.log:
+                parts = tfd.LogNormal(loc, scale) if type(first) is tfd.Normal else tfp.bijectors.Exp()(parts)
+            return tfd.MixtureSameFamily(tfd.Categorical(even), parts)
+        steps = [tfp.bijectors.Exp()] * mapping.log + [tfp.bijectors.Shift(shift), tfp.bijectors.Scale(scale)]
+        components = [component(i) for i in range(len(self.values))]
+        components = list(map(tfp.bijectors.Chain(steps), components)) if head.takes_target else components
+        return tfd.Mixture(tfd.Categorical(tf.broadcast_to(even, (*first.batch_shape, len(even)))), components)
+
+    def log_probs(self, labels: np.ndarray) -> tf.Tensor:
+        """The log-likelihood of each row under each draw, as a density in the user's units."""
+        head, mapping = self.head, self.head.mapping
+        stretch = np.log(mapping.scale) + (np.log(labels) if mapping.log else np.zeros(labels.shape))
+        found = self._each(head.log_prob, "A loss")(tf.constant(head.to_network(labels)))
+        return found - stretch.reshape(len(labels), -1).sum(1)

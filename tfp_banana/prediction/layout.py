@@ -1,0 +1,73 @@
+"""Where each unknown stands in a draw. No other file works out an offset."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.support.unknown import Unknown
+
+Array = TypeVar("Array", np.ndarray, tf.Tensor)
+
+
+class Draw(NamedTuple):
+    """One value of every unknown."""
+
+    weights: tf.Tensor
+    named: Mapping[str, tf.Tensor]
+
+
+class Layout:
+    """A draw as a flat vector: the weights in their own units, and then a coordinate for each value of `unknowns`.
+
+    Every coordinate has a standard normal prior. The vector is the last axis of whatever the methods take.
+
+    Attributes:
+        block_sizes: The runs of the vector that are alike in scale: each variable, and each coordinate on its own.
+    """
+
+    def __init__(self, variable_sizes: Sequence[int], unknowns: Sequence[Unknown]) -> None:
+        self._unknowns, self._sizes = unknowns, [math.prod(unknown.shape) for unknown in unknowns]
+        self._weights = sum(variable_sizes)
+        self.size = self._weights + sum(self._sizes)
+        self.block_sizes = [*variable_sizes, *[1] * sum(self._sizes)]
+
+    def weights(self, draws: Array) -> Array:
+        return draws[..., : self._weights]
+
+    def coordinates(self, draws: Array) -> Array:
+        return draws[..., self._weights :]
+
+    def complete(self, weights: np.ndarray, fill: float = 0.0) -> np.ndarray:
+        """Draws from weights alone. By default the other unknowns are at the medians of their priors."""
+        return np.pad(weights, [(0, 0), (0, self.size - self._weights)], constant_values=fill)
+
+    def on_weights(self, function: Callable[[tf.Tensor], tf.Tensor], draws: tf.Tensor) -> tf.Tensor:
+        if not self._unknowns:
+            return function(draws)
+        return tf.concat([function(self.weights(draws)), self.coordinates(draws)], -1)
+
+    def named(self, coordinates: tf.Tensor, only: Sequence[str] | None = None) -> dict[str, tf.Tensor]:
+        """The values of the unknowns, or `only` of some. Built-in ones can take those of several draws at once."""
+        parts = tf.split(coordinates, self._sizes, -1) if self._sizes else []
+        leading = [-1] * (coordinates.shape.rank - 1)
+        pairs = (pair for pair in zip(self._unknowns, parts, strict=True) if only is None or pair[0].name in only)
+        return {own.name: own.constrain(tf.reshape(part, [*leading, *own.shape])) for own, part in pairs}
+
+    def unpack(self, draw: tf.Tensor) -> Draw:
+        """One draw; or its weights alone, with the other unknowns at their medians."""
+        if draw.shape[0] == self._weights:
+            return Draw(draw, self.named(tf.zeros(self.size - self._weights, draw.dtype)))
+        weights, coordinates = tf.split(draw, [self._weights, self.size - self._weights])
+        return Draw(weights, self.named(coordinates))
+
+    def by_name(self, draws: np.ndarray) -> dict[str, np.ndarray]:
+        """The named unknowns of `(draws, chains, size)`, each as `(chains, draws, ...)`."""
+        coordinates = self.coordinates(draws).swapaxes(0, 1)
+        if not self._unknowns:
+            return {}
+        flat = tf.constant(coordinates.reshape(-1, coordinates.shape[2]))
+        found = tf.vectorized_map(self.named, flat, warn=False)
+        return {name: np.reshape(own, (*coordinates.shape[:2], *own.shape[1:])) for name, own in found.items()}

@@ -1,0 +1,59 @@
+"""The fixed map from the network's units to those of the labels."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+@dataclasses.dataclass(frozen=True)
+class TargetMap:
+    """y = shift + scale * output, or the exponential of that."""
+
+    shift: float | list[float] = 0.0
+    scale: float | list[float] = 1.0
+    log: bool = False
+
+    @classmethod
+    def given(cls, target: Any) -> "TargetMap | None":
+        """The map that the `target` argument fixes, or None if it waits for labels."""
+        if target is None:
+            return cls()
+        if isinstance(target, str) and target in ("standardize", "log"):
+            return None
+        try:
+            shift, scale = (np.asarray(part, np.float64) for part in target)
+            if np.isfinite(shift).all() and np.isfinite(scale).all() and (scale > 0).all():
+                return cls(shift.tolist(), scale.tolist())
+        except (TypeError, ValueError):
+            pass
+        raise ValueError(
+            '`target` must be "standardize", "log", None, or (shift, scale) with a positive scale. '
+            f"Received: target={target!r}"
+        )
+
+    @classmethod
+    def infer(cls, y: np.ndarray, log: bool) -> "TargetMap":
+        values = cls(log=log).to_network(y)
+        values = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
+        return cls(values.mean(0).tolist(), spread(values).tolist(), log)
+
+    def close_to(self, other: "TargetMap") -> bool:
+        return bool(np.allclose(self.shift, other.shift) and np.allclose(self.scale, other.scale))
+
+    def to_network(self, y: np.ndarray) -> np.ndarray:
+        if self.log and y.min() <= 0:
+            raise ValueError(f'target="log" needs positive labels, and found {y.min():g}. Use "standardize".')
+        return ((np.log(y) if self.log else y) - np.asarray(self.shift)) / np.asarray(self.scale)
+
+    def affine(self, output: tf.Tensor) -> tf.Tensor:
+        return tf.constant(self.shift, output.dtype) + tf.constant(self.scale, output.dtype) * output
+
+    def to_user(self, output: tf.Tensor) -> tf.Tensor:
+        return tf.exp(self.affine(output)) if self.log else self.affine(output)
+
+
+def spread(values: np.ndarray) -> np.ndarray:
+    std = values.std(0)
+    return np.where(std > 1e-12 * np.abs(values).max(0), std, 1.0)
