@@ -9,9 +9,11 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
+from tensorflow_probability import distributions as tfd
 
 import tfp_banana as banana
-from tests.helpers import ROOT, classes, compiled, mlp, pretrain, quick
+from tests.helpers import LAST, ROOT, classes, compiled, mlp, pretrain, quick
 from tfp_banana.inference.sampling import health, tuning
 
 X, Y = classes()
@@ -38,6 +40,16 @@ def sample(backup):
     return model.predict_draws(X)
 
 
+def own_code(backup):
+    """A seeded random transform, a penalty and a likelihood, each made anew in every process."""
+    rng, level = np.random.default_rng(0), np.float32([0.5])
+    shaken = banana.knowledge.Invariant(lambda x: x + LAST * rng.normal(size=x.shape))
+    model = compiled(mlp(outputs=1), banana.likelihoods.FromDistribution(lambda o: tfd.Poisson(log_rate=o)))
+    term = banana.callbacks.Enforce(lambda f, x: tf.nn.relu(level - f.mean(x)), weight=5)
+    model.fit(X, Y, callbacks=[pretrain(shaken), term, quick(), backup], verbose=0)
+    return model.predict_draws(X)
+
+
 def transfer(backup):
     moving = banana.PriorTransfer(banana.priors.Isotropic(0.5), mlp(), "mean", source_net=mlp(), rank=2, seed=0)
     moving.fit(X, epochs=6, steps_per_epoch=5, callbacks=[backup], verbose=0)
@@ -45,7 +57,9 @@ def transfer(backup):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("run", "kills"), [(sample, [4, 12, 9]), (transfer, [4])], ids=["fit", "transfer"])
+@pytest.mark.parametrize(
+    ("run", "kills"), [(sample, [4, 12, 9]), (own_code, [4, 20]), (transfer, [4])], ids=["fit", "own code", "transfer"]
+)
 def test_sigkill_in_each_phase_resumes_to_the_same_result(run, kills, tmp_path):
     """For `fit`, the kills fall in pretraining, in burn-in and in sampling."""
     for at in kills:

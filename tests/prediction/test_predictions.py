@@ -33,6 +33,8 @@ def test_averages_of_a_classifier(classifier):
         classifier.evaluate(x, y, 16, 0), [nll, np.mean(expected.argmax(1) == y), nll], rtol=1e-4
     )
     np.testing.assert_array_equal(classifier.predict_draws(x, "prior"), classifier.predict_draws(x, "prior"))
+    np.testing.assert_array_equal(classifier.predict_mean(x), classifier.predict_proba(x))
+    assert classifier.posterior_draws() == {}
     with pytest.raises(ValueError, match="needs a Gaussian or Laplace"):
         classifier.predict_interval(x)
 
@@ -97,6 +99,12 @@ def test_a_log_target(tmp_path):
     distribution = model.predict_distribution(x)
     np.testing.assert_allclose(distribution.cdf(model.predict_interval(x)[1]), 0.95, atol=1e-4)
     assert model.evaluate(x, y, verbose=0) == pytest.approx(-np.mean(distribution.log_prob(y[:, None])), rel=1e-4)
+    np.testing.assert_allclose(model.predict_mean(x), distribution.mean(), rtol=1e-4)
+    assert (model.predict_mean(x) > model.predict(x)).all()
+    np.testing.assert_allclose(distribution.cdf(model.predict_quantile(x, 0.3)), 0.3, atol=1e-4)
+    for q in (0, 50, [], [[0.5]], "0.5", np.nan):
+        with pytest.raises(ValueError, match="`q` must"):
+            model.predict_quantile(x, q)
     model.export(tmp_path / "served")
     served = tf.saved_model.load(str(tmp_path / "served"))
     np.testing.assert_allclose(served.serve(x)["std"], distribution.stddev(), rtol=1e-3)
@@ -109,9 +117,10 @@ def test_a_loss_is_summed_over_outputs_and_from_loss_matches_its_likelihood(tmp_
     for loss in (likelihoods.FromLoss("mse", 2.0), likelihoods.FromLoss(lambda y, f: tf.square(y - f), 2.0)):
         model = fitted(mlp(outputs=2), x, y, short, loss=loss)
         model.save(tmp_path / "model.keras")
-        np.testing.assert_allclose(
-            keras.models.load_model(tmp_path / "model.keras").predict_draws(x), expected, atol=1e-3
-        )
+        loaded = keras.models.load_model(tmp_path / "model.keras")
+        np.testing.assert_allclose(loaded.predict_draws(x), expected, atol=1e-3)
+        if loss.loss is keras.losses.mean_squared_error:  # Keras' own function comes back by its name.
+            assert loaded.evaluate(x, y, verbose=0) == model.evaluate(x, y, verbose=0)
 
 
 def test_class_weight_counts_rows_and_warns_and_validation_split_holds_rows_out():

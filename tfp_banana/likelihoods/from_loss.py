@@ -35,10 +35,10 @@ class FromLoss(Raw):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         loss = config["loss"]
-        if isinstance(loss, dict) and loss.get("module") == "keras.losses":
-            loss = getattr(keras.losses, loss["class_name"]).from_config(loss["config"])
-        elif isinstance(loss, dict) and loss.get("class_name") == "function":
+        if isinstance(loss, dict) and loss.get("class_name") == "function":
             loss = loss["config"] if hasattr(keras.losses, loss["config"]) else None
+        elif isinstance(loss, dict) and loss.get("module") == "keras.losses":
+            loss = getattr(keras.losses, loss["class_name"]).from_config(loss["config"])
         return cls(loss if isinstance(loss, str | keras.losses.Loss) else _left_out, config["weight"])
 
     def check_labels(self, y: np.ndarray, shape: Shape) -> np.ndarray:

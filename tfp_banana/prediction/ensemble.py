@@ -63,21 +63,22 @@ class Ensemble:
             return tf.function(mapped, autograph=False)
 
         def tiled(by_row: tf.Tensor) -> tf.Tensor:
-            return tf.tile(by_row, [draws, *[1] * (len(by_row.shape) - 1)])
+            # On an axis of its own: TensorFlow Lite's converter drops a tiling of the rows' axis.
+            return tf.reshape(tf.tile(by_row[None], [draws, *[1] * len(by_row.shape)]), [-1, *_sizes(by_row)[1:]])
 
         def repeated(own: tf.Tensor) -> tf.Tensor:
-            shape = [draws * rows, *[1] * (len(rest) - 1), *own.shape[1:]]
+            shape = [-1, *[1] * (len(rest) - 1), *own.shape[1:]]
             return tf.reshape(tf.tile(own[:, None], [1, rows, *[1] * (own.shape.rank - 1)]), shape[: len(rest) + 1])
 
         # All else takes the draws as further rows.
-        output = tf.reshape(self.values, [draws * rows, *rest])
+        output = tf.reshape(self.values, [-1, *rest])
         named = self.layout.named(self.coordinates, [own.name for own in head.unknowns])
         columns = self.columns and {name: tiled(self.columns[name]) for name in head.likelihood.columns}
         given = head.given(output, {name: repeated(own) for name, own in named.items()}, columns)
 
         def flat(*by_row: tf.Tensor) -> tf.Tensor:
             found = call(*map(tiled, by_row), output, given)
-            return tf.reshape(found, [draws, rows, *_sizes(found)[1:]])
+            return tf.reshape(found, [draws, -1, *_sizes(found)[1:]])
 
         return flat
 

@@ -103,7 +103,7 @@ class Head:
             "likelihood": catalogue.describe(self.likelihood),
             "target": None if self.classifies or self.target is None else dataclasses.asdict(self.target),
             "noise_unit": self.noise_unit,
-            "unknowns": [[own.name, list(map(int, own.shape))] for own in self.likelihood.unknowns(self.shape)],
+            "unknowns": [[own.name.removeprefix(self.prefix), list(map(int, own.shape))] for own in self.unknowns],
         }
 
     def restore(self, described: Described) -> None:

@@ -1,0 +1,146 @@
+"""What every likelihood gives under several draws, against SciPy's distributions. No network is fitted."""
+
+import numpy as np
+import pytest
+import scipy.special
+import scipy.stats
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tensorflow_probability import distributions as tfd
+
+from tfp_banana.likelihoods import Bernoulli, Categorical, FromDistribution, Gaussian, Laplace, Likelihood, Unknown
+from tfp_banana.prediction.classes import Classes
+from tfp_banana.prediction.ensemble import Ensemble, Unavailable
+from tfp_banana.prediction.heads import Head
+from tfp_banana.prediction.layout import Layout
+from tfp_banana.prediction.target import TargetMap
+
+DRAWS, ROWS = 6, 4
+RNG = np.random.default_rng(0)
+OUTPUTS, Z = RNG.normal(size=(DRAWS, ROWS, 2)), RNG.normal(size=(DRAWS, 1, 1))
+YEARS = RNG.uniform(0.5, 40, (ROWS, 1))
+
+
+class Overdispersed(Likelihood):
+    columns = ("years",)
+
+    def unknowns(self, shape):
+        return [Unknown("size", (), lambda z: 3 * tf.exp(z))]
+
+    def distribution(self, output, given):
+        return tfd.NegativeBinomial(given["size"], output + tf.math.log(given["years"] / given["size"]))
+
+
+class Heavy(Likelihood):
+    uses_target = True
+
+    def unknowns(self, shape):
+        return [Unknown("scale", shape, tf.exp)]
+
+    def distribution(self, output, given):
+        return tfd.StudentT(4.0, output, given["scale"])
+
+
+def negative_binomial(o):
+    return scipy.stats.nbinom(3 * np.exp(Z), 1 / (1 + YEARS * np.exp(o) / (3 * np.exp(Z))))
+
+
+UNITS, LOG = TargetMap(500.0, 20.0), TargetMap(2.0, 0.3, log=True)
+CASES = {  # The likelihood, its outputs, its target map, and each draw's distribution of the label.
+    "Gaussian": (Gaussian(), 1, UNITS, lambda o: scipy.stats.norm(500 + 20 * o, 10 * np.exp(Z))),
+    "Gaussian, known": (Gaussian(3), 2, UNITS, lambda o: scipy.stats.norm(500 + 20 * o, 3)),
+    "Gaussian, log": (Gaussian(0.4), 1, LOG, lambda o: scipy.stats.lognorm(0.4, scale=np.exp(2 + 0.3 * o))),
+    "Laplace": (Laplace(), 1, UNITS, lambda o: scipy.stats.laplace(500 + 20 * o, 10 * np.exp(Z))),
+    "Laplace, log": (Laplace(0.2), 1, LOG, lambda o: scipy.stats.loglaplace(5, scale=np.exp(2 + 0.3 * o))),
+    "Poisson": (FromDistribution(lambda o: tfd.Poisson(log_rate=o)), 2, None, lambda o: scipy.stats.poisson(np.exp(o))),
+    "Weibull": (
+        FromDistribution(lambda o: tfd.Weibull(2.0, 1e-3 * tf.exp(o))),
+        1,
+        None,
+        lambda o: scipy.stats.weibull_min(2, scale=1e-3 * np.exp(o)),
+    ),
+    "two outputs, one label": (
+        FromDistribution(lambda o: tfd.Gamma(1 + tf.exp(o[:, 0]), 1e-4 * tf.exp(o[:, 1]))),
+        2,
+        None,
+        lambda o: scipy.stats.gamma(1 + np.exp(o[..., 0]), scale=1e4 * np.exp(-o[..., 1])),
+    ),
+    "Independent": (
+        FromDistribution(lambda o: tfd.Independent(tfd.LogNormal(o, 0.5), 1)),
+        2,
+        None,
+        lambda o: scipy.stats.lognorm(0.5, scale=np.exp(o)),
+    ),
+    "an unknown and a column": (Overdispersed(), 1, None, negative_binomial),
+    "a target map": (Heavy(), 1, UNITS, lambda o: scipy.stats.t(4, 500 + 20 * o, 20 * np.exp(Z))),
+}
+
+
+def ensemble(likelihood, width, target=None, kind=Ensemble):
+    head = Head("output", (width,), "float32", likelihood=likelihood, target=target)
+    layout = Layout([], head.unknowns)
+    values, coordinates = (tf.constant(part, tf.float32) for part in (OUTPUTS[..., :width], Z[:, 0, : layout.size]))
+    return kind(head, values, layout, coordinates, {"years": YEARS[:, 0]})
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_moments_quantiles_and_densities_are_those_of_the_mixture(case):
+    likelihood, width, target, make = CASES[case]
+    found, exact = ensemble(likelihood, width, target), make(OUTPUTS[..., :width])
+    np.testing.assert_allclose(found.mean(), exact.mean().mean(0), rtol=1e-4)
+    np.testing.assert_allclose(found.std(), np.sqrt(exact.var().mean(0) + exact.mean().var(0)), rtol=1e-4)
+    levels, whole = (0.001, 0.3, 0.95), isinstance(exact.dist, scipy.stats.rv_discrete)
+    for level, y in zip(levels, np.float64(found.quantiles(*levels)), strict=True):
+        if whole:
+            assert (
+                not np.any(y % 1) and (exact.cdf(y - 1).mean(0) < level).all() and (level <= exact.cdf(y).mean(0)).all()
+            )
+        else:
+            np.testing.assert_allclose(exact.cdf(y).mean(0), level, rtol=1e-3)
+    each = (exact.logpmf if whole else exact.logpdf)(y)
+    np.testing.assert_allclose(found.log_probs(y), each.reshape(DRAWS, ROWS, -1).sum(2), rtol=1e-3, atol=1e-3)
+    mixed = scipy.special.logsumexp(each, 0) - np.log(DRAWS)
+    np.testing.assert_allclose(found.distribution().log_prob(np.float32(y)), mixed, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("likelihood", [Bernoulli(), Categorical()], ids=repr)
+def test_a_classifier_gives_probabilities_and_no_quantiles(likelihood):
+    found = ensemble(likelihood, 2, kind=Classes)
+    p = scipy.special.expit(OUTPUTS) if type(likelihood) is Bernoulli else scipy.special.softmax(OUTPUTS, 2)
+    y = np.tile([0.0, 1.0], (ROWS, 1))
+    np.testing.assert_allclose(found.mean(), p.mean(0), rtol=1e-5)
+    chance = p[..., 1] * (1 - p[..., 0] if type(likelihood) is Bernoulli else 1)
+    np.testing.assert_allclose(found.log_probs(y), np.log(chance), rtol=1e-4)
+    with pytest.raises(Unavailable, match="no distribution over numbers"):
+        found.quantiles(0.5)
+
+
+def test_a_mixture_of_counts_has_whole_quantiles():
+    def inflated(output):
+        return tfd.Inflated(tfd.Poisson(20 + 0 * output), inflated_loc_probs=0.3 + 0 * output)
+
+    found = ensemble(FromDistribution(inflated), 1).quantiles(0.2, 0.65)
+    np.testing.assert_array_equal(np.ravel(found), np.repeat([0, scipy.stats.poisson(20).median()], ROWS))
+
+
+@pytest.mark.parametrize(
+    ("make", "typical"),
+    [(lambda o: tfd.Cauchy(o, 1.0), OUTPUTS), (lambda o: tfp.bijectors.Sinh()(tfd.Normal(o, 1.0)), np.sinh(OUTPUTS))],
+    ids=["undefined", "not implemented"],
+)
+def test_without_a_mean_a_draw_predicts_its_mode_or_median(make, typical):
+    np.testing.assert_allclose(ensemble(FromDistribution(make), 2).draws(), typical, rtol=1e-4)
+
+
+def test_what_a_distribution_lacks_is_named():
+    with pytest.raises(Unavailable, match="Dirichlet has no distribution function for single values"):
+        ensemble(FromDistribution(lambda o: tfd.Dirichlet(tf.exp(o))), 2).quantiles(0.5)
+
+
+def test_a_subclass_of_a_built_in_one_is_judged_by_its_own_distribution():
+    class Robust(Gaussian):
+        def distribution(self, output, given):
+            return tfd.StudentT(3.0, output, given["scale"])
+
+    (found,) = ensemble(Robust(2.0), 1).quantiles(0.99)
+    np.testing.assert_allclose(scipy.stats.t(3, OUTPUTS[..., :1], 2).cdf(found).mean(0), 0.99, rtol=1e-4)
