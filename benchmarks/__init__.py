@@ -1,1 +1,1 @@
-"""Benchmarks. Run each from the repository root, as `python -m benchmarks.<name>`."""
+"""Benchmarks. From the repository root, `python -m benchmarks --help` lists them."""

@@ -127,7 +127,9 @@ print(model.predict_interval(pd.DataFrame(x))[1][0, 0])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", [Variational(steps=1000), MAP(steps=1000), SWAG(steps=500)], ids=["Variational", "MAP", "SWAG"])
+@pytest.mark.parametrize(
+    "method", [Variational(steps=1000), MAP(steps=1000), SWAG(steps=500)], ids=["Variational", "MAP", "SWAG"]
+)
 def test_every_method_infers_its_unknown(method):
     model = costs_model()
     model.fit(*claims(500, 0)[:2], callbacks=[method], verbose=0)

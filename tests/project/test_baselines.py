@@ -7,8 +7,8 @@ import scipy.special
 import scipy.stats
 import tensorflow as tf
 
-from benchmarks import evidential
-from benchmarks.evidence import losses, methods, other_priors, training
+from benchmarks.baselines import evidential, losses, other_priors, training
+from benchmarks.experiments.evidence import methods
 from tests.helpers import mlp
 from tfp_banana.network.network import Network
 

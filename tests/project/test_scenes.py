@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from benchmarks import scenes
+from benchmarks.tasks import scenes
 
 
 def test_waterbirds_pairs_each_image_with_its_mask_and_group(tmp_path):

@@ -1,0 +1,1 @@
+"""The methods of others that we compare with. BlackJAX and posteriors need `pip install ".[peers]"`."""

@@ -1,1 +1,0 @@
-"""Other libraries' samplers on our target densities. They need `pip install ".[peers]"`."""

@@ -1,0 +1,92 @@
+"""The runner, the tasks, and the experiment behind docs/evidence.md."""
+
+import dataclasses
+import importlib
+import pkgutil
+
+import pytest
+
+from benchmarks import experiments, runner
+from benchmarks.__main__ import main
+from benchmarks.experiments import evidence
+from benchmarks.experiments.evidence import cases, methods, page, setups
+from benchmarks.experiments.evidence.tuning import Case, Study
+from benchmarks.runner import Ledger
+from benchmarks.tasks import problems
+from tests.helpers import DATA, real_data
+
+LINEAR = Case("pendulum", "linear model")
+
+
+def test_the_page_holds_what_the_result_files_say(tmp_path):
+    path, text = tmp_path / "page.md", (evidence.DOCS / evidence.PAGE).read_text("utf-8")
+    path.write_text(text, "utf-8")
+    page.write_tables(Study(Ledger(runner.RESULTS, False), None, 5), path)
+    assert path.read_text("utf-8") == text and all(f"<!-- table {name} -->" in text for name in cases.TABLES)
+
+
+def test_a_result_of_other_source_code_is_flagged_when_read_and_renewed_when_measured(tmp_path, monkeypatch):
+    def value(ledger, measured):
+        return ledger.entry("task", "method", {}, 0, lambda: {"value": measured})["value"]
+
+    writer, reader = Ledger(tmp_path, True), Ledger(tmp_path, False)
+    assert [value(writer, 1), value(writer, 2), value(reader, 3)] == [1, 1, 1] and not reader.stale
+    monkeypatch.setattr(runner, "source", lambda: "changed")
+    assert value(reader, 4) == 1 and len(reader.stale) == 1
+    assert value(writer, 5) == 5 and len(writer.entries("task")) == 1
+
+
+def test_a_run_resumes_and_tunes_on_validation_rows(tmp_path, monkeypatch):
+    calls, method = [], methods.ALL["linear model"]
+
+    def counting(run, **settings):
+        calls.append((run.seed, settings))
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+        return method.fit(run, **settings)
+
+    monkeypatch.setitem(methods.ALL, "linear model", dataclasses.replace(method, fit=counting))
+    ledger = Ledger(tmp_path, True)
+    with pytest.raises(KeyboardInterrupt):
+        Study(ledger, None, 2).results(LINEAR)
+    assert Study(Ledger(tmp_path, False), None, 2).results(LINEAR).empty
+    found = Study(ledger, None, 2).results(LINEAR)
+    assert len(calls) == methods.BUDGET + 2 and list(found.seed) == [0, 1]
+    assert found.validation[0] == max(own["validation"] for own in ledger.entries(LINEAR.file) if own["seed"] == 0)
+
+
+@pytest.mark.parametrize("name", [module.name for module in pkgutil.iter_modules(experiments.__path__)])
+def test_each_experiment_can_be_chosen(name, capsys):
+    try:
+        module = importlib.import_module(f"benchmarks.experiments.{name}")
+    except ModuleNotFoundError as error:
+        assert error.name in ("jax", "torch", "blackjax", "huggingface_hub", "safetensors")
+        pytest.skip(f"needs {error.name}")
+    with pytest.raises(SystemExit):
+        main([name, "--help"])
+    assert callable(module.run) and module.__doc__.split()[0] in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("part", ["corners", "pendulum"])
+def test_quick_mode_runs_every_method_and_writes_the_page(part, tmp_path):
+    main(["evidence", "--quick", "--folder", str(tmp_path), part])
+    study = Study(Ledger(tmp_path, False), None, 1, quick=True)
+    assert all(study.results(case).metric.notna().all() for case in cases.TABLES[part].values())
+    assert page.table(study, part) in (tmp_path / evidence.PAGE).read_text("utf-8")
+    assert (tmp_path / evidence.FIGURE).stat().st_size > 5000
+
+
+@pytest.mark.slow
+def test_the_rule_gives_boosting_its_directions():
+    real_data("mimic_iv_demo")
+    setup = setups.table("hypotension", DATA, 0)
+    assert len(setup.signs) == setup.sizes[0] and sorted(filter(None, setup.signs)) == [-1, -1, 1, 1, 1]
+
+
+@pytest.mark.slow
+def test_every_experiment_has_the_same_labels_for_a_task_and_tunes_on_others():
+    real_data("acs_pums")
+    problem = setups.table("employment", DATA, 1).problem
+    assert problem.few[0].equals(problems.load("employment", DATA, False, 1).few[0])
+    assert len(problem.few[1]) + len(problem.spare[1]) == len(problem.unlabeled)
