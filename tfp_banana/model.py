@@ -11,6 +11,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_banana.data import tables
+from tfp_banana.data.streams import take
 from tfp_banana.fitting import labelled, storage
 from tfp_banana.fitting.evaluation import Evaluator
 from tfp_banana.fitting.fit import Fit
@@ -27,6 +28,7 @@ from tfp_banana.network.devices import Replicas, unscoped
 from tfp_banana.network.network import check_keras, refresh, refuse_keras_2
 from tfp_banana.prediction import serving
 from tfp_banana.prediction.classes import AVERAGES
+from tfp_banana.prediction.ensemble import Ensemble
 from tfp_banana.prediction.predictor import Examples
 from tfp_banana.prediction.target import TargetMap
 from tfp_banana.priors import FanIn, Prior, loading, units
@@ -352,10 +354,14 @@ class BayesianModel(keras.Model):
     @unscoped()
     def predict_distribution(self, x: Any, batch_size: int | None = None) -> tfp.distributions.Distribution:
         """The posterior predictive of each output: Categorical, Bernoulli, or a mixture over the draws."""
-        fitted, table = self._fitted(), tables.read(x)
+        fitted = self._fitted()
         predictive, draws = fitted.predictive, fitted.pooled()
-        values = list(map(tf.constant, predictive.apply(lambda e: e.values, draws, [table], batch_size, 1)))
-        ensembles = predictive.ensembles(values, [draws], fitted.predictor.columns(table))
+
+        def parts(ensemble: Ensemble) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+            return ensemble.values, {name: own[None] for name, own in (ensemble.columns or {}).items()}
+
+        values, columns = zip(*predictive.apply(parts, draws, tables.pieces(x), batch_size, 1), strict=True)
+        ensembles = predictive.ensembles(list(map(tf.constant, values)), [draws], take(columns[0], 0))
         return self._pack([ensemble.distribution() for ensemble in ensembles])
 
     @unscoped()

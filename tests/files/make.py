@@ -5,11 +5,14 @@ Run it once per version, on the oldest supported Keras. The files of a released 
 
 from pathlib import Path
 
+import keras
 import numpy as np
 import pandas as pd
+import tensorflow as tf
+import tensorflow_probability as tfp
 
 import tfp_banana as banana
-from tests.helpers import classes, compiled, fitted, mlp, pretrain, quick
+from tests.helpers import classes, compiled, fitted, line, mlp, pretrain, quick
 from tfp_banana.knowledge import Bounds, Ignore, Monotone, Parity, Rule
 from tfp_banana.support import files
 
@@ -45,6 +48,28 @@ def write_mixture(folder):
     np.savez(folder / "mixture.npz", draws=model.predict_draws(classes(5)[0]), density=model.prior(np.ones(67)))
 
 
+@keras.saving.register_keras_serializable("samples")
+class Heavy(banana.likelihoods.Likelihood):
+    """A user's likelihood, which files hold from version 3 on."""
+
+    uses_target = True
+
+    def __init__(self, df):
+        self.df = df
+
+    def unknowns(self, shape):
+        return [banana.likelihoods.Unknown("scale", (), tf.exp)]
+
+    def distribution(self, output, given):
+        return tfp.distributions.StudentT(self.df, output, given["scale"])
+
+
+def write_own(folder):
+    model = fitted(mlp(outputs=1), *line(), loss=Heavy(4.0))
+    model.save(folder / "own.keras")
+    np.savez(folder / "own.npz", upper=model.predict_interval(line(5)[0])[1], **model.posterior_draws())
+
+
 def swag():
     return banana.callbacks.SWAG(2, rank=3, warm_up=200, steps=100, draws=3)
 
@@ -52,6 +77,6 @@ def swag():
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"v{files.FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
-    for name, write in (("model.keras", write_model), ("mixture.keras", write_mixture)):
+    for name, write in (("model.keras", write_model), ("mixture.keras", write_mixture), ("own.keras", write_own)):
         if not (folder / name).exists():
             write(folder)

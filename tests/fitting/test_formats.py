@@ -5,7 +5,7 @@ import pytest
 
 import tfp_banana as banana
 from tests.files.make import KNOWLEDGE, ROWS, fit, swag
-from tests.helpers import ROOT, classes, compiled, mlp, steps
+from tests.helpers import ROOT, classes, compiled, line, mlp, steps
 from tfp_banana.preprocessing import Tabular
 from tfp_banana.support import files
 
@@ -46,3 +46,11 @@ def test_released_mixtures_open(version):
     model.fit(x, y, callbacks=[swag()], verbose=0)
     assert steps(model) > before
     assert np.mean(model.predict(x).argmax(1) == y) > 0.85
+
+
+@pytest.mark.parametrize("version", range(3, files.FORMAT_VERSION + 1))
+def test_released_files_with_a_users_likelihood_open(version):
+    folder = ROOT / "tests" / "files" / f"v{version}"
+    expected, model = np.load(folder / "own.npz"), banana.load_model(folder / "own.keras")
+    np.testing.assert_allclose(model.predict_interval(line(5)[0])[1], expected["upper"], rtol=1e-5)
+    np.testing.assert_allclose(model.posterior_draws()["scale"], expected["scale"], rtol=1e-5)

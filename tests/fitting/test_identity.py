@@ -181,6 +181,14 @@ def test_the_models_own_look_ups_can_be_seen():
     assert None is not part(["a", "b"]) == part(["a", "b"]) != part(["b", "a"])
 
 
+def test_unlabeled_rows_count_with_what_preprocess_makes_of_them(monkeypatch):
+    state = compiled(mlp(), preprocess=keras.layers.Lambda(lambda x: x * LEVEL))._state
+    part = functools.partial(identity.of_rows, state.build(tables.read(X)).encoder, tables.read(X))
+    before = part(), part()
+    monkeypatch.setitem(globals(), "LEVEL", 1.0)
+    assert before[0] == before[1] != part()
+
+
 def test_an_object_is_never_compared_by_its_repr():
     with pytest.raises(TypeError, match="SimpleNamespace is no plain value"):
         identity.digest([types.SimpleNamespace()])

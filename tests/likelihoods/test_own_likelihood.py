@@ -161,6 +161,9 @@ def test_a_distribution_gives_the_draws_of_the_built_in_likelihood_that_it_spell
     np.testing.assert_array_equal(loaded.predict_interval(x), model.predict_interval(x))
     with pytest.warns(UserWarning, match="not the code that the draws were fitted with"):
         banana.load_model(tmp_path / "model.keras").compile(loss=FromDistribution(lambda raw: tfd.Normal(raw, 5.0)))
+    with pytest.raises(TypeError, match="must return a TFP distribution"):
+        model.compile(loss=FromDistribution(tf.exp))
+    np.testing.assert_array_equal(loaded.predict(x), model.predict(x))
     with pytest.warns(UserWarning, match="posterior is dropped"):
         model.compile(loss=FromDistribution(lambda output: tfd.Normal(output, 5.0)))
 

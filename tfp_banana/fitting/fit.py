@@ -3,10 +3,10 @@
 import contextlib
 import copy
 import dataclasses
-import functools
 import gc
 import math
 from collections.abc import Iterable, Iterator
+from typing import cast
 
 import keras
 import numpy as np
@@ -21,7 +21,8 @@ from tfp_banana.fitting.problem import Problem
 from tfp_banana.fitting.session import Session
 from tfp_banana.fitting.state import Compiled, Run, State
 from tfp_banana.inference import posterior
-from tfp_banana.inference.density import Density
+from tfp_banana.inference.density import Density, Term
+from tfp_banana.inference.feeding import Feed
 from tfp_banana.inference.method import Inference, Method
 from tfp_banana.inference.pretraining import verdict
 from tfp_banana.inference.pretraining.search import Pretraining
@@ -45,9 +46,9 @@ class Fit:
         self._meet_network()
 
     def _meet_network(self) -> None:
-        self._predictor, self._network = self._state.built, identity.of_network(self._state.built)
-        if self._network is None or self._network != self._state.compiled.network:
-            self._state.compiled = Compiled(self._network)
+        self._predictor, network = self._state.built, identity.of_network(self._state.built)
+        if network is None or network != self._state.compiled.network:
+            self._state.compiled = Compiled(network)
 
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -69,16 +70,13 @@ class Fit:
         return self._tables[id(unlabeled)]
 
     def _bind(self) -> Problem:
-        problem = Problem(self._plan, self._state, self._rows, self._network, self._mode)
-        problem.pretraining()  # Made now, for its checks.
-        return problem
+        return Problem(self._plan, self._state, self._rows, self._mode)
 
     def _begin(self, problem: Problem, epochs: Epochs, parts: identity.Parts) -> Problem:
-        state = self._state
-        self._session.begin(
-            epochs, {**(problem.prior_key.parts if problem.prior_key else {}), **problem.parts, **parts}
-        )
-        if state.restored and not problem.is_current():
+        """The problem, bound again if a backup has changed the model under it."""
+        learned = problem.learning.key.parts if problem.learning else {}
+        self._session.begin(epochs, {**learned, **problem.parts, **parts})
+        if self._state.restored and not problem.is_current():
             self._meet_network()
             return self._bind()
         return problem
@@ -86,10 +84,10 @@ class Fit:
     def _pretraining(self, problem: Problem) -> Pretraining | None:
         """The phase, from where it stood, unless its prior has been learned."""
         state, phase = self._state, problem.pretraining()
-        if phase is not None and problem.prior_key is not None:
-            earlier = None if state.prior is state.base else state.prior._record.learned_from
-            phase.progress = self._session.continued(problem.prior_key, state.pretraining, earlier) or phase.progress
-            phase.progress.key, state.pretraining, state.settled = str(problem.prior_key), phase.progress, True
+        if phase is not None and problem.learning is not None:
+            key, earlier = problem.learning.key, None if state.prior is state.base else state.prior._record.learned_from
+            phase.progress = self._session.continued(key, state.pretraining, earlier) or phase.progress
+            phase.progress.key, state.pretraining, state.settled = str(key), phase.progress, True
             self._session.agree(phase.progress)
         return phase
 
@@ -134,10 +132,8 @@ class Fit:
             review.rehearse(state, evaluator, examples, next(iter(validation)) if validation is not None else None)
             problem = self._bind()
             review.warn_of_conflicts(state, plan, examples)
-            labels = [
-                describe(head.to_network(y[:1])) for head, y in zip(self._predictor.heads, examples.labels, strict=True)
-            ]
-            run = Run(method, batch_size, len(training), 0, labels)
+            pairs = zip(self._predictor.heads, examples.labels, strict=True)
+            run = Run(method, batch_size, len(training), 0, [describe(head.to_network(y[:1])) for head, y in pairs])
             parts = self._parts(training, run)
         if (bound := self._begin(problem, epochs, parts)) is not problem:
             problem, parts = bound, self._parts(training, run)
@@ -148,9 +144,8 @@ class Fit:
         if (learning := self._pretraining(problem)) is not None:
             curves = session.runner.prepare(learning)
             self._adopt(learning)
-        del learning
-        problem.release()
-        phase, run = self._inference(training, run, problem, parts)
+        learning = problem.learning = None  # Its optimiser's state is several times the size of the prior.
+        phase = self._inference(training, run, problem, parts)
         session.agree(phase.progress)
         session.runner.prepare(phase.warm_up)
         sample = examples.take(randomness.generator(state.seed, "monitor").permutation(len(examples))[:_MONITORED_ROWS])
@@ -164,7 +159,7 @@ class Fit:
                 logs.update({f"val_{name}": value for name, value in found.items()})
             return logs
 
-        logs = session.runner.run(phase, dataclasses.replace(epochs, origin=run.origin), measure)
+        logs = session.runner.run(phase, dataclasses.replace(epochs, origin=cast(Run, state.run).origin), measure)
         session.agree(phase.progress)
         if phase.done:
             review.warn_of_disagreement(state.fitted(self._mode.eager), sample.table)
@@ -195,41 +190,40 @@ class Fit:
             **identity.of_likelihoods(self._predictor, run.labels),
         }
 
-    def _inference(
-        self, training: Training, run: Run, problem: Problem, parts: identity.Parts
-    ) -> tuple[Inference, Run]:
-        state, predictor, method, compiled = self._state, self._predictor, run.method, self._state.compiled
-        likelihoods, optimizer = [head.likelihood for head in predictor.heads], self._optimizer(method)
-        prior, old = (
-            identity.digest(state.prior._arrays()),
-            (likelihoods, method, run.batch_size, problem.legacy, optimizer),
-        )
-        key = identity.Key(
-            {**parts, **problem.parts, "prior": prior},
-            functools.partial(legacy.of_inference, training.identity, state.prior, *old),
-        )
+    def _inference(self, training: Training, run: Run, problem: Problem, parts: identity.Parts) -> Inference:
+        """The phase, from where it stood if the request is the same. It becomes the state's, and so does `run`."""
+        state, method, prior = self._state, run.method, identity.digest(self._state.prior._arrays())
+        likelihoods, optimizer = [head.likelihood for head in self._predictor.heads], self._optimizer(method)
+        old = training.identity, state.prior, likelihoods, method, run.batch_size, problem.legacy, optimizer
+        key = identity.Key({**parts, **problem.parts, "prior": prior}, lambda: legacy.of_inference(*old))
         progress = self._session.continued(key, state.inference)
         if progress is None and state.restored:
             self._adapt(training.examples)  # The backup's noise prior may be for other labels.
         # A graph of the user's own code is never kept: that code may change while an equal one is asked for.
-        own_code = (
-            any(map(catalogue.has_code, likelihoods)) or isinstance(method, sampling.OwnKernel) or not parts["method"]
-        )
+        if any(map(catalogue.has_code, likelihoods)) or isinstance(method, sampling.OwnKernel) or not parts["method"]:
+            state.compiled.shape = None
         feed = training.feed(run.batch_size, state.seed)
-        shape = randomness.digest(feed.shapes, prior, state.fingerprint(), method.beta, method.whiten)
-        if own_code or compiled.density is None or compiled.shape != shape or compiled.density.terms != problem.terms:
+        density, phase = self._density(feed, method, problem.terms, prior), state.compiled.inference
+        if phase is None or phase.progress is not progress:
+            density.feed = feed
+            phase = state.compiled.inference = method.start(density, state.seed, progress, optimizer)
+        origin = state.run.origin if state.run and state.restored and progress else phase.done
+        phase.progress.key, state.inference, state.run = (
+            str(key),
+            phase.progress,
+            dataclasses.replace(run, origin=origin),
+        )
+        return phase
+
+    def _density(self, feed: Feed, method: Method, terms: list[Term], prior: str) -> Density:
+        """That of the last `fit` if only its feed differs, since it is compiled already."""
+        state, compiled = self._state, self._state.compiled
+        shape = identity.digest(feed.shapes, prior, state.fingerprint(), method.beta, method.whiten)
+        compiled.terms = {place: own for place, own in compiled.terms.items() if own[0] in terms}
+        if compiled.density is None or compiled.shape != shape or compiled.density.terms != terms:
             compiled.density = compiled.inference = None
-            if predictor.network.size > _LARGE:
+            if self._predictor.network.size > _LARGE:
                 gc.collect()  # Graphs of earlier phases hold copies of the prior, in reference cycles.
-            compiled.density = Density(
-                predictor, state.prior, feed, problem.terms, method.beta, method.whiten, self._mode
-            )
-            compiled.shape = shape
-        if compiled.inference is None or compiled.inference.progress is not progress:
-            compiled.density.feed = feed
-            compiled.inference = method.start(compiled.density, state.seed, progress, optimizer)
-        phase, resumed = compiled.inference, state.run if state.restored and progress else None
-        compiled.terms = {place: own for place, own in compiled.terms.items() if own[0] in problem.terms}
-        phase.progress.key, state.inference = str(key), phase.progress
-        state.run = dataclasses.replace(run, origin=resumed.origin if resumed else phase.done)
-        return phase, state.run
+            density = Density(self._predictor, state.prior, feed, terms, method.beta, method.whiten, self._mode)
+            compiled.density, compiled.shape = density, shape
+        return compiled.density

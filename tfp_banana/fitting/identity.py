@@ -15,6 +15,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data.categories import tables_of
+from tfp_banana.data.inputs import Encoder
+from tfp_banana.data.tables import Table
 from tfp_banana.fitting import tracing
 from tfp_banana.inference.density import Evaluation
 from tfp_banana.inference.method import Method
@@ -31,6 +33,8 @@ from tfp_banana.prediction.predictor import Predictor, placeholders
 from tfp_banana.support import randomness
 
 Parts = dict[str, str | None]
+
+_CHUNK_ROWS = 4096
 
 
 def parts_of(saved: str | None) -> Parts:
@@ -67,6 +71,13 @@ def digest(*parts: object) -> str:
 
 def _joined(described: object, graphs: Sequence[str | None]) -> str | None:
     return None if None in graphs else digest(described, graphs)
+
+
+def of_rows(encoder: Encoder, table: Table) -> str:
+    """Unlabeled rows, and what `preprocess` makes of them. A long stream counts by its own checksum."""
+    starts = range(0, len(table) if encoder.preprocess is not None and not table.sample_of else 0, _CHUNK_ROWS)
+    chunks = (encoder.features(table.take(slice(i, i + _CHUNK_ROWS)), "x_unlabeled", cached=False) for i in starts)
+    return digest(table.identity, [digest(chunk) for chunk in chunks])
 
 
 def of_network(predictor: Predictor) -> str | None:

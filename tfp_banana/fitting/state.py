@@ -153,6 +153,7 @@ class State:
             stored = self.given._record.targets or [None] * len(predictor.heads)
             for head, likelihood, target in zip(predictor.heads, predictor.losses(self.loss), stored, strict=True):
                 head.likelihood, head.target = likelihood, self._target(target)
+                head.check()
             self.predictor, self.preprocess = predictor, preprocess
             self.write_record()
         return self.predictor
@@ -171,14 +172,17 @@ class State:
     def set_loss(self, loss: Losses) -> None:
         if self.predictor is not None:
             heads = self.predictor.heads
-            before = [dataclasses.replace(head) for head in heads]
-            for head, likelihood in zip(heads, self.predictor.losses(loss), strict=True):
-                head.likelihood = likelihood
-            if any(not _is_alike(old.likelihood, head.likelihood) for old, head in zip(before, heads, strict=True)):
+            pairs = zip(heads, self.predictor.losses(loss), strict=True)
+            fresh = [dataclasses.replace(head, likelihood=likelihood) for head, likelihood in pairs]
+            for head in fresh:
+                head.check()
+            if any(not _is_alike(old.likelihood, new.likelihood) for old, new in zip(heads, fresh, strict=True)):
                 self.compiled = Compiled()
-            if self.inference is not None and not all(map(self._keeps_draws, range(len(heads)), before, heads)):
+            if self.inference is not None and not all(map(self._keeps_draws, range(len(heads)), heads, fresh)):
                 checks.warn("The likelihood changed, so the posterior is dropped. Fit again.")
                 self.inference = None
+            for head, new in zip(heads, fresh, strict=True):
+                head.likelihood = new.likelihood
             self.write_record()
         self.loss = loss
 

@@ -163,5 +163,7 @@ def _serves(compiled: Head, loaded: Head) -> bool:
     """Whether the likelihood that the model was compiled with stands for the file's, which may lack its code."""
     if loaded.likelihood is UNSET:
         return True
+    if isinstance(compiled.likelihood, catalogue.Missing) or not compiled.takes_place_of(loaded):
+        return False
     lacking = isinstance(loaded.likelihood, catalogue.Missing | FromLoss)
-    return not isinstance(compiled.likelihood, catalogue.Missing) and lacking and compiled.takes_place_of(loaded)
+    return lacking or catalogue.describe(compiled.likelihood) == catalogue.describe(loaded.likelihood)

@@ -98,6 +98,12 @@ class Head:
         size = math.prod(self.shape if self.trial is None else self.trial.label_shape())
         return self.shape if size == math.prod(self.shape) else (size,)
 
+    def check(self) -> None:
+        """Refuses a user's likelihood that declares its unknowns wrongly, or makes no distribution over the rows."""
+        self.describe()
+        if self.trial is not None:
+            self.trial.label_shape()
+
     def describe(self) -> Described:
         return {
             "likelihood": catalogue.describe(self.likelihood),
