@@ -246,6 +246,7 @@ def test_two_terms_both_count_in_either_order(second):
     np.testing.assert_array_equal(*found)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::tfp_banana.exceptions.KnowledgeWarning")
 def test_the_prior_is_learned_again_only_when_its_knowledge_changes():
     def learned(knowledge):

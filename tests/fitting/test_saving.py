@@ -61,6 +61,7 @@ def with_config(source, target, **changes):
     return rewrite(source, target, change)
 
 
+@pytest.mark.slow
 def test_a_new_process_predicts_the_same_and_refits_to_the_same(saved):
     code = """
 import tfp_banana as banana, keras, numpy as np

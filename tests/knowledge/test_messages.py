@@ -102,6 +102,7 @@ def test_reversed_knowledge_is_in_conflict_with_the_labels_and_right_knowledge_i
         plan(PretrainPrior(wrong), **labels)
 
 
+@pytest.mark.slow
 def test_a_contradiction_that_only_fitting_shows_is_never_a_success():
     pieces = [lambda f, x: tf.square(f.mean(x) - 0.9), lambda f, x: tf.square(f.mean(x) - 0.1)]
     model = compiled(mlp(2, 1), BINARY, inputs=["age", "dose"])

@@ -132,6 +132,11 @@ def test_without_a_mean_a_draw_predicts_its_mode_or_median(make, typical):
     np.testing.assert_allclose(ensemble(FromDistribution(make), 2).draws(), typical, rtol=1e-4)
 
 
+def test_whole_numbers_of_an_integer_type_have_quantiles():
+    (found,) = ensemble(FromDistribution(tfd.Categorical), 2).quantiles(0.5)
+    np.testing.assert_array_equal(found, scipy.special.softmax(OUTPUTS, 2).mean(0).argmax(1))
+
+
 def test_what_a_distribution_lacks_is_named():
     with pytest.raises(Unavailable, match="Dirichlet has no distribution function for single values"):
         ensemble(FromDistribution(lambda o: tfd.Dirichlet(tf.exp(o))), 2).quantiles(0.5)

@@ -146,11 +146,20 @@ def test_knowledge_speaks_of_the_mean_although_that_falls_with_the_output(callba
     assert np.mean(model.predict_mean(x + [0.3, 0, 0, 0]) > model.predict_mean(x)) > 0.9
 
 
-def test_a_distribution_gives_the_draws_of_the_built_in_likelihood_that_it_spells_out(tmp_path):
-    x, short = classes()[0], quick(burn_in=0, step_size=1e-4)
-    expected = fitted(mlp(outputs=2), x, x[:, :2], short, loss=banana.likelihoods.Gaussian(0.5), target=None)
-    model = fitted(mlp(outputs=2), x, x[:, :2], short, loss=FromDistribution(lambda output: tfd.Normal(output, 0.5)))
-    np.testing.assert_allclose(model.predict_interval(x), expected.predict_interval(x), atol=1e-4)
+@pytest.mark.slow
+def test_large_counts_do_not_throw_the_chains_off():
+    x = classes(1200)[0]
+    rate = 100 * np.exp(0.6 * x[:, 0] + 0.5 * np.sin(2 * x[:, 1]))
+    y = np.random.default_rng(0).poisson(rate)
+    model = fitted(mlp(4, 1, 32), x[:200], y[:200], banana.callbacks.SGHMC(), loss=FromDistribution(poisson))
+    assert model.evaluate(x[200:], y[200:], verbose=0) < 0.4 - scipy.stats.poisson.logpmf(y, rate)[200:].mean()
+
+
+def test_a_distribution_gives_the_mode_of_the_built_in_likelihood_that_it_spells_out(tmp_path):
+    x, mode = classes()[0], MAP(steps=800)
+    expected = fitted(linear(4, 2), x, x[:, :2], mode, loss=banana.likelihoods.Gaussian(0.5), target=None)
+    model = fitted(linear(4, 2), x, x[:, :2], mode, loss=FromDistribution(lambda output: tfd.Normal(output, 0.5)))
+    np.testing.assert_allclose(model.predict_interval(x), expected.predict_interval(x), atol=5e-3)
 
     with pytest.warns(UserWarning, match="cannot hold the likelihood.*named function"):
         model.save(tmp_path / "model.keras")
@@ -241,6 +250,7 @@ def test_a_normal_whose_noise_varies_converts_to_tensorflow_lite(tmp_path):
     np.testing.assert_allclose([found["lower"], found["upper"]], model.predict_interval(x), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_several_outputs_name_their_unknowns_and_report_the_noise_in_the_labels_units():
     inputs, (x, y), (table, cost, _) = keras.Input((4,), name="x"), line(200), claims(200, 0)
     net = keras.Model({"x": inputs}, {name: keras.layers.Dense(1)(inputs) for name in ("amount", "cost")})

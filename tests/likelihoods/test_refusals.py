@@ -41,6 +41,7 @@ CASES = {
     "label 9.0 at row 77": lambda: fit(lambda o: tfd.Binomial(5.0, o), 9),
     "from -3 to 5.*outside the support.*non-negative": lambda: fit(lambda o: tfd.Exponential(tf.exp(o)), -3),
     "from -1 to 5.*outside the support": lambda: fit(lambda o: tfd.Geometric(o), -1),
+    "from 1 to 5.*outside the support": lambda: fit(tfd.Categorical, outputs=3),
     "NaN or infinity under a draw.*softplus": lambda: fit(lambda o: tfd.Normal(o[:, 0], o[:, 1]), outputs=2),
     "no method `distribution": lambda: fit(Likelihood()),
     "Pass an instance": lambda: compiled(mlp(), Costs),

@@ -57,6 +57,7 @@ def round_trip(model, x, folder):
     return served.serve(x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [functional, frozen_backbone, Subclassed, lambda: keras.Sequential([layers.Dense(8, "relu"), layers.Dense(3)])],
@@ -78,6 +79,7 @@ def test_dense_networks(make, tmp_path):
     np.testing.assert_array_equal(model.predict(x_test), predicted)
 
 
+@pytest.mark.slow
 def test_a_convolutional_network_with_a_mask_over_channels(tmp_path):
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=60)
@@ -99,6 +101,7 @@ def test_a_convolutional_network_with_a_mask_over_channels(tmp_path):
     np.testing.assert_allclose(round_trip(model, x, tmp_path)["probability"], model.predict_proba(x), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_batch_normalisation_takes_its_statistics_from_the_data_and_the_prior_carries_them(tmp_path):
     def make():
         return keras.Sequential(
@@ -114,6 +117,7 @@ def test_batch_normalisation_takes_its_statistics_from_the_data_and_the_prior_ca
     np.testing.assert_array_equal(other.predict_draws(x, "prior"), model.predict_draws(x, "prior"))
 
 
+@pytest.mark.slow
 def test_dict_inputs_and_two_outputs(tmp_path):
     x, y = classes()
     inputs, labels = {"a": x[:, :2], "b": x[:, 2:]}, {"kind": y, "size": 100 + 10 * x[:, 0]}
@@ -136,6 +140,7 @@ def test_list_inputs(tmp_path):
     assert np.mean(round_trip(model, [x[:, :3], x[:, 3:]], tmp_path)["prediction"].numpy().argmax(1) == y) > 0.9
 
 
+@pytest.mark.slow
 def test_tokens_are_swapped_and_their_gradient_is_refused():
     x = np.random.default_rng(0).integers(5, size=(100, 4))
     net = keras.Sequential(

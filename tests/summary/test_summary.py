@@ -53,6 +53,7 @@ def test_confidence_regions():
     np.testing.assert_allclose(cells, np.eye(7)[[0, 4, 6]], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     [quick(burn_in=600), SGLD(burn_in=600, draws=7), Variational(steps=1000), MAP(steps=1000)],
@@ -76,6 +77,7 @@ def test_a_histogram_is_followed_at_any_batch_size():
     assert np.abs(found[0] - known.mass).sum() / 2 < 0.1 and np.abs(found[0] - found[1]).sum() / 2 < 0.05
 
 
+@pytest.mark.slow
 def test_class_fractions_guide_a_prior():
     model = compiled(mlp())
     term = SummaryLikelihood(summary.from_class_fractions([0.7, 0.2, 0.1]), alpha=300)

@@ -80,8 +80,8 @@ class Density:
         self.predictor, self.terms, self.feed = predictor, list(terms), feed
         self.dtype, self.layout = predictor.dtype, predictor.layout
         self.size, self._on_weights = self.layout.size, self.layout.on_weights
-        self.start_spread, self.components = prior._start_spread, prior._count
-        self.beta = beta
+        self.start_spread = prior._start_spread * min(head.likelihood._start_spread for head in predictor.heads)
+        self.beta, self.components = beta, prior._count
         self._white, self._whiten = prior._whitening(), whiten
         self.strengths = np.array([term.strength for term in terms], self.dtype)
         cheap = not terms and self.size * feed.batch_size <= _CHEAP

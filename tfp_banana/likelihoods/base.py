@@ -21,6 +21,8 @@ def cdf_of(distribution: tfd.Distribution, y: tf.Tensor) -> tf.Tensor:
         raise NotImplementedError(f"{type(distribution).__name__} has no distribution function for single values")
     y = tf.cast(y, distribution.dtype)
     found = distribution.cdf(y)
+    if y.dtype.is_integer:
+        return found
     return tf.where(tf.math.is_nan(distribution.log_prob(y)), tf.constant(np.nan, found.dtype), found)
 
 
@@ -55,6 +57,9 @@ class Likelihood:
     uses_target = False
 
     _has_distribution = True
+    # How far from the prior's mean the chains start, in its standard deviations. Behind an exponential, the outputs
+    # of a whole draw can be so improbable that a chain diverges or freezes there.
+    _start_spread = 0.2
 
     def distribution(self, output: tf.Tensor, given: Given) -> tfd.Distribution:
         """The TFP distribution of the labels, with the rows on its first axis."""
@@ -116,11 +121,14 @@ class Likelihood:
         return given
 
     def _typical(self, output: tf.Tensor, given: Given) -> tf.Tensor:
-        """What one draw predicts: the mean. Where there is none, it is the mode or the median."""
+        """What one draw predicts: the mean. Where there is none, it is the median or the mode."""
         try:
             mean = tf.cast(self.mean(output, given), output.dtype)
         except NotImplementedError:
-            return tf.cast(self._distribution(output, given).quantile(0.5), output.dtype)
+            distribution = self._distribution(output, given)
+            with contextlib.suppress(NotImplementedError):
+                return tf.cast(distribution.quantile(0.5), output.dtype)
+            return tf.cast(distribution.mode(), output.dtype)
         if type(self).mean is Likelihood.mean:
             with contextlib.suppress(NotImplementedError):
                 mode = tf.cast(self._distribution(output, given).mode(), mean.dtype)
@@ -144,7 +152,7 @@ class Likelihood:
 class Raw(Likelihood):
     """Takes the network's output as the prediction, and says nothing of the labels. A head has it before `compile`."""
 
-    _has_distribution = False
+    _has_distribution, _start_spread = False, 1.0
 
     def _typical(self, output: tf.Tensor, given: Given) -> tf.Tensor:
         return output

@@ -10,6 +10,7 @@ from tfp_banana.support import checks
 class Classification(Likelihood):
     """The output is logits, or the probabilities that the network has made of them."""
 
+    _start_spread = 1.0
     _exclusive = False  # Whether the outputs of a row are the classes of one choice.
 
     def __init__(self, from_logits: bool = True, label_smoothing: float = 0.0) -> None:

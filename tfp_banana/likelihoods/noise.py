@@ -17,6 +17,7 @@ class Noise(Likelihood):
     """`given["scale"]` is the size of the noise in the network's units, whether it is known or inferred."""
 
     uses_target = True
+    _start_spread = 1.0
 
     def __init__(self, scale: float | None = None) -> None:
         self.scale = None if scale is None else checks.positive("scale", scale)

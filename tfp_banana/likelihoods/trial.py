@@ -54,15 +54,27 @@ class Trial:
 
     def check_support(self, y: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
         """Refuses labels that the distribution cannot give. TFP would return a number for many of them."""
-        likelihood, labels = self.likelihood, tf.constant(y, self.dtype)
-        arguments, plain = self._arguments(len(y), columns), type(likelihood).log_prob is Likelihood.log_prob
-        log_probs = np.asarray(likelihood.log_prob(labels, *arguments))
-        if log_probs.shape[:1] != y.shape[:1] or log_probs.size > y.size:
-            raise ValueError(f"`log_prob` of {likelihood} has shape {log_probs.shape} for labels of shape {y.shape}.")
-        bad = ~np.isfinite(log_probs).reshape(len(y), -1).all(1)
-        if plain and self.is_whole():
-            bad |= (y % 1 > 0).reshape(len(y), -1).any(1)
+        likelihood, labels, arguments = self.likelihood, tf.constant(y, self.dtype), self._arguments(len(y), columns)
+        plain = type(likelihood).log_prob is Likelihood.log_prob  # Otherwise a label need not be a value of it.
         remedy = "Correct it, or choose a distribution that can give it."
+        try:
+            log_probs = np.asarray(likelihood.log_prob(labels, *arguments))
+            if log_probs.shape[:1] != y.shape[:1] or log_probs.size > y.size:
+                raise ValueError(
+                    f"`log_prob` of {likelihood} has shape {log_probs.shape} for labels of shape {y.shape}."
+                )
+            bad = ~np.isfinite(log_probs).reshape(len(y), -1).all(1)
+            if plain and self.is_whole():
+                bad |= (y % 1 > 0).reshape(len(y), -1).any(1)
+            if plain and not bad.any():
+                strict = likelihood._distribution(*arguments).copy(validate_args=True)
+                strict.log_prob(tf.cast(labels, strict.dtype))
+        except tf.errors.InvalidArgumentError as error:
+            reason = error.message.rpartition("}} ")[2].strip().splitlines()[0]
+            raise ValueError(
+                f"`y` runs from {y.min():g} to {y.max():g}, and has a label outside the support of {likelihood} "
+                f"({reason:.90}). {remedy}"
+            ) from error
         if bad.any():
             row = int(bad.argmax())
             beside = "".join(f", with {name}={columns[name][row]:g}" for name in likelihood.columns)
@@ -70,12 +82,3 @@ class Trial:
                 f"`y` has the label {np.squeeze(y[row])} at row {row}{beside}, which is outside the support of "
                 f"{likelihood} ({bad.sum()} such rows in all). {remedy}"
             )
-        try:
-            if plain:
-                strict = likelihood._distribution(*arguments).copy(validate_args=True)
-                strict.log_prob(tf.cast(labels, strict.dtype))
-        except tf.errors.InvalidArgumentError as error:
-            raise ValueError(
-                f"`y` runs from {y.min():g} to {y.max():g}, and has a label outside the support of {likelihood} "
-                f"({error.message.strip().splitlines()[0]}). {remedy}"
-            ) from error

@@ -27,6 +27,18 @@ def _sizes(tensor: tf.Tensor) -> list[int | tf.Tensor]:
     return [tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(tensor.shape)]
 
 
+def _traced_once(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    """For calls with tensors of one shape. Outside a graph, `tf.vectorized_map` would trace at each of them."""
+    graphs: list[Callable[..., tf.Tensor]] = []
+
+    def call(*tensors: tf.Tensor) -> tf.Tensor:
+        if not graphs:
+            graphs.append(tf.function(function, autograph=False).get_concrete_function(*tensors))
+        return graphs[0](*tensors)
+
+    return call
+
+
 @dataclasses.dataclass(frozen=True)
 class Ensemble:
     """The posterior predictive of a head is the even mixture over its draws.
@@ -60,7 +72,7 @@ class Ensemble:
             return tf.vectorized_map(functools.partial(one, by_row), (self.values, self.coordinates), warn=False)
 
         if head.unknowns and head.trial is not None:  # A user's code expects the unknowns of one draw.
-            return tf.function(mapped, autograph=False)
+            return _traced_once(mapped) if tf.executing_eagerly() else mapped
 
         def tiled(by_row: tf.Tensor) -> tf.Tensor:
             # On an axis of its own: TensorFlow Lite's converter drops a tiling of the rows' axis.
@@ -83,9 +95,14 @@ class Ensemble:
         return flat
 
     def _lacks(self, what: str, reason: object) -> NoReturn:
+        remedy = (
+            "Write `mean` or `cdf` in a subclass of Likelihood"
+            if self.head.trial
+            else "Use predict_draws or predict_proba"
+        )
         raise Unavailable(
             f"{what} needs a Gaussian or Laplace likelihood, or another that can give it, and the likelihood is "
-            f"{self.head.likelihood}: {reason}. Use predict_draws, predict_proba or predict_distribution."
+            f"{self.head.likelihood}: {reason}. {remedy}."
         )
 
     def _typical(self) -> tf.Tensor:

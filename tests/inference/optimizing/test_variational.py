@@ -54,6 +54,7 @@ def test_a_given_optimizer_takes_the_steps_of_a_plain_fit():
     )
 
 
+@pytest.mark.slow
 def test_a_saved_run_continues_with_its_optimizer(tmp_path):
     x, y = classes()
     models = [banana.BayesianModel(mlp(), seed=0) for _ in range(2)]
