@@ -12,7 +12,7 @@ import tensorflow_probability as tfp
 
 from tfp_banana.data import tables
 from tfp_banana.data.streams import take
-from tfp_banana.fitting import labelled, storage
+from tfp_banana.fitting import labelled, obstacles, storage
 from tfp_banana.fitting.evaluation import Evaluator
 from tfp_banana.fitting.fit import Fit
 from tfp_banana.fitting.fitted import Fitted
@@ -432,7 +432,7 @@ class BayesianModel(keras.Model):
         A file holds no code, and a warning says if loading it will need some of yours.
         """
         files.check_destination(filepath, ".keras", overwrite)
-        storage.warn_of_obstacles(self._state, {**_layers_in(self.get_config()), **(self.get_compile_config() or {})})
+        obstacles.warn(self._state, {**_layers_in(self.get_config()), **(self.get_compile_config() or {})})
         files.write_keras(self, filepath)
 
     def save_weights(self, filepath: files.PathLike, overwrite: bool = True) -> None:

@@ -38,8 +38,9 @@ class Session:
         if wanted and (unknown := [name for name, part in parts.items() if part is None]):
             checks.warn(
                 f"This fit cannot resume from its backup, since nothing can show later that these are unchanged: "
-                f"{', '.join(unknown)}. They call Python or NumPy in every step, draw random numbers, or read hidden "
-                "state. Write them in stateless TensorFlow operations."
+                f"{', '.join(unknown)}. That holds for an optimizer or a schedule of your own, and for code that calls "
+                "Python or NumPy in every step, draws random numbers or reads hidden state. Use Keras' optimizers and "
+                "schedules, and stateless TensorFlow operations."
             )
         before = (storage.to_arrays(state, with_prior=True), self._given()) if wanted else None
         self.callbacks.set_params({"verbose": self._verbose, "epochs": epochs.stop, "steps": math.ceil(epochs.steps)})

@@ -4,9 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
 from tfp_banana.data.inputs import Encoder, Schema
 from tfp_banana.fitting.state import Compiled, Run, State
@@ -15,12 +13,11 @@ from tfp_banana.inference.phase import Progress
 from tfp_banana.inference.sampling import settings
 from tfp_banana.likelihoods import FromLoss, catalogue
 from tfp_banana.likelihoods.base import UNSET
-from tfp_banana.network import definitions
 from tfp_banana.network.network import Network, call_layer
 from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.predictor import Predictor, placeholders
 from tfp_banana.priors import compatibility, loading
-from tfp_banana.support import checks, files, randomness
+from tfp_banana.support import files, randomness
 
 _METHODS = {own.name: own for own in (settings.Settings, settings.OwnKernel, variational.Settings, swag.Settings)}
 
@@ -37,34 +34,8 @@ def _restore_run(described: dict[str, Any]) -> Run | None:
     return Run(_METHODS[described["method"]](**described["settings"]), **rest) if described else None
 
 
-def warn_of_obstacles(state: State, config: definitions.Definition) -> None:
-    """Says what would keep a file from loading. `config` has the parts of the model that Keras builds."""
-    state.given._warn_if_subclass("load_model")
-    needed = definitions.users_code(config)
-    if definitions.LAMBDA in needed:
-        checks.warn(
-            "`load_model` will refuse this file: the model holds a lambda, and loading never runs code from a file. "
-            "Use a named function with @keras.saving.register_keras_serializable()."
-        )
-    for likelihood in tf.nest.flatten(state.loss):
-        if (described := catalogue.describe(likelihood)) and "own" in described:
-            if described["config"] is not None:
-                needed.append(described["own"])
-            else:
-                checks.warn(
-                    f"The file cannot hold the likelihood {likelihood}, so the loaded model will not predict until "
-                    "`compile(loss=...)` is called with it again. To have it saved, give FromDistribution a named "
-                    "function, or give your class a `get_config` that returns its arguments as plain data."
-                )
-    if absent := [n for n in needed if n != definitions.LAMBDA and keras.saving.get_registered_object(n) is None]:
-        checks.warn(
-            f"The file names {absent}, and holds no code, so it will load only with those in `custom_objects`. To "
-            "spare that, register each with @keras.saving.register_keras_serializable()."
-        )
-
-
 def to_arrays(state: State, with_prior: bool) -> dict[str, np.ndarray]:
-    """The state as named arrays. In a file, Keras itstate stores the arrays of the prior in force."""
+    """The state as named arrays. In a file, Keras itself stores the arrays of the prior in force."""
     meta: dict[str, Any] = {
         "format_version": files.FORMAT_VERSION,
         "seed": state.seed,

@@ -134,7 +134,8 @@ class Ensemble:
         def average(values: tf.Tensor) -> tf.Tensor:
             return tfp.math.reduce_logmeanexp(values * scale, 0) / scale if mapping.log else tf.reduce_mean(values, 0)
 
-        return Output(self.head, average(self.values), lambda: average(self._typical()))
+        raw = average(self.values) if self.head.trial is None else tf.reduce_mean(self.values, 0)
+        return Output(self.head, raw, lambda: average(self._typical()))
 
     def _log_mean_exp(self, power: int) -> tf.Tensor:
         scale = power * tf.constant(self.head.mapping.scale, self.values.dtype)
@@ -174,12 +175,14 @@ class Ensemble:
             given = head.given(self.values[i], self.layout.named(self.coordinates[i]), self.columns)
             return head.likelihood._distribution(self.values[i], given)
 
+        def spread(output: tf.Tensor, given: Given) -> tf.Tensor:
+            own = head.likelihood._distribution(output, given)
+            return own.scale + tf.zeros_like(own.loc)
+
         first, even = component(0), tf.zeros(len(self.values), head.dtype)
         if type(first) in (tfd.Normal, tfd.Laplace):  # These stay in their family in other units.
-            noise = self._each(lambda *own: (d := head.likelihood._distribution(*own)).scale + 0 * d.loc, "")()
-            loc, scale = (
-                tf.experimental.numpy.moveaxis(p, 0, -1) for p in (shift + scale * self._typical(), scale * noise)
-            )
+            parameters = shift + scale * self._typical(), scale * self._each(spread, "A spread")()
+            loc, scale = (tf.experimental.numpy.moveaxis(own, 0, -1) for own in parameters)
             parts = type(first)(loc, scale)
             if mapping.log:
                 parts = tfd.LogNormal(loc, scale) if type(first) is tfd.Normal else tfp.bijectors.Exp()(parts)
