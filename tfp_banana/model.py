@@ -270,8 +270,8 @@ class BayesianModel(keras.Model):
     ) -> Any:
         """The model average, in the network's own form: logits stay logits, and regression is in y's units.
 
-        Under `FromDistribution` or a likelihood of your own it is the mean label, or if the distribution has no mean,
-        the average of its modes or medians.
+        Under `FromDistribution` or a likelihood of your own it is the mean label. If the distribution has no mean,
+        it is the average over the draws of its median or its mode.
 
         Args:
             average: What a classifier's draws are averaged as: "probability", "logit" or "vote".

@@ -15,7 +15,7 @@ from tfp_banana.callbacks import MAP, Enforce, Kernel, Sampler
 from tfp_banana.data import tables
 from tfp_banana.fitting import identity
 from tfp_banana.fitting.plan import Plan
-from tfp_banana.knowledge import Ignore, Invariant, Knowledge, Monotone, NonIncreasing, Parity, Rule
+from tfp_banana.knowledge import Bounds, Ignore, Invariant, Knowledge, Monotone, NonIncreasing, Parity, Rule
 from tfp_banana.likelihoods import FromDistribution, FromLoss, Gaussian
 
 X = classes(40)[0]
@@ -232,6 +232,15 @@ def test_a_changed_loss_is_used_without_another_compile(monkeypatch):
     model = fit(linear(FromLoss(lambda y, output: 50 * tf.square(output - LEVEL * y))))
     monkeypatch.setitem(globals(), "LEVEL", 2.0)
     assert steps(fit(model)) == 200 and slopes(model)[0] == pytest.approx(2, abs=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::tfp_banana.exceptions.KnowledgeWarning")
+def test_a_term_keeps_nothing_that_it_measured_under_a_likelihood_that_has_changed(monkeypatch):
+    loss, term = FromDistribution(lambda output: tfd.Normal(LEVEL * output, 1)), Enforce(Bounds(high=0))
+    model = fit(linear(loss), term)
+    monkeypatch.setitem(globals(), "LEVEL", 5.0)
+    np.testing.assert_array_equal(slopes(fit(model, term)), slopes(fit(linear(loss), term)))
 
 
 @pytest.mark.parametrize("second", [Near(1.0, 1), Near(1.0)], ids=["alike from outside", "equal"])

@@ -12,9 +12,9 @@ from tfp_banana.support import checks
 class Enforce(Request):
     """Adds weight × penalty to the posterior's energy, for each piece of knowledge.
 
-    Labels wash a prior out, and this holds against them. Each weight rises during the warm-up until the
-    draws meet the tolerance on average, or up to a limit. It is then held, so that all draws come from one density. The
-    penalty is always taken on the same rows. A `KnowledgeWarning` says if a tolerance was missed.
+    Many labels outweigh a prior, so use this for knowledge that must still hold then. Each weight rises during the
+    warm-up until the draws meet the tolerance on average, or up to a limit. It is then held, so that all draws come
+    from one density. The penalty is always taken on the same rows. A `KnowledgeWarning` says if a tolerance was missed.
 
     Args:
         knowledge: A `Knowledge`, a function `phi(f, x)`, or a list of them.

@@ -208,11 +208,8 @@ class Fit:
             density.feed = feed
             phase = state.compiled.inference = method.start(density, state.seed, progress, optimizer)
         origin = state.run.origin if state.run and state.restored and progress else phase.done
-        phase.progress.key, state.inference, state.run = (
-            str(key),
-            phase.progress,
-            dataclasses.replace(run, origin=origin),
-        )
+        phase.progress.key = str(key)
+        state.inference, state.run = phase.progress, dataclasses.replace(run, origin=origin)
         return phase
 
     def _density(self, feed: Feed, method: Method, terms: list[Term], prior: str) -> Density:

@@ -72,8 +72,9 @@ class Problem:
 
     def _terms(self, request: TermRequest, table: Table) -> _Terms:
         state, (bind, part) = self._state, self._identified(request, table)
-        # A term that holds a user's function is never kept: that function may change while an equal one is asked for.
-        kept = {} if any(map(catalogue.has_code, request.pieces)) else state.compiled.terms
+        # A term that reads a user's code is never kept: that code may change while an equal one is asked for.
+        own_likelihood = any(head.trial for head in self._predictor.heads)
+        kept = {} if own_likelihood or any(map(catalogue.has_code, request.pieces)) else state.compiled.terms
         if (place := (part, state.fingerprint())) not in kept:
             kept[place] = request.settings.terms(bind(), self._predictor, state.base, table, state.seed)
         return _Terms(request, kept[place], part, legacy.of_term(request, table))

@@ -90,11 +90,8 @@ class Langevin(Kernel):
     def step(
         self, state: Arrays, energy: Callable[[tf.Tensor], Evaluation], key: tf.Tensor
     ) -> tuple[Arrays, Evaluation]:
-        position, momentum, stride = (
-            state["position"],
-            state["momentum"][:, None],
-            self._cycled(state["stride"], key[1]),
-        )
+        position, momentum = state["position"], state["momentum"][:, None]
+        stride = self._cycled(state["stride"], key[1])
         found, noise = energy(position), randomness.normal(position.shape, key[0], key[1], self._density.dtype)
         kicked = state["velocity"] - stride * found.gradient
         velocity = momentum * kicked + tf.sqrt(self._temperature * (1 - momentum**2)) * noise
@@ -108,9 +105,8 @@ class Langevin(Kernel):
         noise. Its speed gives it away, since velocities are normal with variance T."""
         total = window.terms.sum(1) + np.sum(np.square(state["velocity"], dtype=np.float64), 1) / 2
         jolted = state["fastest"] > _TOO_FAST * max(1.0, self._temperature) ** 0.5
-        return ~(np.isfinite(total) & (total <= window.ceiling)) | jolted & (
-            window.first >= _SETTLED and window.can_retry
-        )
+        jolted &= window.first >= _SETTLED and window.can_retry
+        return jolted | ~(np.isfinite(total) & (total <= window.ceiling))
 
     def calm(self, state: Arrays, flags: np.ndarray) -> Arrays | None:
         if self._step_size is not None:
