@@ -171,7 +171,7 @@ def counting(self, name, *args, **kwargs):
 tf.__internal__.FuncGraph.__init__ = counting
 
 unlabeled, knowledge = classes(300)[0], banana.knowledge.Ignore(LAST)
-sampled, descended = compiled(mlp(), metrics=["accuracy"]), compiled(mlp())
+sampled, descended, cycled = compiled(mlp(), metrics=["accuracy"]), compiled(mlp()), compiled(mlp())
 transfer = banana.PriorTransfer(banana.priors.Isotropic(0.5), mlp(), "mean", source_net=mlp(), rank=2)
 for seed in range(2):
     x, y = classes(seed=seed)
@@ -180,6 +180,7 @@ for seed in range(2):
     sampled.fit(x, y, batch_size=32, validation_data=(x, y), callbacks=callbacks, verbose=0)
     sampled.predict(x), sampled.predict_proba(x[: 7 + seed]), sampled.predict_draws(x)
     descended.fit(x, y, callbacks=[Variational(steps=10)], verbose=0)
+    cycled.fit(*classes(), callbacks=[quick(cycle_length=8, burn_in=10)], epochs=1, verbose=0)
     transfer.fit(unlabeled, epochs=1 + seed, steps_per_epoch=2, verbose=0)
     print(len(traced), len(os.listdir("dump")))
 """

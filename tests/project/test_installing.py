@@ -35,9 +35,8 @@ def environment(folder):
     return folder / "env" / "bin" / "python"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", ["wheel", "git"])
-def test_the_demo_runs_from(kind, tmp_path):
+def install(kind, tmp_path):
+    """The Python of an environment with the package, and a folder to work in."""
     source, work = tmp_path / "source", tmp_path / "work"
     work.mkdir()
     for name in ("tfp_banana", "tests", "colab", "saved_priors"):
@@ -58,7 +57,21 @@ def test_the_demo_runs_from(kind, tmp_path):
     shutil.rmtree(source)
     installed = {path.name.partition("-")[0] for path in tmp_path.glob("env/lib/*/site-packages/*") if path.is_dir()}
     assert installed == {"tfp_banana"}
+    return python, work
 
+
+@pytest.mark.slow
+def test_a_git_url_installs_every_module(tmp_path):
+    def modules(package):
+        return {path.relative_to(package) for path in package.rglob("*.py")}
+
+    install("git", tmp_path)
+    assert modules(next(tmp_path.glob("env/lib/*/site-packages/tfp_banana"))) == modules(ROOT / "tfp_banana")
+
+
+@pytest.mark.slow
+def test_the_demo_runs_from_a_wheel(tmp_path):
+    python, work = install("wheel", tmp_path)
     printed = run(python, "-m", "tfp_banana.demo", cwd=work)
     plain, learned = map(float, re.findall(r"accuracy ([\d.]+)%", printed))
     assert learned > plain + 5 and learned > 85

@@ -85,7 +85,7 @@ class Langevin(Kernel):
         if (cycle := self._schedule.cycle_length) is None:
             return stride
         rates = tf.constant((1 + np.cos(np.pi * np.arange(cycle) / cycle)) / 2, stride.dtype)
-        return stride * tf.sqrt(rates[tf.maximum(step - self._schedule.burn_in, 0) % cycle])
+        return stride * tf.sqrt(tf.gather(rates, tf.maximum(step - self._schedule.burn_in, 0) % cycle))
 
     def step(
         self, state: Arrays, energy: Callable[[tf.Tensor], Evaluation], key: tf.Tensor
