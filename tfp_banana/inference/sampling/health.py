@@ -38,7 +38,8 @@ class Supervisor:
         thermal = density.size * max(1.0, self.schedule.temperature)
         ceiling = arrays["energy"] + _RUNAWAY * (np.abs(arrays["energy"]) + thermal + 10)
         for left in range(_RETRIES, -1, -1):
-            result = self._loop(state, arrays["strengths"], rows, np.int32(first), ends)
+            read = {name: value for name, value in state.items() if name not in self.kernel._for_tuning}
+            result = self._loop(read, arrays["strengths"], rows, np.int32(first), ends)
             moved, noted, sums = tf.nest.map_structure(np.array, result)
             with np.errstate(all="ignore"):
                 terms, measures, squares = (sums[name] / count for name in ("terms", "measures", "squares"))

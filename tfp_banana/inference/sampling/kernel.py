@@ -70,6 +70,7 @@ class Kernel:
     """
 
     _shared: tuple[str, ...] = ()  # The arrays of its state that are not by chain.
+    _for_tuning: tuple[str, ...] = ()  # Those that `step` does not read, which stay on the host.
     _watches = True  # Whether a window needs `squares`.
     _remedy = "Shorten the kernel's step, scale the inputs, and check that the network and the knowledge stay finite."
 

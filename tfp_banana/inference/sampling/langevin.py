@@ -38,6 +38,7 @@ class Langevin(Kernel):
     """A `step_size` or `momentum` of None is tuned. With the step, M is too if `adaptive`."""
 
     _shared = ("preconditioner",)
+    _for_tuning = ("direction", "curvature", "peak_curvature", "noise")
 
     def __init__(
         self,
@@ -104,7 +105,7 @@ class Langevin(Kernel):
         """A brief instability can throw a chain far off at little cost in energy, as when it inflates an inferred
         noise. Its speed gives it away, since velocities are normal with variance T."""
         total = window.terms.sum(1) + np.sum(np.square(state["velocity"], dtype=np.float64), 1) / 2
-        jolted = state["fastest"] > _TOO_FAST * max(1.0, self._temperature) ** 0.5
+        jolted = state.get("fastest", 0) > _TOO_FAST * max(1.0, self._temperature) ** 0.5
         jolted &= window.first >= _SETTLED and window.can_retry
         return jolted | ~(np.isfinite(total) & (total <= window.ceiling))
 

@@ -14,13 +14,15 @@ def loop(density: Density, kernel: Kernel, seed: int, chains: int) -> Callable[.
     """Compiles `run(state, strengths, batches, first, ends)`.
 
     It takes steps from number `first` on, notes the draw after each of the counts in `ends`, and stops at the last.
-    It returns what the kernel carried, those draws, and the sums over the steps that make a `Window`.
+    It returns the arrays that the steps changed, those draws, and the sums over the steps that make a `Window`.
     """
     key, dtype = tf.constant(randomness.derive(seed, "langevin")), density.dtype
+    changed: set[str] = set()
 
     def run(state: Arrays, strengths: tf.Tensor, batches: Batches, first: tf.Tensor, ends: tf.Tensor) -> tuple:
         def step(i: tf.Tensor, state: Arrays, sums: Arrays) -> tuple:
             moved, found = kernel.step(state, lambda z: density(z, batches, i, strengths), tf.stack([key, first + i]))
+            changed.update(moved)
             more = {"terms": found.terms, "measures": found.measures, "squares": 0.0}
             more.update({"squares": tf.square(found.gradient)} if kernel._watches else {})
             return i + 1, {**state, **moved}, {name: total + more[name] for name, total in sums.items()}
@@ -39,6 +41,6 @@ def loop(density: Density, kernel: Kernel, seed: int, chains: int) -> Callable[.
         _, (_, state, sums), noted = tf.while_loop(
             lambda k, *_: k < ends.shape[0], segment, start, maximum_iterations=ends.shape[0]
         )
-        return state, density.to_draws(noted.stack()), sums
+        return {name: state[name] for name in changed}, density.to_draws(noted.stack()), sums
 
     return density.compile(run, "steps", kernel._graph_key(), seed, chains)
