@@ -14,6 +14,7 @@ from tfp_banana import (
     summary,
 )
 from tfp_banana.auditing import audit
+from tfp_banana.comparison import compare, cross_validate
 from tfp_banana.model import BayesianModel, load_model
 from tfp_banana.priors.loading import load_prior
 from tfp_banana.transfer import PriorTransfer
@@ -25,6 +26,8 @@ __all__ = [
     "audit",
     "calibration",
     "callbacks",
+    "compare",
+    "cross_validate",
     "datasets",
     "exceptions",
     "knowledge",

@@ -50,8 +50,8 @@ def audit(
     Args:
         model_or_prior: A `BayesianModel`, a prior, or a plain Keras model.
         knowledge: A `Knowledge`, a function `phi(f, x)`, or a list of them.
-        x: The rows. Held-out ones show whether the knowledge generalises. Beyond 2²⁵ input values, a
-            stratified sample of them is used.
+        x: The rows. Held-out ones show whether the knowledge generalises. Beyond 2²⁵ input values, counted
+            once for each column of a `Monotone`, a stratified sample of them is used.
         source: For a `BayesianModel`, "posterior" or "prior".
         draws: How many draws to measure one by one. The model average always uses all.
         inputs: For a plain Keras model, as in `BayesianModel`.
@@ -75,7 +75,8 @@ def audit(
         subject = _plain(model_or_prior, table, inputs, preprocess, loss)
     subject.predictor.encoder.check(table)
     width = row_size(subject.predictor, table)
-    bindings = [Binding(piece, subject.predictor, table, max(256, _MAX_VALUES // width), 0) for piece in pieces]
+    limits = [max(256, _MAX_VALUES // (width * piece._copies)) for piece in pieces]
+    bindings = [Binding(piece, subject.predictor, table, limit, 0) for piece, limit in zip(pieces, limits, strict=True)]
     is_prior = isinstance(model_or_prior, Prior) or (isinstance(model_or_prior, BayesianModel) and source == "prior")
     return pd.DataFrame([_measure(binding, subject, is_prior, count, width) for binding in bindings])
 

@@ -12,7 +12,7 @@ import scipy.special
 import tensorflow as tf
 
 from tfp_banana.data import tables
-from tfp_banana.inference.sampling import convergence
+from tfp_banana.inference import convergence
 from tfp_banana.model import BayesianModel
 from tfp_banana.prediction.ensemble import Ensemble
 from tfp_banana.support import checks

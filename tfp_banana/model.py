@@ -12,7 +12,7 @@ import tensorflow_probability as tfp
 
 from tfp_banana.data import tables
 from tfp_banana.data.streams import take
-from tfp_banana.fitting import labelled, obstacles, storage
+from tfp_banana.fitting import labelled, obstacles, overview, storage
 from tfp_banana.fitting.evaluation import Evaluator
 from tfp_banana.fitting.fit import Fit
 from tfp_banana.fitting.fitted import Fitted
@@ -46,7 +46,7 @@ class BayesianModel(keras.Model):
 
     Args:
         net: Any Keras 3 model: Sequential, Functional or subclassed.
-        prior: One of `tfp_banana.priors`, or the result of `load_prior`. By default `FanIn()`.
+        prior: One of `tfp_banana.priors`, or the result of `load_prior`. By default `FanIn().with_learned_scales()`.
         seed: Fixes every random choice. None takes one from Python's `random`.
         inputs: Which columns or keys reach the network; by default all. Knowledge sees the rest too.
         preprocess: A fixed Keras layer or model in front of the network. It runs once per row, outside the
@@ -86,7 +86,7 @@ class BayesianModel(keras.Model):
         names, replicas = read_names(inputs), Replicas.current()
         with unscoped():
             super().__init__(name=name)
-            prior = FanIn() if prior is None else prior
+            prior = FanIn().with_learned_scales() if prior is None else prior
             self._state = State(net, prior, read_seed(seed, replicas), names, preprocess, target)
             if net.built and net.weights:
                 self._state.attach_network()
@@ -195,8 +195,8 @@ class BayesianModel(keras.Model):
         Args:
             x: Arrays, a dict, a DataFrame or a batched `tf.data.Dataset`.
             y: Labels. Without them, `PretrainPrior` learns only the prior.
-            batch_size: By default all rows up to 512, and 256 beyond. Smaller batches make a sampler slower and less
-                exact, and set the spread of `SWAG`.
+            batch_size: By default all rows up to 512, or up to 2,048 for a small network, and 256 beyond. Smaller
+                batches make a sampler slower and less exact, and set the spread of `SWAG`.
             epochs: Passes over the data after pretraining and burn-in. By default the method runs as long
                 as it needs, and reports ten times. A second `fit` continues, if nothing that it asks for has changed.
             callbacks: `tfp_banana.callbacks` and any of Keras', in any order.
@@ -247,11 +247,11 @@ class BayesianModel(keras.Model):
         return_dict: bool = False,
     ) -> Any:
         """The loss and metrics of the model average. The loss is the mean negative log predictive density."""
-        draws = self._fitted().pooled()
+        fitted = self._fitted()
         examples = labelled.Scored(self._state.built, x, y, sample_weight, "x", steps)
         listeners = keras.callbacks.CallbackList(callbacks, model=self)
         listeners.on_test_begin()
-        logs = self._evaluator.evaluate(examples, draws, batch_size)
+        logs = self._evaluator.evaluate(examples, fitted.predictive, fitted.pooled(), batch_size)
         listeners.on_test_end(logs)
         if verbose:
             print(" - ".join(f"{name}: {np.round(value, 4)}" for name, value in logs.items()))
@@ -407,8 +407,12 @@ class BayesianModel(keras.Model):
         return self.predict(x)
 
     def summary(self, *args: Any, **kwargs: Any) -> None:
-        """The summary of the network, whose trainable parameters are the random ones."""
+        """Keras' table of the network, and then what was fitted, whether it converged, and which knowledge holds."""
         self.net.summary(*args, **kwargs)
+        write = kwargs.get("print_fn") or (args[2] if len(args) > 2 else None) or print
+        with unscoped():
+            for line in overview.lines(self._state, self._mode.eager):
+                write(line)
 
     def count_params(self) -> int:
         return int(self.net.count_params())
@@ -423,6 +427,16 @@ class BayesianModel(keras.Model):
         weights = self.prior._draw(randomness.generator(self.seed, "prior"), count or _PRIOR_DRAWS)
         return Fitted.of_weights(state.predictive(self._mode.eager), weights, state.base)
 
+    def _afresh(self) -> "BayesianModel":
+        """A model as this one was made and compiled, which has learned nothing."""
+        state = self._state
+        model = BayesianModel(
+            state.net, state.given, state.seed, inputs=state.names, preprocess=state.preprocess, target=state.target
+        )
+        model.compile(state.optimizer, state.loss)
+        model._mode = self._mode
+        return model
+
     def _pack(self, by_head: Sequence[object]) -> Any:
         return self._state.built.pack(by_head)
 
@@ -431,9 +445,12 @@ class BayesianModel(keras.Model):
 
         A file holds no code, and a warning says if loading it will need some of yours.
         """
+        self._save(filepath, overwrite)
+
+    def _save(self, filepath: files.PathLike, overwrite: bool, calibration: dict[str, Any] | None = None) -> None:
         files.check_destination(filepath, ".keras", overwrite)
         obstacles.warn(self._state, {**_layers_in(self.get_config()), **(self.get_compile_config() or {})})
-        files.write_keras(self, filepath)
+        files.write_keras(self, filepath, calibration)
 
     def save_weights(self, filepath: files.PathLike, overwrite: bool = True) -> None:
         """Writes all that the model has learned, without the network, to a `.weights.h5` file, atomically."""
@@ -473,7 +490,7 @@ class BayesianModel(keras.Model):
         """
         checks.one_of("format", format, ("tf_saved_model",))
         fitted = self._fitted(count=draws)
-        serving.export(fitted.predictor, fitted.pooled(draws), filepath, checks.fraction("level", level))
+        serving.export(fitted.predictive, fitted.pooled(draws), filepath, checks.fraction("level", level))
 
     def get_weights(self) -> list[np.ndarray]:
         """All that the model has learned, in a form that only `set_weights` reads."""
@@ -554,10 +571,18 @@ def _layers_in(config: dict[str, Any]) -> dict[str, Any]:
 
 def load_model(filepath: files.PathLike, custom_objects: dict[str, Any] | None = None) -> BayesianModel:
     """`keras.models.load_model` in safe mode, with errors that say what is wrong with a damaged file."""
+    model, calibration = read(filepath, custom_objects)
+    if calibration is not None:
+        checks.warn(f"{filepath} also holds a calibration, which this model lacks. Open it with calibration.load.")
+    return model
+
+
+def read(filepath: files.PathLike, custom_objects: dict[str, Any] | None) -> tuple[BayesianModel, Any]:
+    """The model in a file, and any calibration from held-out labels as plain data."""
     described = files.read_config(filepath)
     if described.get("registered_name") != keras.saving.get_registered_name(BayesianModel):
         raise ValueError(
             f"{filepath} holds a {described.get('class_name')}, not a BayesianModel. Open a prior with load_prior, "
             "and another model with keras.models.load_model."
         )
-    return keras.models.load_model(filepath, custom_objects, safe_mode=True)
+    return keras.models.load_model(filepath, custom_objects, safe_mode=True), files.read_calibration(filepath)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfp_banana import measures
 from tfp_banana.data import tables
-from tfp_banana.inference.sampling import convergence
+from tfp_banana.inference import convergence
 from tfp_banana.model import BayesianModel
 from tfp_banana.summary import Summary
 from tfp_banana.summary.forms import Histogram

@@ -18,7 +18,7 @@ from benchmarks.baselines import with_blackjax
 from benchmarks.runner import Runner
 from benchmarks.tasks import targets
 from tfp_banana.data import tables
-from tfp_banana.inference.sampling import convergence
+from tfp_banana.inference import convergence
 
 LABELS = {"8-32-1": 100, "784-8-10": 500, "CNN": 100}
 DRAWS = {1: 400, 8: 100}

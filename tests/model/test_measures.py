@@ -13,7 +13,7 @@ from tests.helpers import classes, fitted, line, mlp, quick
 from tfp_banana import likelihoods, measures, plots, summary
 from tfp_banana.calibration import Conformal, TemperatureScaling
 from tfp_banana.exceptions import SamplingWarning
-from tfp_banana.inference.sampling import convergence
+from tfp_banana.inference import convergence
 
 
 def noisy(rows, seed):

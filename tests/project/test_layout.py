@@ -7,7 +7,7 @@ from tests.helpers import ROOT
 
 PACKAGE = ROOT / "tfp_banana"
 ORDER = [
-    *("demo", "plots", "datasets", "preprocessing", "transfer", "auditing", "calibration", "measures"),
+    *("demo", "plots", "datasets", "preprocessing", "transfer", "auditing", "calibration", "comparison", "measures"),
     *("callbacks", "model", "fitting", "inference", "priors", "summary", "knowledge", "prediction"),
     *("likelihoods", "data", "network", "gaussian", "support", "exceptions"),
 ]

@@ -22,9 +22,11 @@ class SGLD(Method):
         step_size: ε. None tunes it during burn-in, against both curvature and minibatch noise, and then
             holds it. A number applies in the coordinates that `precondition` chooses.
         chains: How many. Each starts from its own draw of the prior, and they share their batches and tuning.
-        burn_in: Steps before the first draw. They come before the epochs, and are not repeated.
+        burn_in: Steps before the first draw. They come before the epochs, and are not repeated. None starts from
+            optimised points and runs until the chains have converged; with `step_size`, `cycle_length`, another
+            `precondition` or a temperature of 0, it is 2,000.
         draws: Draws to keep per chain. It also sets the length of a `fit` without `epochs`: `draws` times
-            `thin`, or times 64.
+            `thin`, or times 64. None keeps up to 50, and samples for longer after a long burn-in.
         thin: Keeps every `thin`-th step, however many draws that makes. None spreads at most `draws` evenly
             over the whole run.
         temperature: T. 1 gives the posterior, less a colder one, and 0 gradient descent.
@@ -32,6 +34,10 @@ class SGLD(Method):
         cycle_length: Steps in a cosine cycle of the step size. Draws come from the second half of each.
         precondition: "prior" moves in coordinates where the prior is standard normal. "adaptive" also fits
             a diagonal M during burn-in, if the step size is tuned. None moves the raw weights.
+        max_steps: The budget of a fit that runs until it has converged. By default 100,000, and down to 12,000 as
+            the network and the batch grow. A `SamplingWarning` says if it was not enough.
+        calibrate: Whether to correct the predictions from the labels themselves. None does for a fit that learns its
+            prior's scales and runs until it has converged, unless that could break some knowledge.
 
     Example:
         >>> model.fit(x, y, callbacks=[SGLD(chains=8)])
@@ -44,13 +50,15 @@ class SGLD(Method):
         step_size: float | None = None,
         *,
         chains: int = _DEFAULT.chains,
-        burn_in: int = _DEFAULT.burn_in,
-        draws: int = _DEFAULT.draws,
+        burn_in: int | None = None,
+        draws: int | None = None,
         thin: int | None = None,
         temperature: float = 1.0,
         beta: float = 1.0,
         cycle_length: int | None = None,
         precondition: str | None = "adaptive",
+        max_steps: int | None = None,
+        calibrate: bool | None = None,
     ) -> None:
         super().__init__()
         self._settings = dataclasses.replace(
@@ -58,14 +66,21 @@ class SGLD(Method):
             step_size=checks.optional(checks.positive, "step_size", step_size),
             momentum=0.0,
             chains=checks.count("chains", chains),
-            burn_in=checks.count("burn_in", burn_in, 0),
-            draws=checks.count("draws", draws),
+            burn_in=None if burn_in is None else checks.count("burn_in", burn_in, 0),
+            draws=checks.optional(checks.count, "draws", draws),
             thin=checks.optional(checks.count, "thin", thin),
             temperature=checks.positive("temperature", temperature, or_zero=True),
             beta=checks.positive("beta", beta, or_zero=True),
             cycle_length=None if cycle_length is None else checks.count("cycle_length", cycle_length, 2),
             precondition=checks.one_of("precondition", precondition, ("adaptive", "prior", None)),
+            max_steps=None if max_steps is None else checks.count("max_steps", max_steps, 30),
+            calibrate=checks.one_of("calibrate", calibrate, (None, True, False)),
         )
+        if max_steps is not None and not self._settings.is_open:
+            raise ValueError(
+                "`max_steps` is for a fit that runs until it has converged. Leave it out, or leave out `burn_in`, "
+                "`step_size`, `cycle_length`, `precondition` and `temperature`."
+            )
 
 
 class SGHMC(SGLD):
@@ -101,8 +116,8 @@ class Sampler(Method):
         kernel: Kernel,
         *,
         chains: int = _DEFAULT.chains,
-        burn_in: int = _DEFAULT.burn_in,
-        draws: int = _DEFAULT.draws,
+        burn_in: int | None = None,
+        draws: int | None = None,
         thin: int | None = None,
     ) -> None:
         super().__init__()

@@ -18,6 +18,17 @@ from tfp_banana.prediction.predictor import Examples, Predictor
 _BINARY = ("AUC", "Binary", "Precision", "Recall", "True", "False", "Sensitivity", "Specificity")
 
 
+def _loss(pairs: Iterable[tuple[Ensemble, np.ndarray]]) -> np.ndarray:
+    log_probs = tf.add_n([ensemble.log_probs(labels) for ensemble, labels in pairs])
+    return -tfp.math.reduce_logmeanexp(log_probs, 0).numpy()
+
+
+def losses(predictive: Predictive, draws: np.ndarray, examples: Examples) -> np.ndarray:
+    """The negative log predictive density of each row."""
+    parts = map(examples.take, predictive.chunks(len(examples), len(draws), None))
+    return np.concatenate([_loss(zip(predictive(draws, e.features, e.columns), e.labels, strict=True)) for e in parts])
+
+
 class Reading:
     """One metric of one head, fed the form of prediction that it expects.
 
@@ -114,12 +125,17 @@ class Evaluator:
         return built
 
     def metrics_of(self, examples: Examples, draws: np.ndarray) -> dict[str, Any]:
-        return self.evaluate([examples], draws, with_loss=False) if self.metrics else {}
+        return self.evaluate([examples], self.predictive, draws, with_loss=False) if self.metrics else {}
 
     def evaluate(
-        self, parts: Iterable[Examples], draws: np.ndarray, batch_size: int | None = None, with_loss: bool = True
+        self,
+        parts: Iterable[Examples],
+        predictive: Predictive,
+        draws: np.ndarray,
+        batch_size: int | None = None,
+        with_loss: bool = True,
     ) -> dict[str, Any]:
-        predictive, total, weight = self.predictive, 0.0, 0.0
+        total, weight = 0.0, 0.0
         if self._readings is None:
             self._readings = self._build(predictive.predictor)
         for metric in self.metrics:
@@ -130,8 +146,7 @@ class Evaluator:
             weights = examples.weights[rows]
             weight += float(weights.sum())
             if with_loss:
-                log_probs = tf.add_n([ensemble.log_probs(own) for ensemble, own in pairs])
-                total -= float(weights @ tfp.math.reduce_logmeanexp(log_probs, 0).numpy())
+                total += float(weights @ _loss(pairs))
             for pair, readings in zip(pairs, self._readings, strict=True):
                 for reading in readings:
                     reading.update(*pair, weights)

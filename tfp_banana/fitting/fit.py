@@ -13,7 +13,7 @@ import numpy as np
 
 from tfp_banana.data import tables
 from tfp_banana.data.tables import Table
-from tfp_banana.fitting import identity, legacy, review
+from tfp_banana.fitting import folds, identity, legacy, review, verdict
 from tfp_banana.fitting.evaluation import Evaluator
 from tfp_banana.fitting.labelled import Training
 from tfp_banana.fitting.plan import Plan, Schedule
@@ -21,16 +21,19 @@ from tfp_banana.fitting.problem import Problem
 from tfp_banana.fitting.session import Session
 from tfp_banana.fitting.state import Compiled, Run, State
 from tfp_banana.inference import posterior
+from tfp_banana.inference.convergence import Monitor
 from tfp_banana.inference.density import Density, Term
 from tfp_banana.inference.feeding import Feed
 from tfp_banana.inference.method import Inference, Method
-from tfp_banana.inference.pretraining import verdict
+from tfp_banana.inference.pretraining import verdict as prior_verdict
 from tfp_banana.inference.pretraining.search import Pretraining
 from tfp_banana.inference.runner import DEFAULT_EPOCHS, Epochs
 from tfp_banana.inference.sampling import settings as sampling
+from tfp_banana.inference.sampling.chains import Chains
 from tfp_banana.likelihoods import catalogue
 from tfp_banana.network.compiler import Mode
 from tfp_banana.prediction.predictor import Examples, describe
+from tfp_banana.priors.scales import Scales
 from tfp_banana.support import randomness
 
 _MONITORED_ROWS = 1024
@@ -97,7 +100,7 @@ class Fit:
         state.prior, state.pretraining, state.inference = phase.result, None, None
         state.write_record()
         self._session.backups.save()
-        verdict.warn(state.prior, state.base, self._predictor.network, self._plan.priors[0].settings)
+        prior_verdict.warn(state.prior, state.base, self._predictor.network, self._plan.priors[0].settings)
 
     def prior_only(self) -> keras.callbacks.History:
         plan, session = self._plan, self._session
@@ -144,17 +147,23 @@ class Fit:
         if (learning := self._pretraining(problem)) is not None:
             curves = session.runner.prepare(learning)
             self._adopt(learning)
+        learned = problem.learning.bindings if problem.learning else list
         learning = problem.learning = None  # Its optimiser's state is several times the size of the prior.
         phase = self._inference(training, run, problem, parts)
         session.agree(phase.progress)
-        session.runner.prepare(phase.warm_up)
         sample = examples.take(randomness.generator(state.seed, "monitor").permutation(len(examples))[:_MONITORED_ROWS])
+        phase.density.monitor = Monitor(state.predictive(self._mode.eager), sample)
+        for preparation in phase.preparations:
+            session.runner.prepare(preparation)
+        self._calibrate(phase, method, training)
+        session.announce(epochs := schedule.epochs_for(phase.length, math.ceil(len(training) / batch_size)))
 
         def measure(epoch: int) -> dict[str, float]:
             logs = evaluator.metrics_of(sample, posterior.latest(phase.progress))
             if validation is not None and schedule.validates(epoch):
                 session.callbacks.on_test_begin()
-                found = evaluator.evaluate(validation, state.fitted(self._mode.eager).pooled())
+                fitted = state.fitted(self._mode.eager)
+                found = evaluator.evaluate(validation, fitted.predictive, fitted.pooled())
                 session.callbacks.on_test_end(found)
                 logs.update({f"val_{name}": value for name, value in found.items()})
             return logs
@@ -162,8 +171,27 @@ class Fit:
         logs = session.runner.run(phase, dataclasses.replace(epochs, origin=cast(Run, state.run).origin), measure)
         session.agree(phase.progress)
         if phase.done:
-            review.warn_of_disagreement(state.fitted(self._mode.eager), sample.table)
+            fitted = state.fitted(self._mode.eager)
+            knowledge = review.findings(phase, fitted, learned(), state.prior)
+            judged = verdict.judge(phase, method, fitted, schedule, batch_size == len(training))
+            phase.progress.commit({}, knowledge=knowledge, verdict=judged)
         return session.end(logs, curves)
+
+    def _calibrate(self, phase: Inference, method: Method, training: Training) -> None:
+        """Once for a run of chains, before its first draw, so that validation and checkpoints have the result."""
+        state, prior = self._state, self._state.prior
+        if not (isinstance(phase, Chains) and isinstance(method, sampling.Settings)) or phase.done:
+            return
+        by_default = method.is_open and method.learns_scales and prior._record.learns_scales
+        if (
+            by_default if method.calibrate is None else method.calibrate
+        ) and "corrections" not in phase.progress.values:
+            # Other probabilities could break a bound, a rate or a summary.
+            harmless = prior._is_scale_free and all(term.scale_free for term in phase.density.terms)
+            calibrator = folds.Calibrator(phase, state.predictive(self._mode.eager), training.examples, state.seed)
+            found = calibrator.corrections(powers=bool(harmless or method.calibrate) and training.survey is None)
+            phase.progress.commit({}, corrections=list(map(dataclasses.asdict, found)))
+            self._session.backups.save()
 
     def _adapt(self, examples: Examples) -> None:
         for head, labels in zip(self._predictor.heads, examples.labels, strict=True):
@@ -178,7 +206,11 @@ class Fit:
                 "The last fit had a kernel of your own, and a file holds no code. Pass Sampler(kernel) again."
             )
         alike = run and run.rows == rows and (run.method.name == "swag") == (method.name == "swag")
-        return method, min(rows, schedule.batch_size or (run.batch_size if run and alike else method.batch_size(rows)))
+        return method, min(
+            rows,
+            schedule.batch_size
+            or (run.batch_size if run and alike else method.batch_size(rows, self._predictor.network.size)),
+        )
 
     def _optimizer(self, method: Method) -> keras.optimizers.Optimizer | None:
         return None if method.has_chains else self._state.optimizer
@@ -192,7 +224,7 @@ class Fit:
 
     def _inference(self, training: Training, run: Run, problem: Problem, parts: identity.Parts) -> Inference:
         """The phase, from where it stood if the request is the same. It becomes the state's, and so does `run`."""
-        state, method, prior = self._state, run.method, identity.digest(self._state.prior._arrays())
+        state, method, prior = self._state, run.method, identity.of_prior(self._state.prior)
         likelihoods, optimizer = [head.likelihood for head in self._predictor.heads], self._optimizer(method)
         old = training.identity, state.prior, likelihoods, method, run.batch_size, problem.legacy, optimizer
         key = identity.Key({**parts, **problem.parts, "prior": prior}, lambda: legacy.of_inference(*old))
@@ -215,12 +247,14 @@ class Fit:
     def _density(self, feed: Feed, method: Method, terms: list[Term], prior: str) -> Density:
         """That of the last `fit` if only its feed differs, since it is compiled already."""
         state, compiled = self._state, self._state.compiled
-        shape = identity.digest(feed.shapes, prior, state.fingerprint(), method.beta, method.whiten)
+        learns = method.learns_scales and state.prior._record.learns_scales
+        scales = Scales(state.prior, self._predictor.network) if learns else None
+        shape = identity.digest(feed.shapes, prior, state.fingerprint(), method.beta, method.whiten, learns)
         compiled.terms = {place: own for place, own in compiled.terms.items() if own[0] in terms}
         if compiled.density is None or compiled.shape != shape or compiled.density.terms != terms:
             compiled.density = compiled.inference = None
             if self._predictor.network.size > _LARGE:
                 gc.collect()  # Graphs of earlier phases hold copies of the prior, in reference cycles.
-            density = Density(self._predictor, state.prior, feed, terms, method.beta, method.whiten, self._mode)
+            density = Density(self._predictor, state.prior, feed, terms, method.beta, method.whiten, self._mode, scales)
             compiled.density, compiled.shape = density, shape
         return compiled.density

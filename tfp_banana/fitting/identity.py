@@ -17,7 +17,6 @@ import tensorflow as tf
 from tfp_banana.data.categories import tables_of
 from tfp_banana.data.inputs import Encoder
 from tfp_banana.data.tables import Table
-from tfp_banana.fitting import tracing
 from tfp_banana.inference.density import Evaluation
 from tfp_banana.inference.method import Method
 from tfp_banana.inference.sampling.chains import first_state
@@ -26,15 +25,17 @@ from tfp_banana.knowledge import base as knowledge
 from tfp_banana.knowledge import catalogue
 from tfp_banana.knowledge.binding import Binding
 from tfp_banana.likelihoods import catalogue as likelihoods
-from tfp_banana.network import definitions
+from tfp_banana.network import definitions, tracing
 from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.layout import Layout
 from tfp_banana.prediction.predictor import Predictor, placeholders
+from tfp_banana.priors import Prior
 from tfp_banana.support import randomness
 
 Parts = dict[str, str | None]
 
 _CHUNK_ROWS = 4096
+_OPTIONAL = ("max_steps", "calibrate")  # A file may be from before a method had these fields.
 
 
 def parts_of(saved: str | None) -> Parts:
@@ -78,6 +79,11 @@ def of_rows(encoder: Encoder, table: Table) -> str:
     starts = range(0, len(table) if encoder.preprocess is not None and not table.sample_of else 0, _CHUNK_ROWS)
     chunks = (encoder.features(table.take(slice(i, i + _CHUNK_ROWS)), "x_unlabeled", cached=False) for i in starts)
     return digest(table.identity, [digest(chunk) for chunk in chunks])
+
+
+def of_prior(prior: Prior) -> str:
+    scales = ["learned scales", prior._is_scale_free] if prior._record.learns_scales else []
+    return digest(prior._arrays(), *scales)
 
 
 def of_network(predictor: Predictor) -> str | None:
@@ -136,7 +142,8 @@ def _of_penalty(binding: Binding) -> str | None:
 def of_method(
     method: Method, batch_size: int, optimizer: keras.optimizers.Optimizer | None, predictor: Predictor
 ) -> str | None:
-    fields, config = dict(vars(method)), optimizer and keras.saving.serialize_keras_object(optimizer)
+    fields = {name: own for name, own in vars(method).items() if own is not None or name not in _OPTIONAL}
+    config = optimizer and keras.saving.serialize_keras_object(optimizer)
     if config and definitions.users_code(config):
         return None
     graphs = [_of_kernel(kernel, fields["chains"], predictor)] if (kernel := fields.pop("kernel", None)) else []

@@ -20,6 +20,7 @@ from tfp_banana.priors import Prior
 from tfp_banana.support.randomness import digest
 
 _DESCENT = "point steps learning_rate rank samples draws"
+_DEFAULTS = {"momentum": 0.95, "burn_in": 2000, "draws": 50}  # Where None now stands.
 _FIELDS = {
     "Bounds": "low high when",
     "Ignore": "where method relative",
@@ -97,7 +98,6 @@ def of_inference(
     ]
     heads = [{"class": name, "config": config} for name, config in zip(names, configs, strict=True)]
     settings = _fields(method, _FIELDS[method.name])
-    if settings.get("momentum", 0) is None:
-        settings["momentum"] = 0.95
+    settings.update({name: value for name, value in _DEFAULTS.items() if settings.get(name, 0) is None})
     key = digest(rows, prior._arrays(), heads, settings, batch_size, terms)
     return key if optimizer is None else digest(key, *variational.describe(optimizer))

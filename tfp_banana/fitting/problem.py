@@ -31,6 +31,7 @@ class Learning(NamedTuple):
 
     key: identity.Key
     phase: Callable[[], Pretraining]
+    bindings: _Bind
 
 
 class Problem:
@@ -87,7 +88,7 @@ class Problem:
         old = functools.partial(legacy.of_pretraining, request, table, [own.legacy for own in guides])
         terms = [term for own in guides for term in own.terms]
         phase = functools.cache(lambda: Pretraining(bind(), terms, state.base, request.settings, state.seed, mode))
-        return Learning(identity.Key(parts, old), phase)
+        return Learning(identity.Key(parts, old), phase, bind)
 
 
 def _named(found: list[_Terms]) -> identity.Parts:

@@ -5,19 +5,19 @@ import dataclasses
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.data.tables import Table
-from tfp_banana.exceptions import SamplingWarning
 from tfp_banana.fitting.evaluation import Evaluator
 from tfp_banana.fitting.fitted import Fitted
 from tfp_banana.fitting.plan import Plan, PriorRequest, TermRequest
 from tfp_banana.fitting.state import State
-from tfp_banana.inference.sampling import convergence
+from tfp_banana.inference.method import Inference
 from tfp_banana.knowledge import consistency
+from tfp_banana.knowledge.binding import Binding, Finding
 from tfp_banana.prediction.predictor import Examples
+from tfp_banana.priors import Prior
 from tfp_banana.support import checks, randomness
 
 _REHEARSED_ROWS, _REHEARSED_DRAWS = 32, 8
-_COMPARED_ROWS, _COMPARED_DRAWS = 64, 200
+_REVIEWED_ROWS, _REVIEWED_DRAWS, _SLACK = 256, 16, 1.25
 
 
 def rehearse(state: State, evaluator: Evaluator, examples: Examples, validation: Examples | None) -> None:
@@ -39,7 +39,7 @@ def rehearse(state: State, evaluator: Evaluator, examples: Examples, validation:
                 f"{np.min(ensemble.values):.3g} to {np.max(ensemble.values):.3g}. Every output must make a valid "
                 "distribution: pass a rate or a scale through tf.exp or tf.nn.softplus, and scale the inputs."
             )
-    evaluator.evaluate([dataclasses.replace(few, weights=np.ones(len(few)))], draws)
+    evaluator.evaluate([dataclasses.replace(few, weights=np.ones(len(few)))], evaluator.predictive, draws)
     if state.target not in ("standardize", None) and not any(head.takes_target for head in predictor.heads):
         checks.warn(
             f"target={state.target!r} plays no part, since {predictor.heads[0].likelihood} takes the labels as they "
@@ -55,15 +55,13 @@ def warn_of_conflicts(state: State, plan: Plan, examples: Examples) -> None:
         consistency.warn_of_conflict(piece, state.built, examples, aligned)
 
 
-def warn_of_disagreement(fitted: Fitted, table: Table) -> None:
-    if fitted.owners is None or len(fitted.draws) < convergence.MIN_DRAWS or np.bincount(fitted.owners).max() < 2:
-        return
-    components = fitted.chain_predictions(table.take(slice(_COMPARED_ROWS)), _COMPARED_DRAWS)
-    r_hat = np.median([convergence.r_hat(own) for own in components if own.shape[1] > 1])
-    if not r_hat <= convergence.DISAGREE:
-        copied = f", although burn-in replaced {fitted.copied} of them by copies of others" if fitted.copied else ""
-        checks.warn(
-            f"The chains disagree: the median R-hat of their predictions is {r_hat:.2f}{copied}. The average is still "
-            "an ensemble, but its uncertainty is not the posterior's. Use SGHMC, a larger batch, or a longer run.",
-            SamplingWarning,
-        )
+def findings(phase: Inference, fitted: Fitted, learned: list[Binding], prior: Prior) -> list[Finding]:
+    """How far the enforced knowledge holds in the posterior, and that which the `prior` has just `learned`."""
+    found = phase.density.review(phase.progress.arrays["measures"], draws := fitted.pooled())
+    tolerances = {entry["name"]: entry["tolerance"] for entry in (prior._record.report or {}).get("knowledge", [])}
+    for binding in learned:
+        if (name := str(binding.knowledge)) in tolerances and all(name != own["name"] for own in found):
+            rows = binding.rows if binding.knowledge._reference_rows else _REVIEWED_ROWS
+            violation = binding.survey(fitted.pooled(min(len(draws), _REVIEWED_DRAWS)), rows)[:, 1].mean()
+            found.append(binding.finding(violation, tolerances[name], violation <= _SLACK * tolerances[name]))
+    return found

@@ -43,7 +43,7 @@ class Session:
                 "schedules, and stateless TensorFlow operations."
             )
         before = (storage.to_arrays(state, with_prior=True), self._given()) if wanted else None
-        self.callbacks.set_params({"verbose": self._verbose, "epochs": epochs.stop, "steps": math.ceil(epochs.steps)})
+        self.announce(epochs)
         self._model.stop_training = state.restored = False
         self.backups.repair()
         self.callbacks.on_train_begin()
@@ -58,12 +58,16 @@ class Session:
             storage.load(state, before[0])
             state.restored = False
 
+    def announce(self, epochs: Epochs) -> None:
+        self.callbacks.set_params({"verbose": self._verbose, "epochs": epochs.stop, "steps": math.ceil(epochs.steps)})
+
     def _given(self) -> identity.Parts:
         """What the model was made and compiled with, and a backup would overwrite."""
         base, heads = self._state.base, self._state.built.heads
         inferred = self._state.target in ("standardize", "log")
         return {
             "prior": identity.digest(type(base).__name__, base._arguments(), base._informative and base._arrays()),
+            "scales of the prior": str(bool(base._record.learns_scales)),
             "likelihood": identity.digest([catalogue.describe(head.likelihood) for head in heads]),
             "target": identity.digest([head.mapping.log if inferred else vars(head.mapping) for head in heads]),
         }

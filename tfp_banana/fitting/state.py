@@ -20,6 +20,7 @@ from tfp_banana.likelihoods.base import UNSET
 from tfp_banana.likelihoods.losses import Losses
 from tfp_banana.network.devices import Replicas
 from tfp_banana.network.network import Network
+from tfp_banana.prediction.corrections import Correction
 from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.predictive import Predictive
 from tfp_banana.prediction.predictor import Predictor, build_encoder
@@ -119,9 +120,16 @@ class State:
     def fitted(self, eager: bool) -> Fitted:
         draws = posterior.by_chain(self.inference)
         assert self.inference is not None and self.run is not None
-        owners = posterior.owners(self.inference, self.prior._count) if self.run.method.has_chains else None
+        owners = posterior.owners(self.inference.arrays["healthy"], self.prior._count)
         copied = len({chain for _, chain, _ in self.inference.values.get("copies", [])})
-        return Fitted(self.predictive(eager), draws, self.base, owners, copied)
+        corrections = [Correction(**own) for own in self.inference.values.get("corrections", [])]
+        return Fitted(
+            self.predictive(eager).corrected(corrections),
+            draws,
+            self.base,
+            owners if self.run.method.has_chains else None,
+            copied,
+        )
 
     def attach_network(self) -> Network:
         if self.network is None:

@@ -1,6 +1,7 @@
 """Families of Gaussians to optimise over, each with reparameterised draws and an exact KL to a base."""
 
 import math
+from collections.abc import Hashable
 
 import numpy as np
 import tensorflow as tf
@@ -24,17 +25,20 @@ class Family:
     Attributes:
         rank: The width of `extra`.
         anneals: Whether the learning rate falls towards the end.
+        key: All that its graph depends on besides its `slots`, or None if that graph cannot serve another.
         margin: How much of a tolerance its draws may use, for those of the finished prior to meet it.
     """
 
     rank: int
     learning_rate: float
+    key: Hashable = None
     anneals = True
     margin = 0.85  # Noise in the last steps must not end above the tolerance.
 
     def __init__(self, base: LowRankNormal) -> None:
         self._base, self._dtype, self._size = base, base.dtype.name, base.loc.shape[0]
         self._white = Whitening((base.loc, base.scale, base.basis, base.stretch), self._dtype)
+        self.slots = self._white.slots
 
     def init(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """The parameters to optimise."""
@@ -95,7 +99,7 @@ class Narrowed(Family):
         widths = [shape[-1] if shape and tied else 1 for shape in shapes]
         self._groups = [(math.prod(shape) // width, width) for shape, width in zip(shapes, widths, strict=True)]
         self.rank = min(rank, self._size)
-        self._moves_mean = moves_mean
+        self._moves_mean, self.key = moves_mean, (tuple(self._groups), self.rank, moves_mean, widest)
 
     def init(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         factor = 0.1 * rng.standard_normal((self._size, self.rank)) / np.sqrt(self._size)
@@ -136,7 +140,7 @@ class FixedSigma(Family):
         if self._white.rank:
             raise ValueError("`sigma` gives the paper's family, which needs a FanIn or Isotropic base prior.")
         self.rank = min(rank, self._size)
-        self._sigma = sigma
+        self._sigma, self.key = sigma, (self.rank, sigma)
 
     def init(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         mean = self._white.mean.numpy()

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
+from tfp_banana.support import slots
+
 
 class Whitening:
     """The map w = mean + L z of a prior, on the last axis, in the network's precision.
@@ -18,6 +20,10 @@ class Whitening:
         self.mean, self.scale, basis, self.stretch = (tf.cast(part, dtype) for part in parts)
         self.rank = basis.shape[-1]
         self._directions = tf.linalg.matrix_transpose(basis)  # Long rows make faster products than 30-wide ones.
+
+    @property
+    def slots(self) -> list[slots.Slot]:
+        return slots.of(self, "mean", "scale", "stretch", "_directions")
 
     def _along(self, x: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
         if self.rank == 0:

@@ -7,12 +7,16 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
+from tfp_banana.inference.convergence import Monitor
 from tfp_banana.inference.feeding import Batches, Feed
 from tfp_banana.inference.phase import violation_logs
+from tfp_banana.knowledge.binding import Finding
 from tfp_banana.network.compiler import Mode, OverDraws
 from tfp_banana.prediction.layout import Draw
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.priors import Prior
+from tfp_banana.priors.scales import Scales
+from tfp_banana.support import slots
 
 _BLOCK, _LONG_BLOCK = 256, 1024
 _CHEAP = 2**20  # Weights × rows of a step so short that the host's work between blocks would show.
@@ -25,12 +29,18 @@ class Term(Protocol):
         group: The entry of the history that it adds to.
         strength: Its first strength.
         adapts: Whether that changes during a warm-up.
+        scale_free: Whether it is met or missed whatever the size of the output.
     """
 
     group: str
     name: str
     strength: float
     adapts: bool
+    scale_free: bool
+
+    @property
+    def slots(self) -> list[slots.Slot]:
+        """Where it keeps its rows."""
 
     def evaluate(self, draw: Draw) -> tf.Tensor:
         """The penalty and its measure, as a vector of two."""
@@ -38,8 +48,8 @@ class Term(Protocol):
     def adapt(self, strength: float, measure: float, gain: float) -> float:
         """The next strength, given the recent measure. Called only before the first draw."""
 
-    def review(self, measure: float, draws: np.ndarray) -> None:
-        """Warns if the posterior does not do what the term asks."""
+    def review(self, measure: float, draws: np.ndarray) -> Finding | None:
+        """Warns if the posterior does not do what the term asks, and says how far any knowledge holds."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,14 +68,17 @@ class Evaluation:
 class Density:
     """The energy U = -log density at positions `(chains, size)`, estimated on a batch.
 
-    A position is a draw whose weights are in the prior's whitened coordinates, unless `whiten` is off. The prior's
-    normalising constant is left out. Under a mixture, the positions fall into equal runs, one for each of its
-    `components`.
+    A position is a draw whose weights are in the prior's whitened coordinates, unless `whiten` is off, and then the
+    coordinates of any `scales`. The prior's normalising constant is left out. Under a mixture, the positions fall into
+    equal runs, one for each of its `components`.
 
     Attributes:
         feed: The labels. Another feed of the same shapes may take its place, and nothing is compiled again.
+        monitor: Judges draws on some of those labels.
         longest: The most steps in one call of a compiled loop.
     """
+
+    monitor: Monitor
 
     def __init__(
         self,
@@ -76,10 +89,12 @@ class Density:
         beta: float,
         whiten: bool,
         mode: Mode,
+        scales: Scales | None = None,
     ) -> None:
         self.predictor, self.terms, self.feed = predictor, list(terms), feed
         self.dtype, self.layout = predictor.dtype, predictor.layout
-        self.size, self._on_weights = self.layout.size, self.layout.on_weights
+        self._scales, self._on_weights, extra = scales, self.layout.on_weights, scales.size if scales else 0
+        self.size, self.block_sizes = self.layout.size + extra, [*self.layout.block_sizes, *[1] * extra]
         self.start_spread = prior._start_spread * min(head.likelihood._start_spread for head in predictor.heads)
         self.beta, self.components = beta, prior._count
         self._white, self._whiten = prior._whitening(), whiten
@@ -92,12 +107,25 @@ class Density:
         blank = feed.blank()
         batch = self._batch(blank, 0) if self._sharing is None else self._sharing.share(self._batch(blank, 0))
         shared = (batch, blank.noise_units, tf.constant(self.strengths))
-        self._over_draws = OverDraws(self._one_draw, tf.zeros(self.size, self.dtype), *shared, mode=mode)
+        draw, reads = tf.zeros(self.layout.size, self.dtype), [slot for term in terms for slot in term.slots]
+        self._over_draws = OverDraws(self._one_draw, draw, *shared, mode=mode, reads=reads)
 
-    def compile(self, function: Callable[..., Any], *key: Hashable) -> Callable[..., Any]:
-        """`function`, compiled once for each `key`, which must name all that it closes over."""
+    def compile(self, function: Callable[..., Any], *key: Hashable, shared: bool = True) -> Callable[..., Any]:
+        """`function`, compiled once for each `key`, which must name all that it closes over besides the density.
+
+        Unless it runs code or state of the user's own, it is `shared` with the densities of other models.
+        """
         if key not in self._compiled:
-            self._compiled[key] = self._over_draws.compile(function)
+            scales, reads = self._scales, [*self._white.slots, *(self._scales.slots if self._scales else [])]
+            own = (
+                self.beta,
+                self._whiten,
+                self.feed.full_batch,
+                self.feed.batch_size,
+                self.feed.rows,
+                scales and scales.key,
+            )
+            self._compiled[key] = self._over_draws.compile(function, (key, own) if shared else None, reads)
         return self._compiled[key]
 
     def units(self, count: int) -> tf.Tensor:
@@ -105,9 +133,9 @@ class Density:
         scale = tf.repeat(tf.reshape(self._white.scale, (self.components, -1)), count // self.components, 0)
         return tf.constant(self.layout.complete(scale.numpy(), 1))
 
-    def review(self, measures: np.ndarray, draws: np.ndarray) -> None:
-        for term, measure in zip(self.terms, measures, strict=False):
-            term.review(float(measure), draws)
+    def review(self, measures: np.ndarray, draws: np.ndarray) -> list[Finding]:
+        pairs = zip(self.terms, measures, strict=False)
+        return list(filter(None, (term.review(float(measure), draws) for term, measure in pairs)))
 
     def _batch(self, batches: Batches, step: Any) -> Any:
         batch = batches.data
@@ -134,19 +162,29 @@ class Density:
         return energies, measures, predictor.network.gradient(tape, energies, vector, per_row)
 
     def to_draws(self, positions: tf.Tensor) -> tf.Tensor:
+        if (scales := self._scales) is not None:
+            draws, own = tf.split(positions, [self.layout.size, scales.size], -1)
+            return self._on_weights(lambda z: scales.to_weights(self._white, z, own), draws)
         return self._on_weights(self._white.to_weights, positions) if self._whiten else positions
 
-    def from_white(self, white: tf.Tensor) -> tf.Tensor:
-        return white if self._whiten else self._on_weights(self._white.to_weights, white)
+    def start(self, noise: np.ndarray) -> np.ndarray:
+        """Positions to begin at, from standard normal `noise`. Any scales begin at 1."""
+        white = tf.constant(noise * self.start_spread * (np.arange(self.size) < self.layout.size), self.dtype)
+        return (white if self._whiten else self._on_weights(self._white.to_weights, white)).numpy()
 
     def __call__(self, positions: tf.Tensor, batches: Batches, step: Any, strengths: tf.Tensor) -> Evaluation:
         over_draws = self._over_draws if self._sharing is None else self._over_draws.over_rows
         shared = (self._batch(batches, step), batches.noise_units, strengths)
-        energies, measures, gradient = over_draws(self.to_draws(positions), *shared)
+        with tf.GradientTape() as tape:
+            tape.watch(positions)
+            draws = self.to_draws(positions)
+        energies, measures, gradient = over_draws(draws, *shared)
         white = positions if self._whiten else self._on_weights(self._white.to_white, positions)
         pull = self._on_weights(lambda z: self.beta * z, white)
         prior = tf.reduce_sum(pull * white, -1, keepdims=True) / 2
-        if self._whiten:
+        if self._scales is not None:
+            gradient = tape.gradient(draws, positions, gradient) + pull
+        elif self._whiten:
             gradient = self._on_weights(self._white.gradient_to_white, gradient) + pull
         else:
             gradient += self._on_weights(self._white.gradient_to_weights, pull)

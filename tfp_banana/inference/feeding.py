@@ -11,13 +11,15 @@ from tfp_banana.prediction.predictor import Examples, Predictor
 from tfp_banana.support import checks, randomness
 
 _FULL_BATCH, _BATCH = 512, 256
+_CHEAP_ROWS, _CHEAP_STEP = 2048, 2**22
 
 Windows = Callable[[int, int, int], Iterator[Examples]]
 """`streams.Survey.windows`, as checked examples."""
 
 
-def default_batch_size(rows: int) -> int:
-    return rows if rows <= _FULL_BATCH else _BATCH
+def default_batch_size(rows: int, weights: int) -> int:
+    """A full batch has no noise, and so allows far longer steps. That pays while it is cheap."""
+    return rows if rows <= _FULL_BATCH or (rows <= _CHEAP_ROWS and rows * weights <= _CHEAP_STEP) else _BATCH
 
 
 class Batches(NamedTuple):

@@ -1,5 +1,6 @@
 """What `fit` needs of an inference method."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import keras
@@ -9,12 +10,13 @@ from tfp_banana.inference.phase import Phase, Progress
 
 
 class Inference(Phase, Protocol):
-    """The phase that makes the draws. Its `warm_up` comes before the epochs."""
+    """The phase that makes the draws. Its `preparations` come before the epochs."""
 
+    density: Density
     progress: Progress
 
     @property
-    def warm_up(self) -> Phase: ...
+    def preparations(self) -> Sequence[Phase]: ...
 
 
 class Method(Protocol):
@@ -22,6 +24,10 @@ class Method(Protocol):
 
     @property
     def name(self) -> str: ...
+
+    @property
+    def title(self) -> str:
+        """The name of its callback."""
 
     @property
     def has_chains(self) -> bool:
@@ -34,10 +40,14 @@ class Method(Protocol):
     def whiten(self) -> bool: ...
 
     @property
-    def length(self) -> int:
-        """The steps of a `fit` without `epochs`."""
+    def learns_scales(self) -> bool:
+        """Whether it infers the scales that a prior leaves open. If not, they stay at 1."""
 
-    def batch_size(self, rows: int) -> int: ...
+    @property
+    def length(self) -> int:
+        """The steps of a `fit` without `epochs`, unless its preparations show that it needs more."""
+
+    def batch_size(self, rows: int, weights: int) -> int: ...
 
     def check_size(self, draw_bytes: int, steps: int) -> None:
         """Refuses a run of `steps` steps whose draws cannot be kept."""

@@ -37,10 +37,9 @@ def by_chain(progress: Progress | None) -> np.ndarray:
     return draws if healthy.all() else draws[:, healthy]
 
 
-def owners(progress: Progress, components: int) -> np.ndarray:
+def owners(healthy: np.ndarray, components: int) -> np.ndarray:
     """The component of the prior for each of those chains. Only the chains of one should agree."""
-    healthy = progress.arrays["healthy"].astype(bool)
-    return (np.arange(len(healthy)) * components // len(healthy))[healthy]
+    return (np.arange(len(healthy)) * components // len(healthy))[healthy > 0]
 
 
 def pooled(draws: np.ndarray, count: int | None = None) -> np.ndarray:

@@ -64,6 +64,7 @@ class Runner:
             for name, value in logs.items():
                 curves.setdefault(name, []).append(value)
             bar.stateful_metrics = set(logs)  # Show the last values, not running means.
+            bar.target = phase.length
             bar.update(phase.done, list(logs.items()))
             self._backups.save()
         phase.finish()

@@ -48,8 +48,10 @@ class Knowledge:
     _arguments: tuple[str, ...] = ()  # The attributes that hold the constructor's own arguments.
     _runs_in_steps = False  # Whether a function among them runs in every step, and not once on the rows.
     _reference_rows = 0  # For a statistic of a population, the size of the fixed sample that it is taken on.
+    _copies = 1  # How many changed copies of each row it holds, if that grows with its arguments.
     _guarded = False  # Pretraining holds the spread of the functions near the base's.
     _needs_units = False  # Speaks in the user's units, and so needs the target map.
+    _scale_free = False  # Holds whatever the size of the output, so that labels may still set that size.
 
     def __init__(self, tolerance: float | None = None, name: str | None = None, output: Which = None) -> None:
         self.tolerance = None if tolerance is None else checks.positive("tolerance", tolerance)

@@ -2,7 +2,8 @@
 
 import copy
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypedDict
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +16,17 @@ from tfp_banana.knowledge.rows import Rows
 from tfp_banana.knowledge.selection import Selection
 from tfp_banana.prediction.layout import Draw
 from tfp_banana.prediction.predictor import Predictor
-from tfp_banana.support import randomness
+from tfp_banana.support import randomness, slots
+
+
+class Finding(TypedDict):
+    """How far a piece of knowledge holds in a posterior, on average over its draws."""
+
+    name: str
+    unit: str
+    violation: float
+    tolerance: float
+    holds: bool
 
 
 def all_rows(knowledge: Knowledge, predictor: Predictor, table: Table, seed: int) -> Rows:
@@ -61,7 +72,12 @@ class Binding:
             prepared.update(Knowledge._prepare(knowledge, self._sampled))  # A user's subclass may read its batch.
         self.data, self._shared = to_tensors(prepared, predictor.dtype)
         self._others: dict[str, Any] = {}
+        self._graphs: dict[tuple[int, int], Callable[..., tf.Tensor]] = {}
         self.used_units = knowledge._needs_units
+
+    @property
+    def slots(self) -> list[slots.Slot]:
+        return slots.of(self, "data", "_shared")
 
     def contents(self) -> list[np.ndarray]:
         """All that it has made of the rows, and so of whatever the user's functions returned for them."""
@@ -104,12 +120,23 @@ class Binding:
         raised = penalty if power == 1 else penalty**power
         return tf.stack([tf.reduce_mean(raised), tf.reduce_mean(measure), tf.reduce_min(penalty)])
 
+    def _surveyed(self, draw: tf.Tensor, data: dict[str, Any]) -> tf.Tensor:
+        """`evaluate` through a graph, which is several times as fast, unless some code of the user's may not trace."""
+
+        def evaluate(draw: tf.Tensor, data: dict[str, Any]) -> tf.Tensor:
+            return self.evaluate(self.predictor.layout.unpack(draw), data)
+
+        if catalogue.has_code(self.knowledge) or not self.predictor.is_stock:
+            return evaluate(draw, data)
+        if (shape := (len(draw), len(data["weight"]))) not in self._graphs:
+            self._graphs[shape] = tf.function(evaluate, autograph=False).get_concrete_function(draw, data)
+        return self._graphs[shape](draw, data)
+
     def survey(self, draws: np.ndarray, batch_rows: int) -> np.ndarray:
         """`evaluate` for each draw on a batch of its own, refusing values that no penalty can have."""
         rng = np.random.default_rng(0)
         batches = (self.take(rng.permutation(self.rows)[:batch_rows]) for _ in draws)
-        unpacked = map(self.predictor.layout.unpack, map(tf.constant, draws))
-        found = np.array([self.evaluate(draw, data) for draw, data in zip(unpacked, batches, strict=True)])
+        found = np.array([self._surveyed(tf.constant(draw), data) for draw, data in zip(draws, batches, strict=True)])
         if not np.isfinite(found).all():
             raise ValueError(
                 f"{self.knowledge} is NaN or infinite under a draw from the prior. Look for a division by zero, "
@@ -150,3 +177,7 @@ class Binding:
     def tolerance(self, baseline: float, enforcing: bool) -> float:
         default = self.knowledge._default_tolerance(baseline, enforcing, self.selection)
         return self.knowledge.tolerance or max(default, 1e-12)
+
+    def finding(self, violation: float, tolerance: float, holds: bool) -> Finding:
+        name, unit = str(self.knowledge), self.knowledge.unit
+        return Finding(name=name, unit=unit, violation=float(violation), tolerance=float(tolerance), holds=bool(holds))

@@ -41,3 +41,8 @@ def restore(entry: dict[str, Any]) -> Knowledge:
     if entry["class"] not in BUILT_IN:
         raise ValueError(f"The prior holds knowledge of the unknown kind {entry['class']!r}. Upgrade tfp_banana.")
     return BUILT_IN[entry["class"]](**entry["config"])
+
+
+def is_scale_free(piece: Knowledge) -> bool:
+    """Whether it is known to hold whatever the size of the output. A user's subclass may measure something else."""
+    return is_built_in(piece) and piece._scale_free

@@ -55,6 +55,10 @@ class Ignore(Staged):
         if not relative:
             self.unit = "squared sensitivity"
 
+    @property
+    def _scale_free(self) -> bool:  # type: ignore[override]
+        return self.relative
+
     def _describe(self) -> str:
         return f"Ignore({', '.join(map(str, self.where))})" if isinstance(self.where, list) else "Ignore(mask)"
 

@@ -29,7 +29,7 @@ class Invariant(Staged):
 
     unit = "share of variance"
     _arguments = ("transform",)
-    _guarded = True
+    _guarded = _scale_free = True
 
     def __init__(self, transform: Callable[[Any], Any], **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data import tables
+from tfp_banana.data.tables import Table
 from tfp_banana.knowledge.base import Staged, average, share
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import Column, Rows, as_columns
@@ -32,7 +33,7 @@ class Monotone(Staged):
 
     unit = "share of slopes the wrong way"
     _arguments = ("increasing", "decreasing")
-    _guarded = True
+    _guarded = _scale_free = True
 
     def __init__(self, increasing: Any = (), decreasing: Any = (), **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -45,6 +46,10 @@ class Monotone(Staged):
     @property
     def _signs(self) -> dict[Column, int]:
         return {**dict.fromkeys(self.increasing, 1), **dict.fromkeys(self.decreasing, -1)}
+
+    @property
+    def _copies(self) -> int:  # type: ignore[override]
+        return 1 + len(self._signs)
 
     def _describe(self) -> str:
         return f"Monotone({', '.join(('+' if sign > 0 else '-') + str(c) for c, sign in self._signs.items())})"
@@ -65,8 +70,8 @@ class Monotone(Staged):
         opposed = [column for column, sign in self._signs.items() if theirs.get(rows.locate(column)) == -sign]
         return f"they point {opposed} in opposite directions" if opposed else None
 
-    def _step(self, rows: Rows, raw: dict[str, np.ndarray], column: Column) -> tuple[Any, np.ndarray]:
-        """The features with one column moved, and +1 or -1 for the way that the output must then go."""
+    def _step(self, rows: Rows, raw: dict[str, np.ndarray], column: Column) -> tuple[str, np.ndarray, np.ndarray]:
+        """An input's name, its values with one column moved, and +1 or -1 for the way that the output must go."""
         name, place = rows.locate(column)
         moved = raw[name].copy()
         if tables.is_text(moved) or (place is None and moved.size != len(moved)):
@@ -83,12 +88,19 @@ class Monotone(Staged):
             above = values + np.maximum(np.abs(values) / 100, 1).astype(values.dtype)
         way = np.where(above > values, 1.0, -1.0) * (values == values)  # A missing value has no slope.
         values[:] = np.where(way > 0, above, np.where(way < 0, below, values))
-        return rows.features({name: moved}), way * self._signs[column]
+        return name, moved, way * self._signs[column]
 
     def _prepare(self, rows: Rows) -> dict[str, Any]:
         raw = rows.raw()
-        moved, ways = zip(*(self._step(rows, raw, column) for column in self._signs), strict=True)
-        features = tf.nest.map_structure(lambda *parts: np.stack(parts, 1), rows.features(), *moved)
+        # All copies of the rows go through `preprocess` at once, since each call costs time for every column.
+        copies, ways = {name: np.repeat(values[:, None], self._copies, 1) for name, values in raw.items()}, []
+        for i, column in enumerate(self._signs, 1):
+            name, moved, way = self._step(rows, raw, column)
+            copies[name][:, i] = moved
+            ways.append(way)
+        flat = {name: values.reshape(-1, *values.shape[2:]) for name, values in copies.items()}
+        features = rows.encoder.features(Table(rows.whole.kind, flat), "x_unlabeled")
+        features = tf.nest.map_structure(lambda part: part.reshape(len(rows), -1, *part.shape[1:]), features)
         return {"features": features, "way": np.stack(ways, 1)}
 
     def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:

@@ -57,6 +57,7 @@ class Likelihood:
     uses_target = False
 
     _has_distribution = True
+    _smooths = False  # Whether it has `_widened`.
     # How far from the prior's mean the chains start, in its standard deviations. Behind an exponential, the outputs
     # of a whole draw can be so improbable that a chain diverges or freezes there.
     _start_spread = 0.2
@@ -119,6 +120,10 @@ class Likelihood:
     def _in_units(self, given: Given, spread: tf.Tensor, scale: np.ndarray) -> Given:
         """`given`, for labels that were divided by `scale` and now have the standard deviation `spread`."""
         return given
+
+    def _widened(self, given: Given, variance: tf.Tensor) -> Given:
+        """`given`, for labels with that much more variance."""
+        raise NotImplementedError
 
     def _typical(self, output: tf.Tensor, given: Given) -> tf.Tensor:
         """What one draw predicts: the mean. Where there is none, it is the median or the mode."""

@@ -31,6 +31,8 @@ class Gaussian(Noise):
 def _cdf(distribution: tfd.Normal, y: tf.Tensor) -> tf.Tensor:
     if distribution.dtype == tf.float64:
         return distribution.cdf(y)
+    if tf.executing_eagerly():  # No export is being made, and few operations are faster.
+        return tf.math.erfc((distribution.loc - y) / (math.sqrt(2) * distribution.scale)) / 2
     z = (y - distribution.loc) / distribution.scale
     tail = tf.exp(-z * z / 2) * tf.math.polyval(_SCALED_TAIL, 1 / (1 + tf.abs(z) / 4))
     return tf.where(z < 0, tail, 1 - tail)

@@ -17,6 +17,8 @@ class Laplace(Noise):
             one for each output.
     """
 
+    _unit_variance = 2.0
+
     def distribution(self, output: tf.Tensor, given: Given) -> tfd.Distribution:
         return tfd.Laplace(output, given["scale"])
 

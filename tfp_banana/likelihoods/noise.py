@@ -16,8 +16,9 @@ _TYPICAL = 0.5
 class Noise(Likelihood):
     """`given["scale"]` is the size of the noise in the network's units, whether it is known or inferred."""
 
-    uses_target = True
+    uses_target = _smooths = True
     _start_spread = 1.0
+    _unit_variance = 1.0  # That of the noise at a scale of 1.
 
     def __init__(self, scale: float | None = None) -> None:
         self.scale = None if scale is None else checks.positive("scale", scale)
@@ -29,6 +30,9 @@ class Noise(Likelihood):
         if self.scale is None:
             return {**given, "scale": spread * given["scale"]}
         return {**given, "scale": tf.ones_like(spread) * tf.constant(self.scale / scale, spread.dtype)}
+
+    def _widened(self, given: Given, variance: tf.Tensor) -> Given:
+        return {**given, "scale": tf.sqrt(given["scale"] ** 2 + variance / self._unit_variance)}
 
     def _link(self, typical: tf.Tensor) -> tf.Tensor:
         return typical

@@ -1,18 +1,24 @@
 """Runs a function of one draw over many, on the fastest path that is right for its operations."""
 
+import collections
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tfp_banana.network import convolutions
+from tfp_banana.network import convolutions, tracing
 from tfp_banana.network.devices import Replicas
+from tfp_banana.support import slots
 
 _LOOPS = {"While", "StatelessWhile", "If", "StatelessIf"}
 XLA_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError)
 _HOST_ONLY = ("PyFunc", "EagerPyFunc", "Lookup", "String", "AsString")
+
+_KEPT = 64
+SHARED: collections.OrderedDict[Hashable, Callable[..., Any]] = collections.OrderedDict()
+"""The functions that were compiled last, for any model. TensorFlow never frees what XLA has compiled."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,11 +45,20 @@ class OverDraws:
 
     The function is traced once, on the examples given, so its mistakes surface here. Under a strategy each replica
     takes some of the draws, and XLA compiles that share alone, since it cannot reach across devices.
+
+    Attributes:
+        key: A hash of the function's graph, apart from the values of the slots that it `reads`. It is None if that
+            graph cannot serve another model.
     """
 
-    def __init__(self, function: Callable[..., Any], draw: Any, *shared: Any, mode: Mode) -> None:
-        self._mode, self._examples = mode, (draw, *shared)
-        self._function = self._given = function
+    def __init__(
+        self, function: Callable[..., Any], draw: Any, *shared: Any, mode: Mode, reads: Sequence[slots.Slot] = ()
+    ) -> None:
+        self._mode, self._shares = mode, not mode.eager and mode.replicas is None
+        self.reads = list(reads) if self._shares else []
+        self._function = self._given = slots.lifted(function, self.reads)
+        self._examples, self._mapped = (slots.read(self.reads), draw, *shared), dict[int, Callable[..., Any]]()
+        self.key: str | None = None
         self._vectorize = self._needs_xla = self.jit = False
         if mode.eager:
             return
@@ -69,6 +84,7 @@ class OverDraws:
         self._function, self._needs_xla = traced, for_xla or bool(rewritten)
         self._types = tf.nest.map_structure(lambda output: output.dtype, traced.structured_outputs)
         self._reads_variables = any(part.dtype == tf.resource for part in traced.captured_inputs)
+        self.key = tracing.of_graph(traced.graph) if self._shares and not self._reads_variables else None
         self._vectorize = not (rewritten or any("Conv" in name for name in operations) or operations & _LOOPS)
         return operations
 
@@ -95,14 +111,23 @@ class OverDraws:
         return self.jit and self._mode.replicas is None
 
     def _here(self, draws: tf.Tensor, *shared: Any) -> Any:
+        values = slots.read(self.reads)
+
         def one(draw: tf.Tensor) -> Any:
-            return self._function(draw, *shared)
+            return self._function(values, draw, *shared)
+
+        def vectorized(values: Any, draws: tf.Tensor, *shared: Any) -> Any:
+            return tf.vectorized_map(lambda w: self._function(values, w, *shared), draws, fallback_to_while_loop=False)
 
         if self._mode.eager or draws.shape[0] == 1:
             return tf.nest.map_structure(lambda *parts: tf.stack(parts), *map(one, tf.unstack(draws)))
-        if self._vectorize:
-            return tf.vectorized_map(one, draws, fallback_to_while_loop=False)
-        return tf.map_fn(one, draws, fn_output_signature=self._types)
+        if not self._vectorize:
+            return tf.map_fn(one, draws, fn_output_signature=self._types)
+        if not self._shares:
+            return vectorized(values, draws, *shared)
+        if (count := draws.shape[0]) not in self._mapped:  # Vectorising is slow, so all callers share the result.
+            self._mapped[count] = tf.function(vectorized, autograph=False).get_concrete_function(values, draws, *shared)
+        return self._mapped[count](values, draws, *shared)
 
     def __call__(self, draws: tf.Tensor, *shared: Any) -> Any:
         if (replicas := self._mode.replicas) is None:
@@ -141,22 +166,37 @@ class OverDraws:
         self._leave_xla()
         return True
 
-    def compile(self, caller: Callable[..., Any]) -> Callable[..., Any]:
-        """Compiles a function that calls this one, stepping down to slower paths until one runs."""
-        proven: list[Callable[..., Any]] = []
+    def compile(
+        self, caller: Callable[..., Any], key: Hashable = None, reads: Sequence[slots.Slot] = ()
+    ) -> Callable[..., Any]:
+        """Compiles a function that calls this one, stepping down to slower paths until one runs.
+
+        With a `key`, which must name all that `caller` closes over besides the slots that it `reads`, other models
+        share the result.
+        """
+        reads = [*self.reads, *reads] if self._shares else []
+        lifted, proven = slots.lifted(caller, reads), list[Callable[..., Any]]()
 
         def run(*args: Any) -> Any:
-            args = tf.nest.map_structure(tf.convert_to_tensor, args)
+            args = tf.nest.map_structure(tf.convert_to_tensor, (slots.read(reads), *args))
+            if proven:
+                return proven[0](*args)
+            shapes = str(tf.nest.map_structure(lambda part: f"{part.dtype.name}{part.shape}", args))
+            place = key and self.key and (self.key, self._mode, key, shapes)
+            attempt = SHARED.pop(place, None)
             while not proven:
-                attempt = self.trace(caller, *args)
+                attempt = attempt or self.trace(lifted, *args)
                 try:
                     result = attempt(*args)
+                    proven.append(attempt)
                 except XLA_ERRORS:
                     if not self.give_up_xla():
                         raise
-                else:
-                    proven.append(attempt)
-                    return result
-            return proven[0](*args)
+                    attempt = None
+            if place:
+                SHARED[place] = proven[0]
+                if len(SHARED) > _KEPT:
+                    SHARED.popitem(last=False)
+            return result
 
         return run

@@ -1,6 +1,5 @@
 """A classifier's head under many draws. Its averages are taken in log space."""
 
-import copy
 import dataclasses
 from typing import cast
 
@@ -10,7 +9,7 @@ from tensorflow_probability import distributions as tfd
 
 from tfp_banana.likelihoods.classification import Classification
 from tfp_banana.prediction.ensemble import Ensemble
-from tfp_banana.prediction.heads import Head, Output
+from tfp_banana.prediction.heads import Output
 
 AVERAGES = ("probability", "logit", "vote")
 
@@ -21,11 +20,6 @@ class Classes(Ensemble):
     @property
     def _likelihood(self) -> Classification:
         return cast(Classification, self.head.likelihood)
-
-    def _on_logits(self) -> Head:
-        likelihood = copy.copy(self._likelihood)
-        likelihood.from_logits = True
-        return dataclasses.replace(self.head, likelihood=likelihood)
 
     def draws(self) -> tf.Tensor:
         return self._likelihood._output(self.values)
@@ -41,7 +35,10 @@ class Classes(Ensemble):
     def logits(self, average: str = "probability") -> tf.Tensor:
         if average == "vote":
             return self._likelihood._unsquash(self.probability(average))
-        return tf.reduce_mean(self.values, 0) if average == "logit" else self._likelihood._average(self.values)
+        if average == "logit":
+            return tf.reduce_mean(self.values, 0)
+        logits = self._likelihood._average(self.values)
+        return logits if self.correction.power == 1 else self.correction.power * logits
 
     def probability(self, average: str = "probability") -> tf.Tensor:
         if average == "vote":
@@ -59,7 +56,8 @@ class Classes(Ensemble):
         return tf.math.reduce_std(self.means(), 0)
 
     def distribution(self) -> tfd.Distribution:
-        return self._on_logits().likelihood.distribution(self.logits(), {})
+        return self.head.on_logits().likelihood.distribution(self.logits(), {})
 
     def log_probs(self, labels: np.ndarray) -> tf.Tensor:
-        return Ensemble.log_probs(dataclasses.replace(self, head=self._on_logits()), labels)
+        values = self.values if self.correction.power == 1 else self.logits() + tf.zeros_like(self.values)
+        return Ensemble.log_probs(dataclasses.replace(self, head=self.head.on_logits(), values=values), labels)

@@ -15,6 +15,7 @@ from tensorflow_probability import distributions as tfd
 
 from tfp_banana.likelihoods.base import Given, log_mean_exp
 from tfp_banana.prediction import quantiles
+from tfp_banana.prediction.corrections import Correction
 from tfp_banana.prediction.heads import Head, Output
 from tfp_banana.prediction.layout import Layout
 
@@ -47,6 +48,7 @@ class Ensemble:
         values: `(draws, rows, ...)`: logits for a classifier, otherwise the network's outputs.
         coordinates: Those of `layout`, for each draw.
         columns: Those that the likelihood reads, for each row; or None, as knowledge has it.
+        added: For each row, variance that smoothing has moved from the draws into their noise.
     """
 
     head: Head
@@ -54,6 +56,17 @@ class Ensemble:
     layout: Layout
     coordinates: tf.Tensor
     columns: Given | None
+    correction: Correction = Correction()
+    added: tf.Tensor | None = None
+
+    def _smoothed(self) -> "Ensemble":
+        """The mixture whose density and quantiles are those of the predictive."""
+        if not (share := self.correction.smoothing):
+            return self
+        mean = tf.reduce_mean(self.values, 0)
+        added = share * tf.reduce_mean(tf.square(self.values - mean), 0)
+        values = mean + (1 - share) ** 0.5 * (self.values - mean)
+        return dataclasses.replace(self, values=values, correction=Correction(), added=added)
 
     def _each(self, function: Callable[..., tf.Tensor], what: str) -> Callable[..., tf.Tensor]:
         """`function(*by_row, output, given)` under every draw, as a function of `by_row` alone."""
@@ -87,6 +100,7 @@ class Ensemble:
         named = self.layout.named(self.coordinates, [own.name for own in head.unknowns])
         columns = self.columns and {name: tiled(self.columns[name]) for name in head.likelihood.columns}
         given = head.given(output, {name: repeated(own) for name, own in named.items()}, columns)
+        given = given if self.added is None else head.likelihood._widened(given, tiled(self.added))
 
         def flat(*by_row: tf.Tensor) -> tf.Tensor:
             found = call(*map(tiled, by_row), output, given)
@@ -161,7 +175,8 @@ class Ensemble:
     def quantiles(self, *probabilities: float) -> list[tf.Tensor]:
         if not self.head.regresses:
             self._lacks("An interval or a quantile", "its labels have no distribution over numbers")
-        cdf, typical = self._each(self.head.likelihood.cdf, "An interval or a quantile"), self._typical()
+        smoothed = self._smoothed()
+        cdf, typical = smoothed._each(self.head.likelihood.cdf, "An interval or a quantile"), smoothed._typical()
         whole = self.head.trial is not None and self.head.trial.is_whole()
         return [self.head.mapping.to_user(quantiles.of_mixture(cdf, typical, own, whole)) for own in probabilities]
 
@@ -181,7 +196,8 @@ class Ensemble:
 
         first, even = component(0), tf.zeros(len(self.values), head.dtype)
         if type(first) in (tfd.Normal, tfd.Laplace):  # These stay in their family in other units.
-            parameters = shift + scale * self._typical(), scale * self._each(spread, "A spread")()
+            smoothed = self._smoothed()
+            parameters = shift + scale * smoothed._typical(), scale * smoothed._each(spread, "A spread")()
             loc, scale = (tf.experimental.numpy.moveaxis(own, 0, -1) for own in parameters)
             parts = type(first)(loc, scale)
             if mapping.log:
@@ -196,5 +212,5 @@ class Ensemble:
         """The log-likelihood of each row under each draw, as a density in the user's units."""
         head, mapping = self.head, self.head.mapping
         stretch = np.log(mapping.scale) + (np.log(labels) if mapping.log else np.zeros(labels.shape))
-        found = self._each(head.log_prob, "A loss")(tf.constant(head.to_network(labels)))
+        found = self._smoothed()._each(head.log_prob, "A loss")(tf.constant(head.to_network(labels)))
         return found - stretch.reshape(len(labels), -1).sum(1)

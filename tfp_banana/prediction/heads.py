@@ -1,5 +1,6 @@
 """One output of the network, with its likelihood and its map to the user's units."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
@@ -187,6 +188,13 @@ class Head:
         """The log-likelihood of each row, in the network's units."""
         values = tf.cast(self.likelihood.log_prob(y, output, given), self.dtype)
         return tf.reduce_sum(values, axis=list(range(1, values.shape.rank)))
+
+    def on_logits(self) -> "Head":
+        """A classifier's head for outputs that are logits, whatever the network returns."""
+        likelihood = copy.copy(self.classifier)
+        assert likelihood is not None
+        likelihood.from_logits = True
+        return dataclasses.replace(self, likelihood=likelihood)
 
     def logits(self, output: tf.Tensor) -> tf.Tensor:
         """A classifier's logits; any other output as it is."""

@@ -45,7 +45,7 @@ class Layout:
         return np.pad(weights, [(0, 0), (0, self.size - self._weights)], constant_values=fill)
 
     def on_weights(self, function: Callable[[tf.Tensor], tf.Tensor], draws: tf.Tensor) -> tf.Tensor:
-        if not self._unknowns:
+        if draws.shape[-1] == self._weights:
             return function(draws)
         return tf.concat([function(self.weights(draws)), self.coordinates(draws)], -1)
 

@@ -1,7 +1,8 @@
 """Runs a predictor under many draws, on any number of rows, in bounded memory."""
 
+import copy
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from tfp_banana.data.streams import take
 from tfp_banana.data.tables import Table
 from tfp_banana.likelihoods.base import Given
 from tfp_banana.prediction.classes import Classes
+from tfp_banana.prediction.corrections import Correction
 from tfp_banana.prediction.ensemble import Ensemble
 from tfp_banana.prediction.predictor import Predictor, signature
 from tfp_banana.support import checks
@@ -39,10 +41,17 @@ class Predictive:
 
     def __init__(self, predictor: Predictor, eager: bool = False, portable: bool = False) -> None:
         self.predictor, self._portable = predictor, portable
+        self.corrections = [Correction()] * len(predictor.heads)
         specs = [tf.TensorSpec((None, None), predictor.dtype), signature(predictor.feature_spec)]
         self._compiled = self._values
         if not (eager or portable):
             self._compiled = tf.function(self._values, autograph=False).get_concrete_function(*specs)
+
+    def corrected(self, corrections: Sequence[Correction]) -> "Predictive":
+        """A copy with these, one for each head, and the same graph."""
+        found = copy.copy(self)
+        found.corrections = list(corrections) or self.corrections
+        return found
 
     def _values(self, draws: tf.Tensor, features: Any) -> list[tf.Tensor]:
         def one(i: tf.Tensor) -> list[tf.Tensor]:
@@ -67,9 +76,9 @@ class Predictive:
 
     def ensembles(self, values: list[tf.Tensor], parts: list[tf.Tensor], columns: Given | None) -> list[Ensemble]:
         """Each head, from its `values` under the draws in `parts`."""
-        layout, pairs = self.predictor.layout, zip(self.predictor.heads, values, strict=True)
+        layout, pairs = self.predictor.layout, zip(self.predictor.heads, values, self.corrections, strict=True)
         coordinates = tf.concat([layout.coordinates(part) for part in parts], 0)
-        return [(Classes if h.classifies else Ensemble)(h, own, layout, coordinates, columns) for h, own in pairs]
+        return [(Classes if h.classifies else Ensemble)(h, own, layout, coordinates, columns, c) for h, own, c in pairs]
 
     def chunks(self, rows: int, draws: int, batch_size: int | None) -> Iterator[slice]:
         """Runs of rows for which the outputs of all draws, and one draw's activations, stay small."""

@@ -14,7 +14,7 @@ from tfp_banana.data.inputs import Encoder, Field, Schema, declared_inputs
 from tfp_banana.data.streams import take
 from tfp_banana.data.tables import Table
 from tfp_banana.data.tabular import Tabular
-from tfp_banana.network.network import Network, call_layer
+from tfp_banana.network.network import Network, call_layer, layers_of
 from tfp_banana.prediction.heads import Head, Output
 from tfp_banana.prediction.layout import Draw, Layout
 from tfp_banana.support import checks
@@ -120,6 +120,15 @@ class Predictor:
     def layers(self) -> list[keras.layers.Layer]:
         """The network, and `preprocess` if there is one."""
         return [self.network.net, *filter(None, [self.encoder.preprocess])]
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether its outputs come from no code of the user's."""
+        layers = layers_of(self.network.net)
+        stock = all(
+            type(own).__module__.startswith("keras.") and not isinstance(own, keras.layers.Lambda) for own in layers
+        )
+        return stock and not any(head.trial for head in self.heads)
 
     @property
     def layout(self) -> Layout:

@@ -1,13 +1,14 @@
-"""Quantiles of a mixture, by bisection. TFP has none for mixtures, nor for most distributions of counts."""
+"""Quantiles of a mixture, by narrowing a bracket. TFP has none for mixtures, nor for most distributions of counts."""
 
 import math
 from collections.abc import Callable
 
 import tensorflow as tf
 
-_MOST_STEPS = 60
+_MOST_STEPS = 100
+_CLOSE = {tf.float32: 1e-5, tf.float64: 1e-11}  # In log-odds.
 
-_Bracket = tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # The two ends, and whether any row needs another step.
+_State = tuple[tf.Tensor, ...]  # Whether any row needs another step, the two ends, and the excess at each.
 
 
 def of_mixture(cdf: Callable[[tf.Tensor], tf.Tensor], typical: tf.Tensor, probability: float, whole: bool) -> tf.Tensor:
@@ -17,23 +18,32 @@ def of_mixture(cdf: Callable[[tf.Tensor], tf.Tensor], typical: tf.Tensor, probab
     """
     typical = tf.where(tf.abs(typical) < math.inf, typical, tf.zeros_like(typical))
 
-    def below(y: tf.Tensor) -> tf.Tensor:
+    def excess(y: tf.Tensor) -> tf.Tensor:
+        """In log-odds, in which a distribution function is nearly straight."""
         found = cdf(tf.floor(y) if whole else y)
         found = tf.where(tf.math.is_nan(found), tf.cast(y > typical, found.dtype), found)  # Outside the support.
-        return tf.reduce_mean(found, 0) < probability
+        found = tf.reduce_mean(found, 0)
+        odds = tf.maximum(found * (1 - probability), 1e-30) / tf.maximum((1 - found) * probability, 1e-30)
+        return tf.math.log(odds)
 
-    def widen(low: tf.Tensor, high: tf.Tensor) -> _Bracket:
-        down, up, reach = ~below(low), below(high), 3 * (high - low)
-        return tf.where(down, low - reach, low), tf.where(up, high + reach, high), tf.reduce_any(down | up)
+    def widen(_: tf.Tensor, low: tf.Tensor, high: tf.Tensor, *unused: tf.Tensor) -> _State:
+        under, over, reach = excess(low), excess(high), 3 * (high - low)
+        down, up = under >= 0, over < 0
+        return tf.reduce_any(down | up), tf.where(down, low - reach, low), tf.where(up, high + reach, high), under, over
 
-    def halve(low: tf.Tensor, high: tf.Tensor) -> _Bracket:
-        middle = (low + high) / 2
-        up, wide = below(middle), high - low > 0.5 if whole else (low < middle) & (middle < high)
-        return tf.where(up, middle, low), tf.where(up, high, middle), tf.reduce_any(wide)
+    def narrow(_: tf.Tensor, low: tf.Tensor, high: tf.Tensor, under: tf.Tensor, over: tf.Tensor) -> _State:
+        """By false position in the form of Anderson and Björck; or by halving, for counts and far out in a tail."""
+        middle, guess = (low + high) / 2, low + (high - low) * under / (under - over)
+        y = middle if whole else tf.where((over - under < 30) & (low < guess) & (guess < high), guess, middle)
+        found = excess(y)
+        up, done = found < 0, tf.zeros_like(y, tf.bool) if whole else tf.abs(found) < _CLOSE[y.dtype]
+        shrink = tf.clip_by_value(1 - found / tf.where(up, under, tf.maximum(over, 1e-30)), 0.1, 1)
+        wide = high - low > 0.5 if whole else (low < middle) & (middle < high) & ~done
+        ends = tf.where(up | done, y, low), tf.where(up & ~done, high, y)
+        return tf.reduce_any(wide), *ends, tf.where(up, found, under * shrink), tf.where(up, over * shrink, found)
 
     margin = 1 + 1e-6 * tf.reduce_max(tf.abs(typical), 0)
-    ends = tf.reduce_min(typical, 0) - margin, tf.reduce_max(typical, 0) + margin
-    for step in (widen, halve):
-        start = (*ends, tf.constant(True))
-        ends = tf.while_loop(lambda *s: s[2], lambda *s, f=step: f(*s[:2]), start, maximum_iterations=_MOST_STEPS)[:2]
-    return tf.floor(ends[1]) if whole else ends[1]
+    state: _State = tf.reduce_min(typical, 0) - margin, tf.reduce_max(typical, 0) + margin, margin, margin
+    for step in (widen, narrow):
+        state = tf.while_loop(lambda *s: s[0], step, (tf.constant(True), *state), maximum_iterations=_MOST_STEPS)[1:]
+    return tf.floor(state[1]) if whole else state[1]

@@ -1,8 +1,10 @@
 """Exports the posterior predictive as a SavedModel that needs only TensorFlow."""
 
 import contextlib
+import dataclasses
 import json
 import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,6 @@ from tfp_banana.data import tables
 from tfp_banana.data.categories import Watch, lookups, tables_of
 from tfp_banana.prediction.ensemble import Ensemble, Unavailable
 from tfp_banana.prediction.predictive import Predictive, groups
-from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.support import files
 
 
@@ -52,10 +53,21 @@ def _refuse_to_replace(target: Path) -> None:
         raise FileExistsError(f"{target} exists and is not a SavedModel, so it is left alone. Choose another path.")
 
 
-def export(predictor: Predictor, draws: np.ndarray, path: files.PathLike, level: float) -> None:
+@dataclasses.dataclass(frozen=True)
+class Amendment:
+    """`outputs` gives further or other outputs, from the heads and the inputs by name. It may need further `inputs`."""
+
+    outputs: Callable[[list[Ensemble], Mapping[str, tf.Tensor]], dict[str, tf.Tensor]] = lambda ensembles, raw: {}
+    inputs: Mapping[str, tf.TensorSpec] = dataclasses.field(default_factory=dict)
+
+
+def export(
+    source: Predictive, draws: np.ndarray, path: files.PathLike, level: float, amendment: Amendment | None = None
+) -> None:
     _refuse_to_replace(Path(path))
+    predictor, amendment = source.predictor, amendment or Amendment()
     encoder, network = predictor.encoder, predictor.network
-    schema, predictive = encoder.schema, Predictive(predictor, portable=True)
+    schema, predictive = encoder.schema, Predictive(predictor, portable=True).corrected(source.corrections)
     roots = predictor.layers
     watch, categories = Watch(roots), {}
     module = tf.Module()
@@ -70,10 +82,12 @@ def export(predictor: Predictor, draws: np.ndarray, path: files.PathLike, level:
         categories.update(watch.known(raw))
         ensembles = predictive(parts, features, {name: tf.reshape(raw[name], [-1]) for name in predictor.column_names})
         outputs = {name: value for ensemble in ensembles for name, value in _outputs(ensemble, level).items()}
+        outputs.update(amendment.outputs(ensembles, raw))
         return outputs if (unseen := watch.unseen()) is None else {**outputs, "unseen": unseen}
 
     specs = {f.name: tf.TensorSpec((None, *f.shape), f.dtype) for f in schema.fields}
     specs.update({name: tf.TensorSpec([None], predictor.dtype) for name in predictor.column_names if name not in specs})
+    specs.update({name: spec for name, spec in amendment.inputs.items() if name not in specs})
     module.serve = tf.function(serve, input_signature=[tables.as_given(schema.kind, specs)], autograph=False)
     keys = _signature_keys(list(specs))
 

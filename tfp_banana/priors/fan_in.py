@@ -43,6 +43,10 @@ class FanIn(Prior):
         # A full draw would erase what pretrained weights know before the chain has begun.
         return 0.01 if self.center == "weights" else 1.0
 
+    @property
+    def _is_scale_free(self) -> bool:
+        return self.center == "zero"
+
     def _moments(self, network: Network) -> tuple[np.ndarray, np.ndarray]:
         spreads = [_spread(block) for block in network.blocks]
         last = max((i for i, block in enumerate(network.blocks) if block.variable.name == "kernel"), default=None)

@@ -59,6 +59,7 @@ class Mixture(Prior):
         self._record = records[0].inherited()
         self._record.knowledge = list({str(own): own for part in parts for own in part._record.knowledge}.values())
         self._record.start_spread = min(part._start_spread for part in parts)
+        self._record.learns_scales = self._record.scale_free = None
 
     def _stack(self, parts: Sequence[Prior]) -> None:
         """Stores the components along a first axis. Empty columns with a stretch of 1 even out their ranks."""
@@ -106,6 +107,12 @@ class Mixture(Prior):
         self._require()
         parts = [part.distribution for part in self.components]
         return tfd.Mixture(tfd.Categorical(np.zeros(len(parts), self.dtype)), parts)
+
+    def with_learned_scales(self, learn: bool = True) -> Self:
+        """Refused: a mixture keeps the scales of its components."""
+        if learn:
+            raise ValueError("A Mixture cannot learn its scales. Use one of its `components`.")
+        return self
 
     def _gaussians(self) -> Sequence[Prior]:
         return self.components

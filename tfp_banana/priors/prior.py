@@ -65,6 +65,16 @@ class Prior(keras.layers.Layer):
         prior._record.ranges, prior._record.predictor = {}, self._record.predictor
         return prior
 
+    def with_learned_scales(self, learn: bool = True) -> Self:
+        """A copy in which the labels set how large each layer's and each input's weights are; or one where they do not.
+
+        The default prior is `FanIn().with_learned_scales()`, and what is learned or transferred from it inherits this.
+        An input or a direction that a prior has narrowed stays narrow. `distribution` has every scale at 1.
+        """
+        prior = self._from_state(self.get_config(), self._state())
+        prior._record.learns_scales, prior._record.predictor = bool(learn) or None, self._record.predictor
+        return prior
+
     def call(self, weights: tf.Tensor) -> tf.Tensor:
         return self.distribution.log_prob(weights)
 
@@ -150,6 +160,11 @@ class Prior(keras.layers.Layer):
     def _start_spread(self) -> float:
         """How far from the mean a chain starts, in standard deviations."""
         return self._record.start_spread or 1.0
+
+    @property
+    def _is_scale_free(self) -> bool:
+        """Whether all that it says still holds when the weights of a layer are multiplied by a number."""
+        return bool(self._record.scale_free) if self._informative else True
 
     def _require(self) -> list[keras.Variable]:
         if self._pending:

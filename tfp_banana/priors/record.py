@@ -40,6 +40,8 @@ class Record:
     Attributes:
         learned_from: The key of the request that pretraining answered.
         start_spread: How far from the mean a chain starts, in standard deviations.
+        learns_scales: Whether labels set the size of each layer and input.
+        scale_free: For a learned prior, whether its knowledge holds at any such size.
         arrays: Fixed state of the network and of `preprocess`. It travels among the prior's weights.
         predictor: For an audit in this process, whatever the network's class. No file holds it.
     """
@@ -53,6 +55,8 @@ class Record:
     report: dict[str, Any] | None = None
     learned_from: str | None = None
     start_spread: float | None = None
+    learns_scales: bool | None = None
+    scale_free: bool | None = None
     arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
     predictor: Predictor | None = dataclasses.field(default=None, compare=False)
 

@@ -24,6 +24,7 @@ ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSEr
 """What reading a damaged archive raises. A changed header can claim any compression, or a password."""
 
 _MAX_CONFIG_BYTES = 64 * 2**20
+_CALIBRATION = "calibration.json"
 _DAMAGE = (*ARCHIVE_ERRORS, KeyError, UnicodeError, json.JSONDecodeError)
 
 PathLike = str | os.PathLike[str]
@@ -50,7 +51,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def write_keras(saved: keras.layers.Layer, path: PathLike) -> None:
+def write_keras(saved: keras.layers.Layer, path: PathLike, calibration: dict[str, Any] | None = None) -> None:
     """Writes a `.keras` file atomically. Keras would build it in memory, next to the draws that it holds."""
     with replacing(path) as scratch:
         folder = scratch.with_name(f"{scratch.name}.parts")
@@ -58,6 +59,8 @@ def write_keras(saved: keras.layers.Layer, path: PathLike) -> None:
         with zipfile.ZipFile(scratch, "w", strict_timestamps=False) as archive:
             for part in sorted(filter(Path.is_file, folder.rglob("*"))):
                 archive.write(part, part.relative_to(folder))
+            if calibration is not None:
+                archive.writestr(_CALIBRATION, json.dumps(calibration))
 
 
 def write_weights(model: keras.Model, path: PathLike, overwrite: bool) -> None:
@@ -106,6 +109,12 @@ def read_config(path: PathLike) -> dict[str, Any]:
             f"{path} is truncated, damaged or not a .keras file ({error}). Copy or save it again."
         ) from error
     return config
+
+
+def read_calibration(path: PathLike) -> Any:
+    """What `write_keras` was given as such, in a file that `read_config` has passed."""
+    with zipfile.ZipFile(path) as archive:
+        return json.loads(archive.read(_CALIBRATION)) if _CALIBRATION in archive.namelist() else None
 
 
 def read_arrays(path: PathLike) -> dict[str, np.ndarray]:

@@ -312,6 +312,8 @@ class PriorTransfer(keras.Model):
         spread = found.spread(prior._draw(randomness.generator(self._seed, "report"), 32))
         same_inputs = self._sides.to_source is None and record.input_names == source.prior._record.input_names
         record.ranges, record.knowledge = target.base._record.ranges, list(old.knowledge) if same_inputs else []
+        if old.learns_scales and prior._count == 1:
+            record.learns_scales, record.scale_free = True, source.given._is_scale_free
         record.report = {
             "kl": prior._kl_bound(target.base),
             "spread": spread / found.source_spread if found.source_spread else math.inf,

@@ -35,7 +35,11 @@ class Settings(variational.Settings):
 
     name = "swag"
 
-    def batch_size(self, rows: int) -> int:
+    @property
+    def title(self) -> str:
+        return "SWAG"
+
+    def batch_size(self, rows: int, weights: int) -> int:
         return int(np.clip(rows // 16, min(4, -(-rows // 2)), 256))
 
     def check_size(self, draw_bytes: int, steps: int) -> None:

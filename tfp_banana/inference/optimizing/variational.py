@@ -15,7 +15,6 @@ import tensorflow as tf
 
 from tfp_banana.exceptions import DivergenceError
 from tfp_banana.gaussian.families import tightened
-from tfp_banana.inference import posterior
 from tfp_banana.inference.density import Density
 from tfp_banana.inference.feeding import Batches, default_batch_size
 from tfp_banana.inference.optimizing import adam
@@ -38,16 +37,20 @@ class Settings:
     draws: int = 1
 
     name = "descent"
-    has_chains = False
+    has_chains = learns_scales = False
     beta = 1.0
     whiten = True
+
+    @property
+    def title(self) -> str:
+        return "MAP" if self.point else "Variational"
 
     @property
     def length(self) -> int:
         return self.steps
 
-    def batch_size(self, rows: int) -> int:
-        return default_batch_size(rows)
+    def batch_size(self, rows: int, weights: int) -> int:
+        return default_batch_size(rows, weights)
 
     def check_size(self, draw_bytes: int, steps: int) -> None:
         size = (self.draws + 3 * self.rank) * draw_bytes
@@ -115,6 +118,7 @@ class Descent:
         self.title = "Finding the mode" if settings.point else "Fitting the variational posterior"
         self.length, self.block = settings.steps, density.longest
         self.warm_up = WarmUp(self, warm_up)
+        self.preparations = [self.warm_up]
         self._rank, self._copies = 0 if settings.point else min(settings.rank, density.size), runs * density.components
         rng, size = randomness.generator(seed, "descent"), self._copies * density.size
         parameters = {"mean": 0.5 * density.start_spread * rng.standard_normal(size)}
@@ -134,7 +138,8 @@ class Descent:
             }
             progress = Progress({"step": 0}, {**state, **arrays})
         self.progress = progress
-        self._block = density.compile(self._run, settings, seed, optimizer and randomness.digest(describe(optimizer)))
+        described = optimizer and randomness.digest(describe(optimizer))
+        self._block = density.compile(self._run, settings, self.warm_up.length, described, shared=optimizer is None)
         self._noise = tf.constant(
             rng.standard_normal((-(-settings.draws // 2), density.size + self._rank)), density.dtype
         )
@@ -162,9 +167,10 @@ class Descent:
     def _batches(self, first: int, count: int) -> Batches:
         return self.density.feed.batches(self._seed, first, count, self.block)
 
-    def _run(self, state: dict[str, tf.Tensor], batches: Batches, first: tf.Tensor, count: tf.Tensor) -> Any:
+    def _run(
+        self, state: dict[str, tf.Tensor], batches: Batches, key: tf.Tensor, first: tf.Tensor, count: tf.Tensor
+    ) -> Any:
         density, settings = self.density, self._settings
-        key = tf.constant(randomness.derive(self._seed, "descent"))
 
         def step(i: tf.Tensor, state: dict[str, tf.Tensor], terms: tf.Tensor, measures: tf.Tensor) -> Any:
             shape = (-(-settings.samples // 2), density.size + self._rank)
@@ -190,15 +196,19 @@ class Descent:
         sums = (tf.zeros(len(density.terms) + extra, density.dtype) for extra in (2, 1))
         return tf.while_loop(lambda i, *_: i < count, step, (0, state, *sums))[1:]
 
-    def move(self, count: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """The arrays after `count` more steps, with their mean measures; and their mean energies."""
-        first = self.progress.values["step"]
-        state, terms, measures = {name: self.progress.arrays[name] for name in self._dynamic}, 0.0, 0.0
+    def _steps(self, state: dict[str, Any], first: int, count: int) -> tuple[Any, ...]:
+        terms, measures = 0.0, 0.0
         for start in range(first, first + count, self.block):
             steps = min(self.block, first + count - start)
-            state, *sums = self._block(state, self._batches(start, steps), np.int32(start), np.int32(steps))
+            numbers = map(np.int32, (randomness.derive(self._seed, "descent"), start, steps))
+            state, *sums = self._block(state, self._batches(start, steps), *numbers)
             terms, measures = terms + sums[0] / count, measures + sums[1] / count
-        state, terms, measures = tf.nest.map_structure(np.asarray, (state, terms, measures))
+        return tf.nest.map_structure(np.asarray, (state, terms, measures))
+
+    def move(self, count: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The arrays after `count` more steps, with their mean measures; and their mean energies."""
+        first, state = self.progress.values["step"], {name: self.progress.arrays[name] for name in self._dynamic}
+        state, terms, measures = self._steps(state, first, count)
         if not all(np.isfinite(value).all() for value in (terms, *state.values())):
             raise DivergenceError(
                 f"The optimisation gave NaN or infinity by step {first + count}. Lower the learning rate."
@@ -215,8 +225,19 @@ class Descent:
         return self.density.logs(terms, arrays["measures"])
 
     def finish(self) -> None:
-        if self.done:
-            self.density.review(self.progress.arrays["measures"], posterior.pooled(posterior.by_chain(self.progress)))
+        pass
+
+    def further_gain(self) -> float | None:
+        """By how much the loss of a row would fall if the last quarter of the steps were taken again.
+
+        A falling learning rate flattens any curve, so only trying can tell. Both losses are on the same batches.
+        """
+        stop, state = self.progress.values["step"], {name: self.progress.arrays[name] for name in self._dynamic}
+        if not (last := stop // 20):
+            return None
+        further = self._steps(state, stop - 5 * last, 4 * last)[0]
+        before, after = (np.sum(self._steps(own, stop - last, last)[1]) for own in (state, further))
+        return float(before - after) / self.density.feed.total_weight
 
 
 class WarmUp:

@@ -6,7 +6,7 @@ Knowledge Priors": E_q[Σ_rows φ²] + β·KL(q ‖ base).
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.prediction.target import TargetMap
 from tfp_banana.priors import Mixture, Prior, units
 from tfp_banana.priors.mixture import prior_of
-from tfp_banana.support import checks, randomness
+from tfp_banana.support import checks, randomness, slots
 
 _POOL_VALUES = 2**25
 _SURVEY_DRAWS = 32
@@ -93,6 +93,8 @@ class Pretraining:
             [b.tolerance(value, False) for b, value in zip(self._bindings, self._baselines, strict=True)]
         )
         self._units = np.where(penalties > 0, penalties, 1.0).astype(predictor.dtype)
+        self._aims, purposes = self._tolerances.astype(predictor.dtype), [("unlabeled", i) for i in range(len(pieces))]
+        self._keys = np.array([randomness.derive(seed, *own) for own in [("pretraining",), *purposes]], np.int32)
         self._fix_units()
         self._guards = Guards(predictor, self._bindings, seed)
         self._guarded = self._guards.active and settings.beta is None and not guides  # A summary guards.
@@ -135,7 +137,7 @@ class Pretraining:
     def _batch(self, step: tf.Tensor) -> list[dict[str, Any]]:
         batches = []
         for i, (binding, rows) in enumerate(zip(self._bindings, self._batches, strict=True)):
-            seed = tf.stack([randomness.derive(self._seed, "unlabeled", i), step])
+            seed = tf.stack([self._keys[i + 1], step])
             index = tf.random.stateless_uniform([rows], seed, 0, binding.rows, tf.int32)
             batches.append(binding.data if rows == binding.rows else binding.take(index))
         return batches
@@ -159,7 +161,9 @@ class Pretraining:
         if self._guarded:
             self._guards.prepare(example, mode)
         shared = (self._batch(tf.constant(0)), tf.constant(self._units), pull)
-        self._over_draws = OverDraws(self._one_draw, example, *shared, mode=mode)
+        owners: list[Binding | Term | Guards] = [*self._bindings, *self._guides, self._guards]
+        reads = [slot for own in owners for slot in own.slots]
+        self._over_draws = OverDraws(self._one_draw, example, *shared, mode=mode, reads=reads)
 
         def block(state: Any, first: tf.Tensor, stop: tf.Tensor) -> Any:
             def body(step: tf.Tensor, state: Any, totals: tf.Tensor, least: tf.Tensor) -> Any:
@@ -170,16 +174,22 @@ class Pretraining:
             start = (first, state, tf.concat([tf.zeros(3, zeros.dtype), zeros], 0), zeros)
             return tf.while_loop(lambda step, *_: step < stop, body, start)[1:]
 
-        self._block = self._over_draws.compile(block)
+        reads = [*slots.of(self, "_keys", "_units", "_aims"), *self._white.slots, *self._family.slots]
+        self._block = self._over_draws.compile(block, self._graph_key(), reads)
+
+    def _graph_key(self) -> Hashable:
+        """All else that a block of steps closes over."""
+        guards = self._guards.over_draws.key if self._guarded else "no guards"
+        rows = self._table_rows if self._settings.beta else None
+        return guards and self._family.key and (guards, self._family.key, self._settings, tuple(self._batches), rows)
 
     def _step(self, state: dict[str, tf.Tensor], step: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
         settings, family, dtype = self._settings, self._family, self._predictor.dtype
         size = self._predictor.network.size
-        key = tf.constant(randomness.derive(self._seed, "pretraining"))
-        noise = randomness.normal((settings.draws, size + family.rank), key, step, dtype)
+        noise = randomness.normal((settings.draws, size + family.rank), self._keys[0], step, dtype)
         z, extra = noise[:, :size], noise[:, size:]
-        tiny = 0.01 * self._tolerances.astype(dtype)
-        ratio = tf.math.log((state["smoothed"] + tiny) / (family.margin * self._tolerances.astype(dtype)))
+        tiny = 0.01 * self._aims
+        ratio = tf.math.log((state["smoothed"] + tiny) / (family.margin * self._aims))
         if settings.beta is None:
             # The proportional part damps the swings that a pure integrator makes against Adam's lag.
             multipliers, kl_weight = (
@@ -258,5 +268,11 @@ class Pretraining:
             self._base._start_spread,
             self._guards.spread(draws) / max(self._base_spread, 1e-30),
         )
+        if self._settings.sigma is None and not isinstance(prior, Mixture):  # The paper's family has its own scale.
+            free = not self._guides and all(catalogue.is_scale_free(binding.knowledge) for binding in self._bindings)
+            record.learns_scales, record.scale_free = (
+                self._base._record.learns_scales,
+                free and self._base._is_scale_free,
+            )
         record.report = {"kl": prior._kl_bound(self._base), "spread": spread, "knowledge": entries}
         self.result = prior

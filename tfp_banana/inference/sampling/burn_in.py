@@ -6,23 +6,33 @@ import numpy as np
 
 from tfp_banana.inference.sampling.health import Supervisor
 from tfp_banana.inference.sampling.kernel import Arrays, Window
+from tfp_banana.inference.sampling.stopping import Stopping
 
 _WINDOWS, _SHORTEST, _LONGEST = 40, 10, 256
-_FIRST_ENDS = (2, 5, 10, 20, 35)  # Curvature changes fastest at the start, so the first windows are short.
+_FIRST_ENDS = (2, 5, 10, 20, 35, 50, 70, 100)  # Curvature changes fastest at the start, so the first windows are short.
 _OVERWHELMING = 5.0  # Times all the rest of the energy.
 _RESCUES = (0.2, 0.7)  # The part of burn-in in which a trapped chain is moved.
-_MEANS = ("terms", "measures", "squares")
+_LOST = 0.5  # Nats for each row. Chains in different modes of many rows differ by less.
+_MEANS = ("terms", "measures", "squares", "gradients")
 
 
 class BurnIn:
     title = "Burning in"
 
-    def __init__(self, supervisor: Supervisor) -> None:
+    def __init__(self, supervisor: Supervisor, stopping: Stopping | None) -> None:
+        """With `stopping` its length is open."""
         self._supervisor, self._density, self._progress = supervisor, supervisor.density, supervisor.progress
-        self.length, self.block = supervisor.schedule.burn_in, supervisor.density.longest
-        window = int(np.clip(self.length // _WINDOWS, _SHORTEST, _LONGEST))
-        ends = [*_FIRST_ENDS, *range(window, self.length, window), self.length]
-        self._ends = np.unique([end for end in ends if end <= self.length])
+        self._stopping, self.block = stopping, supervisor.density.longest
+
+    @property
+    def length(self) -> int:
+        return self._supervisor.burn_in
+
+    def _end(self, start: int) -> int:
+        """That of the window which begins at `start`."""
+        begun, longest = self._progress.values.get("begun", 0), _LONGEST if self._stopping is None else self.length
+        size = int(np.clip(self.length // _WINDOWS, _SHORTEST, longest))
+        return min(end for end in (*_FIRST_ENDS, start + size - (start - begun) % size, self.length) if end > start)
 
     @property
     def done(self) -> int:
@@ -32,20 +42,28 @@ class BurnIn:
         """Runs to the end of the window that the last of `steps` falls in."""
         stop, blocks = min(self.done + steps, self.length), []
         while self.done < stop:
-            start, end = self.done, int(self._ends[self._ends > self.done][0])
+            start, end = self.done, self._end(self.done)
             arrays, means = self._progress.arrays if start else self._begun(0.0), Arrays()
             for first in range(start, end, self.block):
                 count = min(self.block, end - first)
-                arrays, _, found = self._supervisor.move(arrays, first, count, np.zeros(0))
+                arrays, noted, found = self._supervisor.move(arrays, first, count, np.zeros(0))
                 means = {name: means.get(name, 0) + count / (end - start) * getattr(found, name) for name in _MEANS}
-            terms, measures, squares = (means[name] for name in _MEANS)
-            blocks.append((end - start, terms, measures))
+            blocks.append((end - start, means["terms"], means["measures"]))
             healthy, fraction = arrays["healthy"] > 0, end / self.length
-            window = Window(terms, measures, squares, start, end - start, healthy, arrays["strengths"], fraction)
+            window = Window(
+                **means,
+                first=start,
+                steps=end - start,
+                healthy=healthy,
+                strengths=arrays["strengths"],
+                fraction=fraction,
+            )
             arrays, window, copies = self._rescued(arrays, window)
             copies = [*self._progress.values.get("copies", []), *copies]
+            arrays = self._tuned(*self._weighed(arrays, window))
+            kept, values = self._stopping.after(window, noted[-1], self._progress) if self._stopping else ({}, {})
             self._progress.commit(
-                self._tuned(*self._weighed(arrays, window)), step=end, tuned=end == self.length, copies=copies
+                {**arrays, **kept}, **{"tuned": end == self.length, **values}, step=end, copies=copies
             )
         return self._supervisor.logs(blocks)
 
@@ -75,20 +93,21 @@ class BurnIn:
         return {**arrays, "strengths": after, "energy": energy}, dataclasses.replace(window, strengths=after)
 
     def _rescued(self, arrays: Arrays, window: Window) -> tuple[Arrays, Window, list[list[int]]]:
-        """Copies the best chain over each that a further term has trapped, and lists the step, chain and source.
+        """Copies the best chain over each that is trapped, and lists the step, chain and source.
 
-        Its energy is so far above that the place has no probability. Left there, it would drive the term's strength
-        up for every chain.
+        Its energy is so far above that the place has no probability. Left there, it would drive a further term's
+        strength up for every chain, and crawl under a preconditioner that suits the others.
         """
-        if not self._density.terms or not _RESCUES[0] < window.fraction < _RESCUES[1]:
+        if not _RESCUES[0] < window.fraction < _RESCUES[1]:
             return arrays, window, []
         sources = np.arange(len(window.healthy))
         total, further = window.terms.sum(1), window.terms[:, 2:].sum(1)
         for run in np.split(sources.copy(), self._density.components):
             if len(alive := run[window.healthy[run]]):
                 best = alive[total[alive].argmin()]
-                excess = np.minimum(total[alive] - total[best], further[alive] - further[best])
-                sources[alive[excess > 2 * self._density.size + 10 * abs(further[best])]] = best
+                excess = total[alive] - total[best] - 2 * self._density.size - 10 * abs(further[best])
+                by_terms = further[alive] - further[best] > 2 * self._density.size + 10 * abs(further[best])
+                sources[alive[excess > np.where(by_terms, 0, _LOST * self._density.feed.total_weight)]] = best
         by_chain = {*self._supervisor.state(arrays), "energy"} - set(self._supervisor.kernel._shared)
         return (
             {**arrays, **{name: arrays[name][sources] for name in by_chain}},

@@ -1,5 +1,7 @@
 """The sampling phase: runs any kernel's chains, and thins their steps to draws."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,11 +9,18 @@ import tensorflow as tf
 
 from tfp_banana.inference import posterior
 from tfp_banana.inference.density import Density
-from tfp_banana.inference.phase import Progress
+from tfp_banana.inference.phase import Phase, Progress
 from tfp_banana.inference.sampling.burn_in import BurnIn
 from tfp_banana.inference.sampling.health import BOOKKEEPING, Supervisor
 from tfp_banana.inference.sampling.kernel import Arrays, Kernel, Schedule
+from tfp_banana.inference.sampling.stopping import Stopping
+from tfp_banana.inference.sampling.warm_start import WarmStart
 from tfp_banana.support import randomness
+
+Kernels = Callable[[Density, Schedule, int], Kernel]
+"""Makes the kernel of a run, given its seed."""
+
+_BRIEF_DRAWS = 64
 
 
 def first_state(kernel: Kernel, position: np.ndarray, rng: np.random.Generator) -> Arrays:
@@ -27,35 +36,61 @@ def first_state(kernel: Kernel, position: np.ndarray, rng: np.random.Generator) 
 
 
 class Chains:
-    """`warm_up` is the burn-in that comes before it."""
+    """Its `preparations` are the burn-in, and a warm start before an open one."""
 
     title = "Sampling"
 
     def __init__(
-        self, density: Density, kernel: Kernel, schedule: Schedule, seed: int, progress: Progress | None
+        self, density: Density, kernels: Kernels, schedule: Schedule, seed: int, progress: Progress | None
     ) -> None:
-        self.density, self.schedule, self.length, self.block = density, schedule, schedule.length, density.longest
+        self.density, self.schedule, self.block, self._kernels = density, schedule, density.longest, kernels
+        kernel, self._stopping = kernels(density, schedule, seed), None
+        # The burn-in of a file from before version 3 was not open, and stays as it was.
+        if schedule.budget is not None and (progress is None or "budget" in progress.values):
+            self._stopping = Stopping(density, schedule.budget, schedule.length)
         self.progress = progress or self._init(kernel, randomness.generator(seed, "chains"))
         self._store = posterior.Store(None if schedule.thin else schedule.draws)
         self._supervisor = Supervisor(density, kernel, schedule, seed, self.progress)
-        self.warm_up = BurnIn(self._supervisor)
+        self.preparations: list[Phase] = [BurnIn(self._supervisor, self._stopping)]
+        if steps := self._stopping.warm_start if self._stopping else schedule.warm_start:
+            self.preparations.insert(0, WarmStart(density, seed, self.progress, steps))
 
     def _init(self, kernel: Kernel, rng: np.random.Generator) -> Progress:
         density, chains = self.density, self.schedule.chains
-        white = tf.constant(rng.standard_normal((chains, density.size)) * density.start_spread, density.dtype)
         arrays = {
             "strengths": density.strengths,
             "energy": np.full(chains, np.inf, density.dtype),
             "measures": np.zeros(len(density.terms) + 1, density.dtype),
             "healthy": np.ones(chains, density.dtype),
-            "draws": np.zeros((0, chains, density.size), density.dtype),
+            "draws": np.zeros((0, chains, density.layout.size), density.dtype),
         }
-        state = first_state(kernel, density.from_white(white).numpy(), rng)
-        return Progress({"step": 0, "thin": self.schedule.thin or 1, "tuned": False}, {**state, **arrays})
+        state = first_state(kernel, density.start(rng.standard_normal((chains, density.size))), rng)
+        values = self._stopping.begin() if self._stopping else {}
+        return Progress({"step": 0, "thin": self.schedule.thin or 1, "tuned": False, **values}, {**state, **arrays})
+
+    @property
+    def length(self) -> int:
+        if self._stopping is None or not self.schedule.stretches:
+            return self.schedule.length
+        return self._stopping.sampling(self._supervisor.burn_in)
+
+    def standing(self) -> np.ndarray:
+        """The draws at which the healthy chains are."""
+        arrays = self.progress.arrays
+        return self.density.to_draws(tf.constant(arrays["position"])).numpy()[arrays["healthy"] > 0]
+
+    def brief(self, seed: int) -> "Chains":
+        """One new chain for each component, with half the steps that these have needed so far."""
+        warm_start, burn_in = self.progress.values.get("warmed", 0) // 2, -(-self._supervisor.burn_in // 2)
+        sizes = {"burn_in": burn_in, "warm_start": warm_start, "length": max(burn_in, _BRIEF_DRAWS), "budget": None}
+        schedule = dataclasses.replace(
+            self.schedule, chains=self.density.components, draws=_BRIEF_DRAWS, thin=None, cycle_length=None, **sizes
+        )
+        return Chains(self.density, self._kernels, schedule, seed, None)
 
     @property
     def done(self) -> int:
-        return max(0, self.progress.values["step"] - self.schedule.burn_in)
+        return max(0, self.progress.values["step"] - self._supervisor.burn_in)
 
     def _eligible(self, steps: Any) -> Any:
         """How many of the first `steps` sampling steps may give a draw: with cycles, their second halves."""
@@ -89,5 +124,4 @@ class Chains:
         return supervisor.logs(blocks)
 
     def finish(self) -> None:
-        if self.done:
-            self.density.review(self.progress.arrays["measures"], posterior.pooled(posterior.by_chain(self.progress)))
+        pass

@@ -8,7 +8,7 @@ from tfp_banana.inference.density import Density
 from tfp_banana.inference.phase import Progress
 from tfp_banana.inference.sampling import stepping
 from tfp_banana.inference.sampling.kernel import Arrays, Kernel, Schedule, Window
-from tfp_banana.support import checks
+from tfp_banana.support import checks, randomness
 
 BOOKKEEPING = ("strengths", "energy", "measures", "healthy", "draws", "latest")
 """The arrays of a sampler's progress that are not its kernel's state."""
@@ -24,7 +24,13 @@ class Supervisor:
     def __init__(self, density: Density, kernel: Kernel, schedule: Schedule, seed: int, progress: Progress) -> None:
         self.density, self.kernel, self.schedule, self.progress, self._seed = density, kernel, schedule, progress, seed
         self.notes = int(np.clip(_NOTED_VALUES // (schedule.chains * density.size), 1, _MOST_NOTES))
-        self._loop = stepping.loop(density, kernel, seed, schedule.chains)
+        self._loop = stepping.loop(density, kernel, schedule.chains)
+        self._key = np.int32(randomness.derive(seed, "langevin"))
+
+    @property
+    def burn_in(self) -> int:
+        """Its length; or if that is open, the length as it stands."""
+        return int(self.progress.values.get("burn_in", self.schedule.burn_in))
 
     @staticmethod
     def state(arrays: Arrays) -> Arrays:
@@ -38,15 +44,26 @@ class Supervisor:
         thermal = density.size * max(1.0, self.schedule.temperature)
         ceiling = arrays["energy"] + _RUNAWAY * (np.abs(arrays["energy"]) + thermal + 10)
         for left in range(_RETRIES, -1, -1):
+            if (
+                not left and first < self.burn_in
+            ):  # No step is at fault, so the chain is far off already, and may return.
+                ceiling = np.full_like(ceiling, np.inf)
             read = {name: value for name, value in state.items() if name not in self.kernel._for_tuning}
-            result = self._loop(read, arrays["strengths"], rows, np.int32(first), ends)
+            result = self._loop(read, arrays["strengths"], rows, self._key, np.int32(first), ends)
             moved, noted, sums = tf.nest.map_structure(np.array, result)
             with np.errstate(all="ignore"):
-                terms, measures, squares = (sums[name] / count for name in ("terms", "measures", "squares"))
+                means = {name: total / count for name, total in sums.items()}
                 window = Window(
-                    terms, measures, squares, first, count, healthy, arrays["strengths"], 1, ceiling, left > 0
+                    **means,
+                    first=first,
+                    steps=count,
+                    healthy=healthy,
+                    strengths=arrays["strengths"],
+                    ceiling=ceiling,
+                    can_retry=left > 0,
+                    before=arrays["energy"],
                 )
-                energy = terms.sum(1)
+                energy = window.terms.sum(1)
                 sound = np.isfinite(moved["position"]).all(1) & np.isfinite(energy) & (energy <= ceiling)
                 failed = (~sound | np.asarray(self.kernel.unstable({**state, **moved}, window))) & healthy
             if not (failed.any() and left) or (calmer := self.kernel.calm(state, failed)) is None:
@@ -60,7 +77,7 @@ class Supervisor:
             for name in set(state) - set(self.kernel._shared):
                 arrays[name] = np.where(alive, moved[name].T, 0 if name == "position" else state[name].T).T
             noted = np.where(alive[:, None], noted, 0)
-        if first < self.schedule.burn_in or not np.isfinite(arrays["energy"]).all():
+        if first < self.burn_in or not np.isfinite(arrays["energy"]).all():
             arrays["energy"] = np.where(alive, energy, 0)
         return arrays, noted, window
 

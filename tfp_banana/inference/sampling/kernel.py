@@ -15,7 +15,10 @@ Arrays = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """The arguments of a sampler that hold for any kernel. `chains` counts those of all a mixture's components."""
+    """The arguments of a sampler that hold for any kernel. `chains` counts those of all a mixture's components.
+
+    With a `budget`, the lengths of the warm start and of burn-in are open; and that of sampling, if it `stretches`.
+    """
 
     chains: int
     burn_in: int
@@ -24,6 +27,9 @@ class Schedule:
     cycle_length: int | None
     temperature: float
     length: int
+    budget: int | None = None
+    stretches: bool = False
+    warm_start: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +47,8 @@ class Window:
         fraction: For `tune`, how much of burn-in is done.
         ceiling: For `unstable`, the energy above which a chain has run away.
         can_retry: For `unstable`, whether a flagged chain may be calmed, and is not given up at once.
+        gradients: The gradient of each coordinate, if the kernel `_watches`.
+        before: For `unstable`, each chain's energy in the last window of burn-in.
     """
 
     terms: np.ndarray
@@ -53,6 +61,8 @@ class Window:
     fraction: float = 1.0
     ceiling: np.ndarray | float = np.inf
     can_retry: bool = False
+    gradients: np.ndarray | float = 0.0
+    before: np.ndarray | float = np.inf
 
 
 class Kernel:

@@ -23,10 +23,10 @@ from tfp_banana.inference.sampling import tuning
 from tfp_banana.inference.sampling.kernel import Arrays, Kernel, Schedule, Window
 from tfp_banana.support import checks, randomness
 
-_TOO_FAST = 15.0  # Standard deviations of a velocity.
-_SETTLED = 100  # Before this step a chain may be fast because it is still falling.
+_THERMAL, _TOO_FAST = 8.0, 15.0  # Standard deviations of a velocity.
 _FIRST_CURVATURE = 1e4
 _ARRIVING_MOMENTUM = 0.9
+_SLIGHT = 2.0  # M changes by less than this factor by chance.
 
 # Fractions of burn-in.
 _NOISE_COUNTS = (0.25, 0.7)  # Minibatch noise begins to count, and counts in full.
@@ -106,7 +106,8 @@ class Langevin(Kernel):
         noise. Its speed gives it away, since velocities are normal with variance T."""
         total = window.terms.sum(1) + np.sum(np.square(state["velocity"], dtype=np.float64), 1) / 2
         jolted = state.get("fastest", 0) > _TOO_FAST * max(1.0, self._temperature) ** 0.5
-        jolted &= window.first >= _SETTLED and window.can_retry
+        falling = window.terms.sum(1) < window.before - self._density.size  # That is fast too, and must not be calmed.
+        jolted = jolted & ~falling & window.can_retry
         return jolted | ~(np.isfinite(total) & (total <= window.ceiling))
 
     def calm(self, state: Arrays, flags: np.ndarray) -> Arrays | None:
@@ -118,9 +119,7 @@ class Langevin(Kernel):
     def tune(self, state: Arrays, window: Window) -> Arrays:
         state, fraction = dict(state), window.fraction
         if self._adaptive and window.steps and fraction < _HELD:
-            squares, blocks = window.squares[window.healthy].mean(0), self._density.layout.block_sizes
-            fresh, memory = tuning.preconditioner(squares, blocks, self._temperature), 0.7 * (fraction >= _AVERAGED)
-            state["preconditioner"] = 1 / (memory / state["preconditioner"] + (1 - memory) / fresh)
+            self._precondition(state, window)
         if self._step_size is None or fraction == 1:
             rounds = 3 if window.steps and self._step_size is None else 12
             state["curvature"], state["direction"] = self._probe.curvature(state, window, rounds)
@@ -134,6 +133,16 @@ class Langevin(Kernel):
             )
         return state
 
+    def _precondition(self, state: Arrays, window: Window) -> None:
+        squares, gradients = (np.asarray(own, np.float64)[window.healthy] for own in (window.squares, window.gradients))
+        fresh = tuning.preconditioner(squares, gradients, self._density.block_sizes, self._temperature)
+        before, memory = state["preconditioner"], 0.7 * (window.fraction >= _AVERAGED)
+        state["preconditioner"] = 1 / (memory / before + (1 - memory) / fresh)
+        # What is remembered was measured under the old M. Left in those units, it would freeze the chains.
+        ratio = np.square(state["direction"]) @ (state["preconditioner"] / before)
+        for name in ("curvature", "peak_curvature", "noise"):
+            state[name] = state[name] * np.minimum(1, _SLIGHT * ratio)
+
     def _tune_step(self, state: Arrays, window: Window) -> None:
         feed, fraction, arriving = self._density.feed, window.fraction, window.fraction < _ARRIVED
         # Curvature varies along a chain, so remember recent peaks, and more so as the end nears.
@@ -146,6 +155,9 @@ class Langevin(Kernel):
             state["noise"] = np.where(state["noise"] > 0, (state["noise"] + noise) / 2, noise)
         heeded = state["noise"] * 10 ** np.interp(fraction, _NOISE_COUNTS, [-3, 0])
         sizes = tuning.step_size(peak, heeded, momentum, self._temperature, feed.cycle, floor)
+        # The speed of a fall, carried into a longer step, would throw a chain far off.
+        limit = _THERMAL * max(1.0, self._temperature) ** 0.5
+        state["velocity"] = np.where(np.abs(state["velocity"]).max(1, keepdims=True) > limit, 0, state["velocity"])
         state["step_size"], state["momentum"] = np.where(window.healthy, sizes, 0), np.full(len(sizes), momentum)
         if self._tunes_momentum and feed.full_batch and not arriving:
             state["momentum"] = tuning.momentum(sizes, state["preconditioner"])

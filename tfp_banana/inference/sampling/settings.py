@@ -5,12 +5,13 @@ import dataclasses
 from tfp_banana.inference.density import Density
 from tfp_banana.inference.feeding import default_batch_size
 from tfp_banana.inference.phase import Progress
+from tfp_banana.inference.sampling import stopping
 from tfp_banana.inference.sampling.chains import Chains
 from tfp_banana.inference.sampling.kernel import Kernel, Schedule
 from tfp_banana.inference.sampling.langevin import Langevin
 from tfp_banana.support import checks
 
-_STEPS_PER_DRAW = 64
+BURN_IN, DRAWS, _STEPS_PER_DRAW = 2000, 50, 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,30 +21,47 @@ class Settings:
     step_size: float | None = None
     momentum: float | None = None
     chains: int = 4
-    burn_in: int = 2000
-    draws: int = 50
+    burn_in: int | None = None
+    draws: int | None = None
     thin: int | None = None
     temperature: float = 1.0
     beta: float = 1.0
     cycle_length: int | None = None
     precondition: str | None = "adaptive"
+    max_steps: int | None = None
+    calibrate: bool | None = None
 
     name = "chains"
     has_chains = True
+
+    @property
+    def title(self) -> str:
+        return "SGLD" if self.momentum == 0 else "SGHMC"
 
     @property
     def whiten(self) -> bool:
         return self.precondition is not None
 
     @property
-    def length(self) -> int:
-        return self.draws * (self.thin or _STEPS_PER_DRAW) * (2 if self.cycle_length else 1)
+    def learns_scales(self) -> bool:
+        """A scale's coordinate is far stiffer than any weight's, and any tempering would drive it to an extreme."""
+        return self.step_size is None and self.precondition == "adaptive" and self.temperature == self.beta == 1
 
-    def batch_size(self, rows: int) -> int:
-        return default_batch_size(rows)
+    @property
+    def is_open(self) -> bool:
+        """Whether burn-in lasts until the chains have converged."""
+        tuned = self.step_size is None and self.precondition == "adaptive"
+        return self.burn_in is None and tuned and self.cycle_length is None and self.temperature > 0
+
+    @property
+    def length(self) -> int:
+        return (self.draws or DRAWS) * (self.thin or _STEPS_PER_DRAW) * (2 if self.cycle_length else 1)
+
+    def batch_size(self, rows: int, weights: int) -> int:
+        return default_batch_size(rows, weights)
 
     def check_size(self, draw_bytes: int, steps: int) -> None:
-        draws = self.chains * (steps // self.thin if self.thin else min(self.draws, steps))
+        draws = self.chains * (steps // self.thin if self.thin else min(self.draws or DRAWS, steps))
         checks.within_memory(
             f"Keeping {draws:,} draws of {draw_bytes:,} bytes",
             draws * draw_bytes,
@@ -55,10 +73,11 @@ class Settings:
 
     def start(self, density: Density, seed: int, progress: Progress | None, optimizer: object) -> Chains:
         count = self.chains * density.components
-        schedule = Schedule(
-            count, self.burn_in, self.draws, self.thin, self.cycle_length, self.temperature, self.length
-        )
-        return Chains(density, self._kernel(density, schedule, seed), schedule, seed, progress)
+        sizes = BURN_IN if self.burn_in is None else self.burn_in, self.draws or DRAWS, self.thin, self.cycle_length
+        budget = (self.max_steps or stopping.default_budget(density, self.chains)) if self.is_open else None
+        stretches = self.is_open and self.draws is None and self.thin is None
+        schedule = Schedule(count, *sizes, self.temperature, self.length, budget, stretches)
+        return Chains(density, self._kernel, schedule, seed, progress)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +87,10 @@ class OwnKernel(Settings):
     kernel: Kernel | None = None
 
     name = "kernel"
+
+    @property
+    def title(self) -> str:
+        return "a kernel of your own"
 
     def _kernel(self, density: Density, schedule: Schedule, seed: int) -> Kernel:
         assert self.kernel is not None

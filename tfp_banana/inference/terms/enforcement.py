@@ -11,12 +11,12 @@ from tfp_banana.data.tables import Table
 from tfp_banana.exceptions import KnowledgeWarning
 from tfp_banana.inference.density import Term
 from tfp_banana.inference.terms.guards import Guards
-from tfp_banana.knowledge import Knowledge, consistency
-from tfp_banana.knowledge.binding import Binding, row_size
+from tfp_banana.knowledge import Knowledge, catalogue, consistency
+from tfp_banana.knowledge.binding import Binding, Finding, row_size
 from tfp_banana.prediction.layout import Draw
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.priors import FanIn, Prior
-from tfp_banana.support import checks, randomness
+from tfp_banana.support import checks, randomness, slots
 
 _AIM, _SLACK = 0.8, 1.5
 _MAX_RISE = 1e6
@@ -37,11 +37,15 @@ class Enforced:
     def __init__(self, binding: Binding, draws: np.ndarray, weight: float | None, seed: int) -> None:
         self._binding, self.adapts = binding, weight is None
         penalty, measure = binding.baseline(draws, binding.rows)
-        self.name = str(binding.knowledge)
+        self.name, self.scale_free = str(binding.knowledge), catalogue.is_scale_free(binding.knowledge)
         self.tolerance = binding.tolerance(measure, enforcing=True)
         self.strength = weight or 1 / (penalty or 1.0)
         self._guards = Guards(binding.predictor, [binding], seed)
         self._base_spread = self._guards.spread(draws[:8])
+
+    @property
+    def slots(self) -> list[slots.Slot]:
+        return self._binding.slots
 
     def evaluate(self, draw: Draw) -> tf.Tensor:
         return self._binding.evaluate(draw, self._binding.data)[:2]
@@ -52,7 +56,7 @@ class Enforced:
         excess = np.clip(math.log(max(measure, 1e-30) / (_AIM * self.tolerance)), -0.5, 1.0)
         return float(np.clip(strength * math.exp(gain * excess), self.strength, _MAX_RISE * self.strength))
 
-    def review(self, measure: float, draws: np.ndarray) -> None:
+    def review(self, measure: float, draws: np.ndarray) -> Finding:
         knowledge, draws = self._binding.knowledge, draws[:: max(1, len(draws) // 8)]
         self._binding.survey(draws, self._binding.rows)
         if self.adapts and not measure <= _SLACK * self.tolerance:
@@ -62,12 +66,13 @@ class Enforced:
                 "warm-up (`burn_in` or `steps`), or loosen the tolerance.",
                 KnowledgeWarning,
             )
-        if self._guards.spread(draws) < _COLLAPSED * self._base_spread:
+        if collapsed := self._guards.spread(draws) < _COLLAPSED * self._base_spread:
             checks.warn(
                 f"The posterior has collapsed to near-constant functions, so meeting {knowledge} proves nothing. "
                 "Make the penalty scale-free, or loosen the tolerance.",
                 KnowledgeWarning,
             )
+        return self._binding.finding(measure, self.tolerance, measure <= _SLACK * self.tolerance and not collapsed)
 
 
 @dataclasses.dataclass(frozen=True)

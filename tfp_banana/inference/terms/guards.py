@@ -10,11 +10,12 @@ from tfp_banana.knowledge.binding import Binding
 from tfp_banana.knowledge.selection import Selection
 from tfp_banana.network.compiler import Mode, OverDraws
 from tfp_banana.prediction.predictor import Predictor
+from tfp_banana.support import slots
 
 COLLAPSED = 0.2
 """Functions count as near-constant below this share of the base prior's spread."""
 
-_ROWS = 256
+_ROWS, _WORTH_A_GRAPH = 256, 16
 _BAND = (math.log(0.5), 0.0)
 
 
@@ -48,6 +49,10 @@ class Guards:
         self._holds_spread = np.array([binding.knowledge._guarded for binding in bindings], predictor.dtype)
         self.active = bool(self._holds_spread.any())
 
+    @property
+    def slots(self) -> list[slots.Slot]:
+        return slots.of(self, "_features", "_weight", "_holds_level", "_holds_spread")
+
     def _statistics(self, weights: tf.Tensor) -> tf.Tensor:
         score = self._selection.scores(self._predictor.under(self._predictor.layout.unpack(weights), self._features))
         spread = tf.math.log(tf.reduce_mean(variance(score, self._weight)) + 1e-30) / 2
@@ -55,10 +60,13 @@ class Guards:
 
     def spread(self, draws: np.ndarray) -> float:
         """The typical standard deviation over rows of the score, under `draws`."""
-        return float(np.exp(np.median([self._statistics(tf.constant(draw))[0] for draw in draws])))
+        statistics = self._statistics
+        if self._predictor.is_stock and len(draws) > _WORTH_A_GRAPH:
+            statistics = tf.function(statistics, autograph=False).get_concrete_function(tf.constant(draws[0]))
+        return float(np.exp(np.median([statistics(tf.constant(draw))[0] for draw in draws])))
 
     def prepare(self, example: tf.Tensor, mode: Mode) -> None:
-        self._over_draws = OverDraws(self._statistics, example, mode=mode)
+        self.over_draws = OverDraws(self._statistics, example, mode=mode, reads=self.slots)
 
     def pull(self, draws: tf.Tensor, base_draws: tf.Tensor, multipliers: tf.Tensor, costs: tf.Tensor) -> tf.Tensor:
         """The gradient of the guards' penalty with respect to the statistics.
@@ -66,7 +74,7 @@ class Guards:
         `draws` and `base_draws` share their noise, which cancels most of it in the difference. `costs` is
         what each piece of knowledge adds to the loss at present, and sets the scale.
         """
-        both = self._over_draws(tf.concat([draws, base_draws], 0))
+        both = self.over_draws(tf.concat([draws, base_draws], 0))
         own, base = tf.split(both, 2)
         moved = tf.reduce_mean(own - base, 0)
         outside = moved[:1] - tf.clip_by_value(moved[:1], *_BAND)

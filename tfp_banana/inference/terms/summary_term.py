@@ -15,7 +15,7 @@ from tfp_banana.prediction.layout import Draw
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.priors import Prior
 from tfp_banana.summary import Summary
-from tfp_banana.support import randomness
+from tfp_banana.support import randomness, slots
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +46,7 @@ class SummaryTerm:
 
     group = name = "summary"
     strength = 1.0
-    adapts = False
+    adapts = scale_free = False
 
     def __init__(self, settings: Settings, predictor: Predictor, table: Table, seed: int) -> None:
         self._summary, self._settings, self._predictor = settings.summary, settings, predictor
@@ -57,6 +57,10 @@ class SummaryTerm:
         index = randomness.generator(seed, "summary").permutation(len(table))[: settings.rows]
         features = predictor.encoder.features(table.take(index), "x_unlabeled")
         self._features = tf.nest.map_structure(tf.constant, features)
+
+    @property
+    def slots(self) -> list[slots.Slot]:
+        return slots.of(self, "_features")
 
     def evaluate(self, draw: Draw) -> tf.Tensor:
         """The energy, and the total variation between the model's shares and the summary's."""

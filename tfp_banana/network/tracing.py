@@ -35,6 +35,11 @@ def digest(
         graph = tf.function(function, autograph=False).get_concrete_function(*examples).graph
     except Exception:  # If that is a fault of the user's code, running it will report it.
         return None
+    return of_graph(graph, tables)
+
+
+def of_graph(graph: tf.Graph, tables: Sequence[tf.lookup.StaticHashTable] = ()) -> str | None:
+    """That of a function which is traced already."""
     definition, captured = graph.as_graph_def(), {inner.op.name: outer for outer, inner in graph.captures}
     hasher = _Hasher({own.signature.name: own for own in definition.library.function})
     try:

@@ -1,0 +1,29 @@
+"""Six regression sets of the UCI repository, on the standard splits of "Dropout as a Bayesian Approximation"."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+SPLITS = {"yacht": 20, "concrete": 20, "energy": 20, "wine": 20, "power": 5, "protein": 1}
+DROPOUT = {"yacht": -1.25, "concrete": -2.93, "energy": -1.21, "wine": -0.93, "power": -2.80, "protein": -2.87}
+"""The test log-likelihood that its authors publish for MC dropout with tuned settings."""
+
+
+class Split(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    x_test: np.ndarray
+    y_test: np.ndarray
+    units: int
+
+
+def load(data: Path, name: str, number: int, validation: bool) -> Split:
+    """With standardised inputs. For `validation`, a ninth of the training rows stands in for the test rows."""
+    with np.load(data / "uci" / f"{name}.npz") as file:
+        x, y, test = file["x"], file["y"].ravel(), file["test"][number]
+    train = np.setdiff1d(np.arange(len(y)), test)
+    if validation:
+        test, train = np.split(np.random.default_rng(number).permutation(train), [len(test)])
+    x = ((x - x[train].mean(0)) / x[train].std(0)).astype("float32")
+    return Split(x[train], y[train], x[test], y[test], 100 if name == "protein" else 50)

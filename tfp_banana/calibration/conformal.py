@@ -1,0 +1,148 @@
+"""Sets and intervals whose coverage is guaranteed."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from tfp_banana import measures
+from tfp_banana.calibration.base import HeldOut
+from tfp_banana.data import tables
+from tfp_banana.model import BayesianModel
+from tfp_banana.prediction import serving
+from tfp_banana.prediction.ensemble import Ensemble
+from tfp_banana.support import checks
+
+
+def _width(lower: Any, upper: Any) -> Any:
+    """Of arrays or tensors. An interval for a count can be a single number."""
+    return tf.where(upper > lower, upper - lower, tf.ones_like(lower))
+
+
+class Conformal(HeldOut):
+    """Split-conformal sets for a classifier, or intervals for regression.
+
+    They hold a new label with probability `level` or a little more, on average over rows and whether or not
+    the model is right. Its export has the output `set`, or the corrected `lower` and `upper`. There, a row of an
+    unknown group gets every class, or an infinite interval.
+
+    Args:
+        model: A fitted model with one output.
+        x: Held-out rows: at least level / (1 - level) of them, for each class or group that is to be covered.
+        y: Their labels.
+        level: The coverage to reach.
+        per_class: Reaches it among the rows of each class, as a rare one needs.
+        groups: The name of a column of `x`. Reaches it among the rows with each of its values.
+    """
+
+    _name = "Conformal"
+
+    def __init__(
+        self,
+        model: BayesianModel,
+        x: Any,
+        y: Any,
+        level: float = 0.9,
+        *,
+        per_class: bool = False,
+        groups: str | None = None,
+    ) -> None:
+        if not isinstance(groups, str | None):
+            raise TypeError(f"`groups` must be the name of a column of `x`. Received: {groups!r:.60}")
+        self._model, self._level, self._column = model, checks.fraction("level", level), groups
+        self._groups = [] if groups is None else sorted(pd.unique(self._values(x)).tolist())
+        predictor, classes = model._fitted().predictor, 0
+        if predictor.heads[0].classifies:
+            labels, p = measures.with_labels(y, measures.only(model.predict_proba(x)))
+            scores, classes = 1 - p[np.arange(len(p)), labels, None], p.shape[1] * bool(per_class)
+        elif per_class:
+            raise ValueError(f"`per_class` is for classifiers, and the likelihood is {predictor.heads[0].likelihood}.")
+        else:
+            lower, upper = self._bounds(x)
+            columns = predictor.columns(tables.read(x)) if predictor.column_names else {}
+            values = predictor.heads[0].read_labels(y, lower.shape, columns)
+            scores = np.maximum(lower - values, values - upper) / _width(lower, upper).numpy()
+        places, found = self._places(x, len(scores)), []
+        for place, group in enumerate(self._groups or [None]):
+            rows, where = places == place, "" if groups is None else f" with {groups} = {group!r}"
+            each = [self._quantile(scores[rows & (labels == k), 0], f" of class {k}{where}") for k in range(classes)]
+            found.append(each or self._quantile(scores[rows], where))
+        self._thresholds = np.array(found)
+
+    def _quantile(self, scores: np.ndarray, which: str) -> np.ndarray:
+        if (rank := math.ceil(round((len(scores) + 1) * self._level, 9))) > len(scores):
+            needed = math.ceil(round(self._level / (1 - self._level), 9))
+            raise ValueError(
+                f"level={self._level} needs at least {needed} held-out rows{which}, and there are {len(scores)}."
+            )
+        return np.sort(scores, 0)[rank - 1]
+
+    def _values(self, x: Any) -> np.ndarray:
+        values = tables.read(x).column(str(self._column), "Conformal")
+        if values.size != len(values) or pd.isna(values).any():
+            raise ValueError(
+                f"Conformal needs one value of {self._column!r} in every row. Give gaps a value of their own."
+            )
+        return values.ravel() if tables.is_text(values) else values.ravel().astype(np.float64)
+
+    def _places(self, x: Any, rows: int) -> np.ndarray:
+        """The number of each row's group."""
+        if self._column is None:
+            return np.zeros(rows, int)
+        places = pd.Index(self._groups).get_indexer(values := self._values(x))
+        if (places < 0).any():
+            raise ValueError(
+                f"The column {self._column!r} has {pd.unique(values[places < 0])[:5].tolist()}, which no held-out row "
+                f"had, so nothing can be promised there. The groups are {self._groups[:20]}."
+            )
+        return places
+
+    def _bounds(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        lower, upper = self._model.predict_interval(x, self._level)
+        return measures.only(lower).astype(np.float64), measures.only(upper).astype(np.float64)
+
+    def predict_set(self, x: Any) -> np.ndarray:
+        """`(rows, classes)`: True for each class in a row's set. A set can be empty."""
+        p = measures.by_class(measures.only(self._model.predict_proba(x)))
+        return 1 - p <= self._thresholds[self._places(x, len(p))]
+
+    def predict_interval(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The model's own interval, widened or narrowed by one factor for each output and group."""
+        lower, upper = self._bounds(x)
+        margin = self._thresholds[self._places(x, len(lower))] * _width(lower, upper).numpy()
+        return lower - margin, upper + margin
+
+    def _config(self) -> dict[str, Any]:
+        thresholds = self._thresholds.tolist()
+        return {"level": self._level, "column": self._column, "groups": self._groups, "thresholds": thresholds}
+
+    def _restore(self, config: dict[str, Any]) -> None:
+        self._level, self._column = checks.fraction("level", config["level"]), config["column"]
+        self._groups, self._thresholds = list(config["groups"]), np.array(config["thresholds"], np.float64)
+
+    def _served_thresholds(self, raw: Mapping[str, tf.Tensor], dtype: str) -> tf.Tensor:
+        if self._column is None:
+            return tf.constant(self._thresholds, dtype)
+        values = tf.reshape(raw[self._column], (-1, 1))
+        groups = (
+            tf.constant(self._groups) if values.dtype == tf.string else tf.cast(np.array(self._groups), values.dtype)
+        )
+        places = tf.where(tf.equal(values, groups), tf.range(len(self._groups)), len(self._groups))
+        unknown = np.full_like(self._thresholds[:1], np.inf)
+        return tf.gather(tf.constant(np.concatenate([self._thresholds, unknown]), dtype), tf.reduce_min(places, 1))
+
+    def _amendment(self) -> serving.Amendment:
+        def outputs(ensembles: list[Ensemble], raw: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+            head, thresholds = ensembles[0].head, self._served_thresholds(raw, ensembles[0].head.dtype)
+            if head.classifies:
+                p = tf.reshape(ensembles[0].probability(), (-1, head.width))
+                return {f"{head.prefix}set": 1 - (tf.concat([1 - p, p], 1) if head.width == 1 else p) <= thresholds}
+            lower, upper = ensembles[0].quantiles((1 - self._level) / 2, (1 + self._level) / 2)
+            margin = thresholds * _width(lower, upper)
+            return {f"{head.prefix}lower": lower - margin, f"{head.prefix}upper": upper + margin}
+
+        kind = tf.string if any(isinstance(group, str) for group in self._groups) else tf.float64
+        return serving.Amendment(outputs, {} if self._column is None else {self._column: tf.TensorSpec([None], kind)})

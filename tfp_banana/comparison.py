@@ -1,0 +1,116 @@
+"""Tells which of two ways to fit predicts better, from the labels that there are."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+
+from tfp_banana.data import streams, tables
+from tfp_banana.fitting import folds as splitting
+from tfp_banana.fitting.evaluation import losses
+from tfp_banana.model import BayesianModel
+from tfp_banana.network.devices import unscoped
+from tfp_banana.support import checks, randomness
+
+_SURE = 2.0  # Standard errors.
+
+
+@unscoped()
+def cross_validate(
+    model: BayesianModel,
+    x: Any,
+    y: Any,
+    callbacks: Sequence[keras.callbacks.Callback] | None = None,
+    *,
+    folds: int = 5,
+    sample_weight: Any = None,
+    batch_size: int | None = None,
+) -> pd.DataFrame:
+    """The loss of each row under a fit that did not see its label.
+
+    The rows are cut into folds, and a copy of `model` is fitted once for each, with that fold's labels left out.
+
+    Args:
+        model: A compiled model, which is not changed. The copy has the prior that it was made with, so a prior that
+            it has learned since must be asked for again in `callbacks`.
+        x: Arrays, a dict or a DataFrame.
+        y: The labels. `callbacks`, `sample_weight` and `batch_size` are also those of `fit`.
+        folds: How many. The same labels always fall into the same folds.
+
+    Returns:
+        For each row its `fold`, its `weight`, and its `loss`: minus the log of the predictive density of its label.
+    """
+    if not isinstance(model, BayesianModel) or not model.compiled:
+        raise ValueError("`model` must be a BayesianModel on which `compile(loss=...)` has been called.")
+    if streams.is_stream(x):
+        raise ValueError("`cross_validate` needs every row at hand. Pass arrays or a DataFrame, not a data set.")
+    copy, table = model._afresh(), tables.read(x)
+    predictor = copy._state.build(table)
+    examples = predictor.examples(table, y, sample_weight)
+    if checks.count("folds", folds, 2) > (rows := np.count_nonzero(examples.weights)):
+        raise ValueError(f"folds={folds} needs at least that many labelled rows, and there are {rows}.")
+    fold, loss = splitting.assign(examples, predictor.heads, folds, 0), np.zeros(len(examples))
+    for held in (fold == number for number in range(folds)):
+        copy.fit(x, y, batch_size, callbacks=callbacks, sample_weight=examples.weights * ~held, verbose=0)
+        fitted, scored = copy._fitted(), predictor.examples(table, y).take(np.flatnonzero(held))
+        loss[held] = losses(fitted.predictive, fitted.pooled(), scored)
+    found = pd.DataFrame(
+        {"fold": fold, "weight": examples.weights, "loss": loss}, x.index if isinstance(x, pd.DataFrame) else None
+    )
+    found.attrs["labels"] = randomness.digest([np.ravel(own).astype(float) for own in examples.labels])
+    return found
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """What `compare` found. Printing it gives a sentence.
+
+    Attributes:
+        first: The mean loss of the first way to fit, and `second` that of the other.
+        difference: `first` less `second`, which is negative if the first predicts better.
+        std_error: That of `difference`.
+        verdict: "first is better", "second is better", or "cannot tell" within two standard errors.
+    """
+
+    first: float
+    second: float
+    difference: float
+    std_error: float
+    verdict: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.verdict.capitalize()}: the mean losses are {self.first:.4g} and {self.second:.4g}, and their "
+            f"difference is {self.difference:.2g} with a standard error of {self.std_error:.2g}."
+        )
+
+
+def compare(first: pd.DataFrame, second: pd.DataFrame) -> Comparison:
+    """Compares two results of `cross_validate` on the same rows, such as those with and without some knowledge.
+
+    The standard error is the larger of that over the rows and that over the folds, which also sees how fits vary.
+    """
+    if not all(isinstance(own, pd.DataFrame) and {"fold", "weight", "loss"} <= set(own) for own in (first, second)):
+        raise TypeError("`compare` takes two results of banana.cross_validate.")
+    labels = {own.attrs.get("labels") for own in (first, second)} - {None}
+    if len(labels) > 1 or not np.array_equal(first[["fold", "weight"]], second[["fold", "weight"]]):
+        raise ValueError("The two results are not for the same rows. Give both the same labels, weights and `folds`.")
+    counted = first.weight.to_numpy() > 0
+    fold, weight, ours, theirs = (
+        np.asarray(own)[counted] for own in (first.fold, first.weight, first.loss, second.loss)
+    )
+    if not np.isfinite([ours, theirs]).all():
+        raise ValueError("A loss is NaN or infinite, so the results have no mean to compare.")
+    difference = float(np.average(ours - theirs, weights=weight))
+    parts = weight * (ours - theirs - difference) / weight.sum()
+    by_fold = np.bincount(fold, parts)
+    error = max(math.sqrt(own @ own * len(own) / max(1, len(own) - 1)) for own in (parts, by_fold))
+    verdict = (
+        f"{'first' if difference < 0 else 'second'} is better" if abs(difference) > _SURE * error else "cannot tell"
+    )
+    first_mean, second_mean = (float(np.average(own, weights=weight)) for own in (ours, theirs))
+    return Comparison(first_mean, second_mean, difference, error, verdict)

@@ -1,0 +1,108 @@
+"""Calibrates a fit from its own labels: further chains each leave a fold of the rows out, and predict it."""
+
+import dataclasses
+import math
+
+import numpy as np
+import scipy.optimize
+import tensorflow as tf
+
+from tfp_banana.data.streams import take
+from tfp_banana.inference import posterior
+from tfp_banana.inference.feeding import Feed
+from tfp_banana.inference.sampling.chains import Chains
+from tfp_banana.prediction.corrections import Correction
+from tfp_banana.prediction.heads import Head
+from tfp_banana.prediction.predictive import Predictive
+from tfp_banana.prediction.predictor import Examples
+from tfp_banana.support import randomness
+
+_FOLDS, _MOST_ROWS = 5, 4096
+_SMOOTHING = 0.5
+_POWER_SPREAD = 0.5  # Of the normal prior on its logarithm.
+_PROMISING, _PROMISING_BY_ROW, _PROVEN = 5.0, 0.02, 2.0  # Gains in nats.
+
+
+def assign(examples: Examples, heads: list[Head], count: int, seed: int) -> np.ndarray:
+    """The fold of each row. Each fold gets its share of every class, and of the rows that have no weight."""
+    labels = examples.labels[0].reshape(len(examples), -1)
+    classes = labels.argmax(1) if labels.shape[1] > 1 else labels[:, 0].round()
+    chance = randomness.generator(seed, "folds").permutation(len(examples))
+    order = np.lexsort([chance, classes * heads[0].classifies, examples.weights > 0])
+    return np.argsort(order) % count
+
+
+def _logits(predictive: Predictive, draws: np.ndarray, examples: Examples, index: int) -> np.ndarray:
+    """Those of the average of a classifier's `draws`."""
+    chunks = predictive.chunks(len(examples), len(draws), None)
+    parts = (take((examples.features, examples.columns), rows) for rows in chunks)
+    return np.concatenate([predictive(draws, *own)[index].logits() for own in parts])
+
+
+def _best_power(head: Head, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The most probable power, and the log-likelihood that it gains."""
+    y, on_logits = tf.constant(head.to_network(labels)), head.on_logits()
+
+    def log_likelihood(log_power: float) -> float:
+        return float(weights @ on_logits.log_prob(y, tf.constant(math.exp(log_power) * logits), {}).numpy())
+
+    def loss(log_power: float) -> float:
+        return (log_power / _POWER_SPREAD) ** 2 / 2 - log_likelihood(log_power)
+
+    best = scipy.optimize.minimize_scalar(loss, bounds=(-2, 2), options={"xatol": 0.01}).x
+    return math.exp(best), log_likelihood(best) - log_likelihood(0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Calibrator:
+    """`chains` have finished their burn-in on `examples`."""
+
+    chains: Chains
+    predictive: Predictive
+    examples: Examples
+    seed: int
+
+    def corrections(self, powers: bool) -> list[Correction]:
+        """For each head. Without `powers`, a classifier's probabilities stay as they are."""
+        heads = self.predictive.predictor.heads
+        found = [Correction(smoothing=_SMOOTHING * (head.likelihood._smooths and head.trial is None)) for head in heads]
+        if wanted := [i for i, head in enumerate(heads) if powers and head.classifies and self._is_promising(i)]:
+            rows, logits = self._held_out(wanted)
+            for i, own in zip(wanted, logits, strict=True):
+                power, gain = _best_power(heads[i], own, rows.labels[i], rows.weights)
+                found[i] = Correction(power if gain > _PROVEN else 1.0)
+        return found
+
+    def _some(self, rows: np.ndarray, most: int) -> np.ndarray:
+        return randomness.generator(self.seed, "calibration rows").permutation(rows)[:most]
+
+    def _is_promising(self, index: int) -> bool:
+        """Folds cost time. If a power gains little on the rows that were fitted, it gains even less on others."""
+        rows = self.examples.take(self._some(np.flatnonzero(self.examples.weights), _MOST_ROWS))
+        logits = _logits(self.predictive, self.chains.standing(), rows, index)
+        gain = _best_power(self.predictive.predictor.heads[index], logits, rows.labels[index], rows.weights)[1]
+        return len(rows) >= _FOLDS and gain > max(_PROMISING, _PROMISING_BY_ROW * rows.weights.sum())
+
+    def _held_out(self, wanted: list[int]) -> tuple[Examples, list[np.ndarray]]:
+        """Rows, and the logits of the heads `wanted` for them, from chains that never saw their labels."""
+        examples, predictor = self.examples, self.predictive.predictor
+        folds, scored, logits = assign(examples, predictor.heads, _FOLDS, self.seed), [], []
+        for fold in range(_FOLDS):
+            rest = dataclasses.replace(examples, weights=examples.weights * (folds != fold))
+            feed = Feed(predictor, rest, self.chains.density.feed.batch_size)
+            draws = self._draws(feed, randomness.derive(self.seed, "fold", fold))
+            scored.append(self._some(np.flatnonzero(folds == fold), _MOST_ROWS // _FOLDS))
+            logits.append([_logits(self.predictive, draws, examples.take(scored[-1]), i) for i in wanted])
+        return examples.take(np.concatenate(scored)), [np.concatenate(own) for own in zip(*logits, strict=True)]
+
+    def _draws(self, feed: Feed, seed: int) -> np.ndarray:
+        density = self.chains.density
+        own, density.feed = density.feed, feed
+        try:
+            for phase in (*(chains := self.chains.brief(seed)).preparations, chains):
+                while phase.done < phase.length:
+                    phase.advance(phase.length - phase.done)
+                phase.finish()
+        finally:
+            density.feed = own
+        return posterior.pooled(posterior.by_chain(chains.progress))

@@ -1,0 +1,122 @@
+"""Whether chains have converged, judged on their predictions: weights differ between chains when functions do not."""
+
+import dataclasses
+import math
+
+import numpy as np
+import scipy.special
+import scipy.stats
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfp_banana.data.streams import take
+from tfp_banana.inference import posterior
+from tfp_banana.prediction.predictive import Predictive
+from tfp_banana.prediction.predictor import Examples
+
+MIN_DRAWS = 8
+_R_HAT_ROWS, _MOST_DRAWS = 64, 50
+_DOUBT = 0.01  # The chance that chains with no trend would show one as clearly.
+
+
+@dataclasses.dataclass(frozen=True)
+class Limits:
+    """The most that converged chains show. See `Signs`."""
+
+    trend: float
+    r_hat: float
+    gap: float
+
+
+AIM, ALARM = Limits(0.0, 1.15, 0.04), Limits(0.1, 1.2, 0.06)
+"""Where burn-in ends, and where `fit` warns. The trend that ends a burn-in depends on its length."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Signs:
+    """What some draws show.
+
+    Attributes:
+        trend: The rise of the log-likelihood of a row, in nats, from one stretch of steps to the next. The share
+            that is owed to fitting that very row is left out, since new rows would not gain it.
+        r_hat: The median split R-hat of the predictions.
+        gap: By how much the pooled chains predict a label better than one of them, in nats. R-hat stays high for as
+            long as chains can be told apart, and this says whether their differences matter beside the noise.
+    """
+
+    trend: float
+    r_hat: float
+    gap: float
+
+    def drifts(self, limits: Limits) -> bool:
+        return abs(self.trend) > limits.trend
+
+    def disagrees(self, limits: Limits) -> bool:
+        return not (self.r_hat <= limits.r_hat or self.gap <= limits.gap)
+
+    def within(self, limits: Limits) -> bool:
+        return not self.drifts(limits) and not self.disagrees(limits)
+
+
+def trend(before: np.ndarray, after: np.ndarray, doubt: float) -> float:
+    """The rise between two series of shape `(times, chains)`, less a margin that noise exceeds with `doubt`."""
+    parts = [
+        np.array([own.mean(0) for own in np.array_split(series, min(4, len(series)))]) for series in (before, after)
+    ]
+    if (freedom := sum(own.size - own.shape[1] for own in parts)) == 0:
+        return 0.0
+    scatter = sum(np.square(own - own.mean(0)).sum() for own in parts) / freedom
+    noise = scipy.stats.t.isf(doubt / 2, freedom) * math.sqrt(scatter * sum(1 / own.size for own in parts))
+    rise = float(after.mean() - before.mean())
+    return math.copysign(max(abs(rise) - noise, 0), rise)
+
+
+class Monitor:
+    """Reads the signs of draws `(draws, chains, size)` off some of the labelled rows."""
+
+    def __init__(self, predictive: Predictive, examples: Examples) -> None:
+        self._predictive, self._examples = predictive, examples.take(np.flatnonzero(examples.weights))
+
+    def _read(self, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log-likelihood of each row, and the predictions for a few, with draws and chains on the first axes."""
+        examples, pooled, log_probs, means = self._examples, posterior.pooled(draws), [], list[np.ndarray]()
+        for rows in self._predictive.chunks(len(examples), len(pooled), None):
+            features, labels, columns = take((examples.features, examples.labels, examples.columns), rows)
+            ensembles = self._predictive(pooled, features, columns)
+            log_probs.append(tf.add_n([own.log_probs(y) for own, y in zip(ensembles, labels, strict=True)]))
+            means = means or [np.reshape(own.means()[:, :_R_HAT_ROWS], (*draws.shape[:2], -1)) for own in ensembles]
+        return np.concatenate(log_probs, 1).reshape(*draws.shape[:2], -1).astype(float), np.concatenate(means, 2)
+
+    def signs(self, draws: np.ndarray, owners: np.ndarray, rise: float | None = None) -> Signs:
+        """Only chains of one owner are compared. By default the `rise` is that between the halves of the draws."""
+        if len(draws) < MIN_DRAWS or not len(self._examples):
+            return Signs(rise or 0.0, 1.0, 0.0)
+        log_probs, means = self._read(draws[:: -(-len(draws) // _MOST_DRAWS)])
+        weights = self._examples.weights / self._examples.weights.sum()
+        r_hats, gaps = [], []
+        for chains in (owners == owner for owner in np.flatnonzero(np.bincount(owners) > 1)):
+            each = scipy.special.logsumexp(log_probs[:, chains], 0)
+            gaps.append((scipy.special.logsumexp(each, 0) - math.log(len(each)) - each.mean(0)) @ weights)
+            r_hats.append(r_hat(means[:, chains]))
+        if rise is None:
+            before, after = np.array_split(log_probs @ weights, 2)
+            rise = trend(before, after, _DOUBT)
+        # In a linear model the variance of a row's log-likelihood over draws is h - h²/2, where h is its leverage.
+        leverage = 1 - np.sqrt(np.maximum(1 - 2 * log_probs.var(0).mean(0), 0))
+        rise = min(rise, rise * float(1 - leverage @ weights))
+        return Signs(rise, float(np.median(r_hats or 1.0)), float(np.mean(gaps or 0.0)))
+
+
+def r_hat(draws: np.ndarray) -> np.ndarray:
+    """Split R-hat of `(draws, chains, ...)`, as a ratio of standard deviations; TFP's is one of variances."""
+    ratio = tfp.mcmc.potential_scale_reduction(draws.astype(np.float64), split_chains=True).numpy()
+    return np.where(np.ptp(draws, axis=(0, 1)) == 0, 1.0, np.sqrt(ratio))
+
+
+def effective_sample_size(draws: np.ndarray) -> np.ndarray:
+    """Over all chains of `(draws, chains, ...)`, and at most their number of draws."""
+    total, across = draws.shape[0] * draws.shape[1], 1 if draws.shape[1] > 1 else None
+    found = tfp.mcmc.effective_sample_size(
+        draws.astype(np.float64), filter_beyond_positive_pairs=True, cross_chain_dims=across
+    ).numpy()
+    return np.where(found > 0, np.minimum(found, total), total).reshape(draws.shape[2:])

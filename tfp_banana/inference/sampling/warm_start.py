@@ -1,0 +1,74 @@
+"""Takes the chains from their draws of the prior to where the labels are probable, by Adam.
+
+Far from the posterior, the curvature that bounds a sampler's step says little about the way there. A network with
+more weights than rows would fit them exactly, and a chain would hardly ever leave that point. There the steps have the
+noise of Langevin dynamics.
+"""
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.inference.density import Density, Evaluation
+from tfp_banana.inference.optimizing import adam
+from tfp_banana.inference.phase import Progress
+from tfp_banana.inference.sampling import stepping
+from tfp_banana.inference.sampling.kernel import Arrays, Kernel
+from tfp_banana.support import randomness
+
+_RATE = 0.03
+_SLOTS = ("position.m", "position.v")
+
+
+class _Descent(Kernel):
+    _watches = False
+
+    def step(
+        self, state: Arrays, energy: Callable[[tf.Tensor], Evaluation], key: tf.Tensor
+    ) -> tuple[Arrays, Evaluation]:
+        found, dtype = energy(state["position"]), state["position"].dtype.name
+        rate = _RATE * adam.decay(key[1], state["length"], dtype)
+        moved = adam.update(state, {"position": found.gradient}, key[1], rate)
+        step_size = rate / (tf.sqrt(moved["position.v"]) + 1)
+        noise = randomness.normal(step_size.shape, key[0], key[1], dtype)
+        moved["position"] += tf.sqrt(2 * step_size * state["temperature"]) * noise
+        sound = tf.reduce_all(tf.math.is_finite(moved["position.v"]), 1, keepdims=True)
+        return {name: tf.where(sound, moved[name], state[name]) for name in ("position", *_SLOTS)}, found
+
+    def _graph_key(self) -> Hashable:
+        return "warm start"
+
+
+class WarmStart:
+    """The phase before an open burn-in. A chain waits wherever its gradient is not finite."""
+
+    title = "Finding a start"
+
+    def __init__(self, density: Density, seed: int, progress: Progress, length: int) -> None:
+        self.length = length
+        self._density, self._seed, self._progress = density, randomness.derive(seed, "warm start"), progress
+        self._loop, self.block = stepping.loop(density, _Descent(), len(progress.arrays["position"])), density.longest
+
+    @property
+    def done(self) -> int:
+        return int(self._progress.values.get("warmed", 0))
+
+    def advance(self, steps: int) -> dict[str, float]:
+        density, arrays, stop = self._density, self._progress.arrays, self.done + steps
+        state = {name: arrays.get(name, zeros) for name, zeros in adam.init({"position": arrays["position"]}).items()}
+        temperature = np.clip(density.size / density.feed.total_weight - 1, 0, 1).astype(density.dtype)
+        given, parts = {"temperature": temperature, "length": np.int32(self.length)}, []
+        for first in range(self.done, stop, self.block):
+            count = min(self.block, stop - first)
+            rows, ends = density.feed.batches(self._seed, first, count, self.block), np.array([count], np.int32)
+            numbers = np.int32(self._seed), np.int32(first)
+            state, _, sums = self._loop({**state, **given}, arrays["strengths"], rows, *numbers, ends)
+            parts.append([np.mean(sums[name], 0) for name in ("terms", "measures")])
+        logs = density.logs(*(np.sum(own, 0) / steps for own in zip(*parts, strict=True)))
+        curve = [*self._progress.values.get("warming", []), -logs["likelihood"]]
+        self._progress.commit(tf.nest.map_structure(np.asarray, state), warmed=stop, warming=curve)
+        return logs
+
+    def finish(self) -> None:
+        self._progress.arrays = {name: own for name, own in self._progress.arrays.items() if name not in _SLOTS}
