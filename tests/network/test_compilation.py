@@ -1,5 +1,7 @@
 """What is compiled, how, and how often."""
 
+import collections
+
 import keras
 import numpy as np
 import pytest
@@ -50,6 +52,7 @@ def graphs(monkeypatch):
         return built[-1][1]
 
     monkeypatch.setattr(compiler.OverDraws, "trace", noting)
+    monkeypatch.setattr(compiler, "SHARED", collections.OrderedDict())
     return built
 
 

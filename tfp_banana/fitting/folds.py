@@ -1,4 +1,4 @@
-"""Calibrates a fit from its own labels: further chains each leave a fold of the rows out, and predict it."""
+"""Calibrates a fit from its own labels: further chains leave a fold of the rows out, and predict it."""
 
 import dataclasses
 import math
@@ -17,10 +17,10 @@ from tfp_banana.prediction.predictive import Predictive
 from tfp_banana.prediction.predictor import Examples
 from tfp_banana.support import randomness
 
-_FOLDS, _MOST_ROWS = 5, 4096
+_FOLDS, _ENOUGH_ROWS, _MOST_ROWS = 5, 200, 4096
 _SMOOTHING = 0.5
 _POWER_SPREAD = 0.5  # Of the normal prior on its logarithm.
-_PROMISING, _PROMISING_BY_ROW, _PROVEN = 5.0, 0.02, 2.0  # Gains in nats.
+_PROMISING, _PROMISING_BY_ROW = 10.0, 0.02  # Gains in nats.
 
 
 def assign(examples: Examples, heads: list[Head], count: int, seed: int) -> np.ndarray:
@@ -69,8 +69,7 @@ class Calibrator:
         if wanted := [i for i, head in enumerate(heads) if powers and head.classifies and self._is_promising(i)]:
             rows, logits = self._held_out(wanted)
             for i, own in zip(wanted, logits, strict=True):
-                power, gain = _best_power(heads[i], own, rows.labels[i], rows.weights)
-                found[i] = Correction(power if gain > _PROVEN else 1.0)
+                found[i] = Correction(_best_power(heads[i], own, rows.labels[i], rows.weights)[0])
         return found
 
     def _some(self, rows: np.ndarray, most: int) -> np.ndarray:
@@ -84,14 +83,18 @@ class Calibrator:
         return len(rows) >= _FOLDS and gain > max(_PROMISING, _PROMISING_BY_ROW * rows.weights.sum())
 
     def _held_out(self, wanted: list[int]) -> tuple[Examples, list[np.ndarray]]:
-        """Rows, and the logits of the heads `wanted` for them, from chains that never saw their labels."""
+        """Rows, and the logits of the heads `wanted` for them, from chains that never saw their labels.
+
+        A fold needs as many draws as the real chains keep: an average of fewer is less accurate, and would ask for too
+        low a power. So only as many folds are run as give enough rows.
+        """
         examples, predictor = self.examples, self.predictive.predictor
         folds, scored, logits = assign(examples, predictor.heads, _FOLDS, self.seed), [], []
-        for fold in range(_FOLDS):
+        for fold in range(min(_FOLDS, math.ceil(_FOLDS * _ENOUGH_ROWS / np.count_nonzero(examples.weights)))):
             rest = dataclasses.replace(examples, weights=examples.weights * (folds != fold))
             feed = Feed(predictor, rest, self.chains.density.feed.batch_size)
             draws = self._draws(feed, randomness.derive(self.seed, "fold", fold))
-            scored.append(self._some(np.flatnonzero(folds == fold), _MOST_ROWS // _FOLDS))
+            scored.append(self._some(np.flatnonzero(folds == fold), _MOST_ROWS))
             logits.append([_logits(self.predictive, draws, examples.take(scored[-1]), i) for i in wanted])
         return examples.take(np.concatenate(scored)), [np.concatenate(own) for own in zip(*logits, strict=True)]
 
@@ -99,7 +102,7 @@ class Calibrator:
         density = self.chains.density
         own, density.feed = density.feed, feed
         try:
-            for phase in (*(chains := self.chains.brief(seed)).preparations, chains):
+            for phase in (*(chains := self.chains.again(seed)).preparations, chains):
                 while phase.done < phase.length:
                     phase.advance(phase.length - phase.done)
                 phase.finish()

@@ -1,7 +1,7 @@
 """Families of Gaussians to optimise over, each with reparameterised draws and an exact KL to a base."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 import tensorflow as tf
@@ -60,6 +60,28 @@ class Family:
         raise NotImplementedError
 
 
+@tf.custom_gradient
+def _inverted(matrix: tf.Tensor) -> tuple[tuple[tf.Tensor, tf.Tensor], Callable[..., tf.Tensor]]:
+    """The inverse and the log-determinant of a positive definite matrix, by sweeping each pivot in turn.
+
+    XLA takes seconds to compile a Cholesky factorisation, its solves and their gradients.
+    """
+
+    def sweep(k: tf.Tensor, a: tf.Tensor, log_determinant: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        row, here = tf.gather(a, k), tf.one_hot(k, a.shape[0], dtype=a.dtype)
+        pivot, others = tf.gather(row, k), 1 - here
+        line = row * others - here
+        return k + 1, a * others * others[:, None] - line * line[:, None] / pivot, log_determinant + tf.math.log(pivot)
+
+    start = (0, tf.stop_gradient(matrix), tf.zeros((), matrix.dtype))
+    _, swept, log_determinant = tf.while_loop(lambda k, *_: k < matrix.shape[0], sweep, start)
+
+    def gradient(of_inverse: tf.Tensor, of_log_determinant: tf.Tensor) -> tf.Tensor:
+        return -of_log_determinant * swept - swept @ of_inverse @ swept
+
+    return (-swept, log_determinant), gradient
+
+
 def tightened(log_scale: tf.Tensor, factor: tf.Tensor, z: tf.Tensor, extra: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Draws from N(0, S (I + AAᵀ)⁻¹ S) with S = exp(log_scale), and its KL to N(0, I).
 
@@ -71,11 +93,10 @@ def tightened(log_scale: tf.Tensor, factor: tf.Tensor, z: tf.Tensor, extra: tf.T
         return scale * z, kl
     gram = tf.cast(tf.matmul(factor, factor, transpose_a=True), tf.float64)
     # The ridge grows with the Gram matrix, whose float32 rounding could otherwise make it indefinite.
-    root = tf.linalg.cholesky(gram + (1 + 1e-7 * tf.linalg.trace(gram)) * tf.eye(rank, dtype=tf.float64))
-    inverse = tf.cast(tf.linalg.cholesky_solve(root, tf.eye(rank, dtype=tf.float64)), z.dtype)
-    solved = tf.matmul(factor, inverse)
+    inverse, log_determinant = _inverted(gram + (1 + 1e-7 * tf.linalg.trace(gram)) * tf.eye(rank, dtype=tf.float64))
+    solved = tf.matmul(factor, tf.cast(inverse, z.dtype))
     draws = z - tf.matmul(tf.matmul(z, factor) - extra, solved, transpose_b=True)
-    kl += tf.cast(tf.reduce_sum(tf.math.log(tf.linalg.diag_part(root))), z.dtype)
+    kl += tf.cast(log_determinant / 2, z.dtype)
     return scale * draws, kl - tf.reduce_sum(tf.square(scale)[:, None] * solved * factor) / 2
 
 

@@ -1,11 +1,14 @@
 """The samplers against the closed form, through the real `fit` and with the default step."""
 
+import collections
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from tests.inference.conjugate import ROWS, assert_matches, problem, weights_of
 from tfp_banana.callbacks import SGHMC, SGLD
+from tfp_banana.network import compiler
 from tfp_banana.support import randomness
 
 CHAINS = 8
@@ -35,6 +38,7 @@ def test_posterior_matches_the_closed_form(sampler, kind, batch_size, temperatur
 @pytest.mark.parametrize("sampler", [SGLD, SGHMC])
 def test_doubled_noise_fails_the_same_check(sampler, monkeypatch):
     normal = randomness.normal
+    monkeypatch.setattr(compiler, "SHARED", collections.OrderedDict())
     monkeypatch.setattr(randomness, "normal", lambda *arguments: 2**0.5 * normal(*arguments))
     task = problem("isotropic")
     with pytest.raises(AssertionError, match="differ"):

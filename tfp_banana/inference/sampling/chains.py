@@ -20,8 +20,6 @@ from tfp_banana.support import randomness
 Kernels = Callable[[Density, Schedule, int], Kernel]
 """Makes the kernel of a run, given its seed."""
 
-_BRIEF_DRAWS = 64
-
 
 def first_state(kernel: Kernel, position: np.ndarray, rng: np.random.Generator) -> Arrays:
     """The kernel's, checked, with its floats in the precision of `position`."""
@@ -79,14 +77,11 @@ class Chains:
         arrays = self.progress.arrays
         return self.density.to_draws(tf.constant(arrays["position"])).numpy()[arrays["healthy"] > 0]
 
-    def brief(self, seed: int) -> "Chains":
-        """One new chain for each component, with half the steps that these have needed so far."""
+    def again(self, seed: int) -> "Chains":
+        """New chains like these, with half of the preparation that these have needed."""
         warm_start, burn_in = self.progress.values.get("warmed", 0) // 2, -(-self._supervisor.burn_in // 2)
-        sizes = {"burn_in": burn_in, "warm_start": warm_start, "length": max(burn_in, _BRIEF_DRAWS), "budget": None}
-        schedule = dataclasses.replace(
-            self.schedule, chains=self.density.components, draws=_BRIEF_DRAWS, thin=None, cycle_length=None, **sizes
-        )
-        return Chains(self.density, self._kernels, schedule, seed, None)
+        sizes = {"burn_in": burn_in, "warm_start": warm_start, "length": self.length, "budget": None}
+        return Chains(self.density, self._kernels, dataclasses.replace(self.schedule, **sizes), seed, None)
 
     @property
     def done(self) -> int:

@@ -15,6 +15,7 @@ from tfp_banana.inference.sampling.kernel import Arrays, Window
 
 _WORK, _LEAST, _MOST = 2**37, 12_000, 100_000  # Chains × rows of a batch × weights × steps; and bounds on the steps.
 _WARM_STEPS, _WARM_PASSES = 1000, 200
+_TINY = 2**18  # Rows × weights.
 _FIRST_LENGTH = 1000
 _JUDGED = 0.7  # The part of burn-in after this is judged. By then the step has cooled.
 _DOUBT = 0.2  # The chance of a needless doubling for noise alone.
@@ -40,6 +41,9 @@ class Stopping:
 
     @property
     def warm_start(self) -> int:
+        rows, size = self.density.feed.rows, self.density.size
+        if 2 * rows <= size <= _TINY // rows:
+            return 0  # Its steps would be as noisy as the sampler's, and compiling them would take longer than the fit.
         passes = _WARM_PASSES * self.density.feed.rows // self.density.feed.batch_size
         return min(max(_WARM_STEPS, passes), self.budget // 3)
 
@@ -77,7 +81,7 @@ class Stopping:
             found.update(burn_in=longer, begun=length, tuned=False)
         elif signs is None or abs(signs.trend) > 2 * aim.trend:
             found["unfinished"] = signs.trend if signs else 0.0
-        elif signs.r_hat > convergence.ALARM.r_hat and (rise := self._warm_trend(values["warming"])) > _UNFINISHED:
+        elif signs.r_hat > convergence.ALARM.r_hat and (rise := self._warm_trend(values.get("warming", []))) > _UNFINISHED:
             found["unfinished"] = rise
         return {"draws": draws[:0]}, found
 
