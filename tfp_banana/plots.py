@@ -97,12 +97,21 @@ def saliency(model: BayesianModel, x: Any, shape: tuple[int, int] | None = None,
     return ax
 
 
+def _gaps(ordered: np.ndarray) -> np.ndarray:
+    """Where numbers jump by over a tenth of their range and ten times their usual step."""
+    steps = np.diff(ordered.astype(float)) if ordered.dtype.kind in "iuf" else np.zeros(0)
+    if not (steps > 0).any():
+        return np.zeros(0, int)
+    return 1 + np.flatnonzero(steps > max(np.nansum(steps) / 10, 10 * np.median(steps[steps > 0])))
+
+
 def bands(
     model: BayesianModel, x: Any, y: Any = None, column: int | str = 0, level: float = 0.9, ax: Any = None
 ) -> Any:
     """The first output's prediction and interval along one column of `x`, with the labels `y` if given.
 
-    The band is smooth if the other columns of `x` are held constant.
+    The band is smooth if the other columns of `x` are held constant. It is broken across a wide gap in the rows,
+    where a straight line would hide how unsure the model is. To see the gap, pass rows that lie in it.
     """
     if isinstance(column, str):
         along = tables.read(x).column(column, "`bands`")
@@ -111,8 +120,10 @@ def bands(
     order, ax = np.argsort(along), _axes(ax)
     found = (model.predict(x), *model.predict_interval(x, level))
     mean, lower, upper = (measures.only(part).reshape(len(along), -1)[order, 0] for part in found)
-    ax.fill_between(along[order], lower, upper, alpha=0.3, linewidth=0, label=f"{level:.0%} interval")
-    ax.plot(along[order], mean, label="prediction")
+    gaps = _gaps(at := along[order])
+    at, (mean, lower, upper) = np.insert(at, gaps, at[gaps]), np.insert([mean, lower, upper], gaps, np.nan, 1)
+    ax.fill_between(at, lower, upper, alpha=0.3, linewidth=0, label=f"{level:.0%} interval")
+    ax.plot(at, mean, label="prediction")
     if y is not None:
         ax.scatter(along, np.reshape(y, (len(along), -1))[:, 0], 10, "black", label="labels")
     ax.set(xlabel=str(column) if isinstance(column, str) else f"column {column}", ylabel="y")

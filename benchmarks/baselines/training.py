@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.baselines.losses import Phi
-from tfp_banana.inference.optimizing import adam
+from tfp_banana.inference import adam
 
 Sizes = tuple[int, int, int]
 

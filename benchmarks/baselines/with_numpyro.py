@@ -6,16 +6,14 @@ import numpy as np
 import numpyro
 from numpyro import distributions, infer
 
-LAYER_SPREAD, INPUT_SPREAD = 1.0, 1.0
-
 
 def _normal(name: str, *shape: int) -> jax.Array:
     return numpyro.sample(name, distributions.Normal().expand(shape).to_event())
 
 
 def _model(x: jax.Array, units: int, y: jax.Array | None = None) -> None:
-    layers, inputs = jnp.exp(LAYER_SPREAD * _normal("layers", 2)), _normal("inputs", x.shape[1])
-    by_input = jnp.exp(INPUT_SPREAD * (inputs - inputs.mean()))[:, None]
+    layers, inputs = jnp.exp(_normal("layers", 2)), _normal("inputs", x.shape[1])
+    by_input = jnp.exp(inputs - inputs.mean())[:, None]
     first = layers[0] * by_input * np.sqrt(2 / x.shape[1]) * _normal("first", x.shape[1], units)
     hidden = jax.nn.relu(x @ first + 0.5 * _normal("first bias", units))
     mean = hidden @ (layers[1] * np.sqrt(2 / units) * _normal("last", units)) + 2 * _normal("last bias")
@@ -28,8 +26,7 @@ def nuts(x: np.ndarray, y: np.ndarray, x_test: np.ndarray, units: int, seed: int
     jax.clear_caches()  # Compilation counts.
     mcmc = infer.MCMC(infer.NUTS(_model), num_warmup=500, num_samples=500, progress_bar=False)
     mcmc.run(jax.random.key(seed), jnp.asarray(x), units, jnp.asarray((y - y.mean()) / y.std()))
-    predictive = infer.Predictive(
-        _model, mcmc.get_samples(), return_sites=["mean", "noise"], exclude_deterministic=True
-    )
+    free = {name: own for name, own in mcmc.get_samples().items() if name not in ("mean", "noise")}
+    predictive = infer.Predictive(_model, free, return_sites=["mean", "noise"])
     found = predictive(jax.random.key(0), jnp.asarray(x_test), units)
     return y.mean() + y.std() * np.asarray(found["mean"]), y.std() * np.asarray(found["noise"])[:, None]

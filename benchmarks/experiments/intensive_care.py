@@ -8,6 +8,7 @@ import pandas as pd
 
 import tfp_banana as banana
 from benchmarks import report
+from benchmarks.baselines import simple
 from benchmarks.runner import Runner
 from benchmarks.tasks import hospital, networks, splits
 from benchmarks.tasks.hospital import FALLS, RISES, death_knowledge, holds
@@ -58,15 +59,15 @@ def run(runner: Runner) -> None:
     if runner.only:
         return
     means = pd.concat(tables).groupby(level=0).mean()
-    simple = means.loc[["death, logistic regression", "death, monotone boosting"]]
+    others = means.loc[["death, logistic regression", "death, monotone boosting"]]
     for way in DEATH[1:4]:
         ours = means.loc[f"death, {way}"]
         gain = ours.AUROC - means.AUROC["death, plain prior"]
         report.verdict(f"{way}: adds at least 0.03 AUROC", gain, gain >= 0.03)
         report.verdict(
-            f"{way}: AUROC above both simple models", ours.AUROC - simple.AUROC.max(), simple.AUROC.max() < ours.AUROC
+            f"{way}: AUROC above both simple models", ours.AUROC - others.AUROC.max(), others.AUROC.max() < ours.AUROC
         )
-        report.verdict(f"{way}: NLL below both simple models", ours.NLL - simple.NLL.min(), simple.NLL.min() > ours.NLL)
+        report.verdict(f"{way}: NLL below both simple models", ours.NLL - others.NLL.min(), others.NLL.min() > ours.NLL)
     plain, learned = means.loc["hypotension, plain prior"], means.loc["hypotension, learned prior"]
     cut = 1 - learned["φ_clinical"] / plain["φ_clinical"]
     report.verdict("hypotension: the prior cuts φ_clinical by a third", cut, cut >= 1 / 3)

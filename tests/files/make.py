@@ -70,6 +70,13 @@ def write_own(folder):
     np.savez(folder / "own.npz", upper=model.predict_interval(line(5)[0])[1], **model.posterior_draws())
 
 
+def write_calibrated(folder):
+    model = fitted(mlp(), *classes(), quick(calibrate=True))
+    conformal, x = banana.calibration.Conformal(model, *classes(seed=1), per_class=True), classes(seed=2)[0]
+    conformal.save(folder / "conformal.keras")
+    np.savez(folder / "conformal.npz", probability=model.predict_proba(x), sets=conformal.predict_set(x))
+
+
 def swag():
     return banana.callbacks.SWAG(2, rank=3, warm_up=200, steps=100, draws=3)
 
@@ -77,6 +84,7 @@ def swag():
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"v{files.FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
-    for name, write in (("model.keras", write_model), ("mixture.keras", write_mixture), ("own.keras", write_own)):
-        if not (folder / name).exists():
+    writers = {"model": write_model, "mixture": write_mixture, "own": write_own, "conformal": write_calibrated}
+    for name, write in writers.items():
+        if not (folder / f"{name}.keras").exists():
             write(folder)

@@ -54,3 +54,11 @@ def test_released_files_with_a_users_likelihood_open(version):
     expected, model = np.load(folder / "own.npz"), banana.load_model(folder / "own.keras")
     np.testing.assert_allclose(model.predict_interval(line(5)[0])[1], expected["upper"], rtol=1e-5)
     np.testing.assert_allclose(model.posterior_draws()["scale"], expected["scale"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("version", range(3, files.FORMAT_VERSION + 1))
+def test_released_files_with_calibration_open(version):
+    folder, x = ROOT / "tests" / "files" / f"v{version}", classes(seed=2)[0]
+    expected, conformal = np.load(folder / "conformal.npz"), banana.calibration.load(folder / "conformal.keras")
+    np.testing.assert_allclose(conformal.model.predict_proba(x), expected["probability"], atol=1e-5)
+    np.testing.assert_array_equal(conformal.predict_set(x), expected["sets"])

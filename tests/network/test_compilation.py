@@ -193,3 +193,23 @@ for seed in range(2):
 def test_a_second_fit_or_predict_traces_and_compiles_nothing(tmp_path):
     first, second = run_python(SECOND_CALLS, cwd=tmp_path).splitlines()
     assert first == second and min(map(int, first.split())) > 0
+
+
+@pytest.mark.filterwarnings("ignore::tfp_banana.exceptions.KnowledgeWarning")
+@pytest.mark.parametrize(
+    "method", [quick(burn_in=50, draws=2), pytest.param(Variational(steps=10), marks=pytest.mark.slow)]
+)
+def test_another_model_of_one_shape_takes_the_graphs_and_none_of_the_values(method, graphs):
+    def fit(seed):
+        (x, y), base = classes(seed=seed), banana.priors.FanIn(1 + seed).with_learned_scales()
+        rising = banana.knowledge.Monotone(seed, output=0, tolerance=0.1 + seed / 10)
+        model = compiled(mlp(), seed=seed, prior=base)
+        model.fit(x, y, 32, callbacks=[pretrain(rising, steps=10), Enforce(rising, weight=1 + seed), method], verbose=0)
+        return model.predict_draws(x)
+
+    fit(0)
+    graphs.clear()
+    shared = fit(1)
+    assert not graphs
+    compiler.SHARED.clear()
+    np.testing.assert_array_equal(shared, fit(1))

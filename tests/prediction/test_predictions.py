@@ -131,3 +131,9 @@ def test_class_weight_counts_rows_and_warns_and_validation_split_holds_rows_out(
     counted.fit(x[:90], y[:90], sample_weight=np.where(y[:90] == 0, 3, 1), callbacks=[quick()], verbose=0)
     np.testing.assert_array_equal(weighted.predict(x), counted.predict(x))
     assert history.history["val_loss"][-1] == pytest.approx(counted.evaluate(x[90:], y[90:], verbose=0))
+
+
+def test_a_band_is_broken_across_a_gap_in_the_rows():
+    x = np.r_[np.linspace(-2, -1, 20), np.linspace(1, 2, 20)][:, None]
+    ax = banana.plots.bands(fitted(mlp(1, 1), x, np.sin(9 * x), loss="mse"), x)
+    assert [np.ptp(path.vertices[:, 0]) for path in ax.collections[0].get_paths()] == pytest.approx([1, 1])

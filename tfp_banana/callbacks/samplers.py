@@ -74,7 +74,7 @@ class SGLD(Method):
             cycle_length=None if cycle_length is None else checks.count("cycle_length", cycle_length, 2),
             precondition=checks.one_of("precondition", precondition, ("adaptive", "prior", None)),
             max_steps=None if max_steps is None else checks.count("max_steps", max_steps, 30),
-            calibrate=checks.one_of("calibrate", calibrate, (None, True, False)),
+            calibrate=None if calibrate is None else bool(calibrate),
         )
         if max_steps is not None and not self._settings.is_open:
             raise ValueError(

@@ -189,7 +189,8 @@ class Fit:
             # Other probabilities could break a bound, a rate or a summary.
             harmless = prior._is_scale_free and all(term.scale_free for term in phase.density.terms)
             calibrator = folds.Calibrator(phase, state.predictive(self._mode.eager), training.examples, state.seed)
-            found = calibrator.corrections(powers=bool(harmless or method.calibrate) and training.survey is None)
+            asked = bool(method.calibrate)
+            found = calibrator.corrections((harmless or asked) and training.survey is None, asked)
             phase.progress.commit({}, corrections=list(map(dataclasses.asdict, found)))
             self._session.backups.save()
 

@@ -62,11 +62,12 @@ class Calibrator:
     examples: Examples
     seed: int
 
-    def corrections(self, powers: bool) -> list[Correction]:
-        """For each head. Without `powers`, a classifier's probabilities stay as they are."""
+    def corrections(self, powers: bool, asked: bool) -> list[Correction]:
+        """For each head. Classifiers get `powers`: always if the user has `asked`, and otherwise where it may pay."""
         heads = self.predictive.predictor.heads
         found = [Correction(smoothing=_SMOOTHING * (head.likelihood._smooths and head.trial is None)) for head in heads]
-        if wanted := [i for i, head in enumerate(heads) if powers and head.classifies and self._is_promising(i)]:
+        powers = powers and int(np.count_nonzero(self.examples.weights)) >= _FOLDS
+        if wanted := [i for i, h in enumerate(heads) if powers and h.classifies and (asked or self._is_promising(i))]:
             rows, logits = self._held_out(wanted)
             for i, own in zip(wanted, logits, strict=True):
                 found[i] = Correction(_best_power(heads[i], own, rows.labels[i], rows.weights)[0])
@@ -80,7 +81,7 @@ class Calibrator:
         rows = self.examples.take(self._some(np.flatnonzero(self.examples.weights), _MOST_ROWS))
         logits = _logits(self.predictive, self.chains.standing(), rows, index)
         gain = _best_power(self.predictive.predictor.heads[index], logits, rows.labels[index], rows.weights)[1]
-        return len(rows) >= _FOLDS and gain > max(_PROMISING, _PROMISING_BY_ROW * rows.weights.sum())
+        return gain > max(_PROMISING, _PROMISING_BY_ROW * rows.weights.sum())
 
     def _held_out(self, wanted: list[int]) -> tuple[Examples, list[np.ndarray]]:
         """Rows, and the logits of the heads `wanted` for them, from chains that never saw their labels.

@@ -29,7 +29,8 @@ class Whitening:
         if self.rank == 0:
             return x
         if self._directions.shape.rank == 2:
-            inside = tf.matmul(tf.reshape(x, (-1, x.shape[-1])), self._directions, transpose_b=True) * (factor - 1)
+            inside = tf.matmul(tf.reshape(x, (-1, x.shape[-1])), self._directions, transpose_b=True)
+            inside *= tf.reshape(factor, (-1, self.rank)) - 1
             return x + tf.reshape(tf.matmul(inside, self._directions), tf.shape(x))
         count = self._directions.shape[0]
         runs = tf.reshape(x, (-1, count, x.shape[-2] // count, x.shape[-1]))
@@ -40,8 +41,10 @@ class Whitening:
     def _per_run(values: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         return values if values.shape.rank == 1 else tf.repeat(values, x.shape[-2] // values.shape[0], 0)
 
-    def to_weights(self, z: tf.Tensor) -> tf.Tensor:
-        return self._per_run(self.mean, z) + self._per_run(self.scale, z) * self._along(z, self.stretch)
+    def to_weights(self, z: tf.Tensor, stretch: tf.Tensor | None = None) -> tf.Tensor:
+        """A single Gaussian can take another `stretch` for each vector."""
+        along = self._along(z, self.stretch if stretch is None else stretch)
+        return self._per_run(self.mean, z) + self._per_run(self.scale, z) * along
 
     def to_white(self, w: tf.Tensor) -> tf.Tensor:
         return self._along((w - self._per_run(self.mean, w)) / self._per_run(self.scale, w), 1 / self.stretch)

@@ -29,6 +29,7 @@ class Term(Protocol):
         group: The entry of the history that it adds to.
         strength: Its first strength.
         adapts: Whether that changes during a warm-up.
+        rows: How many it takes through the network.
         scale_free: Whether it is met or missed whatever the size of the output.
     """
 
@@ -37,6 +38,7 @@ class Term(Protocol):
     strength: float
     adapts: bool
     scale_free: bool
+    rows: int
 
     @property
     def slots(self) -> list[slots.Slot]:

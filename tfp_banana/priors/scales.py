@@ -1,8 +1,13 @@
 """The scales that a prior leaves for the labels to set: one for each layer, and one for each input.
 
-A weight is w = s·mean + L(s·z), where L is the prior's square root and z is standard normal. Each log s is a multiple
-of a standard normal coordinate that is sampled beside z. Since L comes last, a direction that pretraining tightened
-stays tight. If the prior's knowledge may depend on the size of the output, the mean stays and no s exceeds 1.
+Each scale is the exponential of a standard normal coordinate that is sampled beside the whitened weights z. With a for
+those of the layers, b for those of the inputs, and L for the prior's square root, the weights are a·(b·mean + L(b·z)).
+So a changes only the size of a function, and a direction that L tightens stays tight whatever b is.
+
+Labels that a shortcut explains would use the scales to widen again what pretraining has narrowed. So a narrowed input
+has no scale of its own, and narrowed weights and directions are divided by all that the layers have gained together.
+If the prior's knowledge may depend on the size of the output, the weights are mean + L(min(a·b, 1)·z), which in no
+direction is wider than the prior.
 """
 
 import math
@@ -15,9 +20,16 @@ from tfp_banana.network.network import Block, Network
 from tfp_banana.priors.prior import Prior
 from tfp_banana.support import slots
 
-_LAYER_SPREAD, _INPUT_SPREAD = 1.0, 1.0  # Of log s.
 _OUTPUT_BIAS = 4.0  # A class of one in a hundred needs a logit of -4.6.
-_NARROWED = (0.4, 0.8)  # An input has no scale of its own, or a full one, at this share of the widest input's size.
+_NARROWED = (0.4, 0.8)  # Wholly, and not at all, at these shares of the usual size.
+
+
+def _freedom(shares: np.ndarray) -> np.ndarray:
+    return np.interp(shares, _NARROWED, [0, 1])
+
+
+def _relative(sizes: np.ndarray) -> np.ndarray:
+    return sizes / np.quantile(sizes, 0.75)
 
 
 def _is_scaled(block: Block) -> bool:
@@ -40,34 +52,40 @@ class Scales:
         dense = blocks[0].variable.name == "kernel" and len(blocks[0].shape) == 2 and blocks[0].shape[0] > 1
         self._inputs = blocks[0].shape[0] if dense else 0
         self.size = len(self._scaled) + self._inputs
-        self._freedom = tf.constant(self._freedom_of(prior), network.dtype)
-        self.slots = slots.of(self, "_freedom")
-        self.key = self._free, tuple(self._sizes), tuple(self._scaled), self._last_bias, self._inputs
+        loc, scale, _, stretch = prior._arrays()
+        sizes = np.split(np.hypot(loc, scale), np.cumsum(self._sizes)[:-1])
+        by_input = _relative(np.linalg.norm(sizes[0].reshape(self._inputs, -1), axis=1)) if dense else np.zeros(0)
+        shares = by_input, np.concatenate(list(map(_relative, sizes))), stretch
+        self._freedoms = [tf.constant(_freedom(own), network.dtype) for own in shares]
+        self._guards = self._free and prior._informative
+        self.slots = slots.of(self, "_freedoms")
+        self.key = self._free, self._guards, tuple(self._sizes), tuple(self._scaled), self._last_bias, self._inputs
 
-    def _freedom_of(self, prior: Prior) -> np.ndarray:
-        """From 0 for an input that the prior has narrowed, which labels must not widen again, to 1."""
-        if not self._inputs:
-            return np.zeros(0)
-        loc, scale = (part[: self._sizes[0]].reshape(self._inputs, -1) for part in prior._arrays()[:2])
-        sizes = np.sqrt(np.mean(loc**2 + scale**2, 1))
-        return np.interp(sizes / np.quantile(sizes, 0.75), _NARROWED, [0, 1])
-
-    def _factors(self, coordinates: tf.Tensor) -> tf.Tensor:
-        layers, inputs = tf.split(coordinates, [len(self._scaled), self._inputs], -1)
-        # The scales of a deep network's layers multiply, so each varies less.
-        layers *= _LAYER_SPREAD / math.sqrt(max(1, len(self._scaled) / 2))
-        logs = dict(zip(self._scaled, tf.unstack(layers[..., None], axis=-2), strict=True))
-        if self._inputs:  # Centred, or all other inputs could shrink together until a narrowed one counts again.
-            centre = tf.reduce_sum(self._freedom * inputs, -1, keepdims=True) / tf.reduce_sum(self._freedom)
-            logs[0] += _INPUT_SPREAD * self._freedom * (inputs - centre)
-        parts, leading = [], coordinates.shape[:-1]
+    def _by_weight(self, logs: dict[int, tf.Tensor], leading: tuple[int, ...]) -> tf.Tensor:
+        """The exponentials of a logarithm for each of some variables, or for each row of one; and 1 elsewhere."""
+        parts = []
         for i, size in enumerate(self._sizes):
-            log = logs.get(i, tf.zeros((*leading, 1), coordinates.dtype))
-            own = tf.exp(log if self._free else tf.minimum(log, 0)) * (_OUTPUT_BIAS if i == self._last_bias else 1)
+            own = tf.exp(logs[i]) if i in logs else tf.ones((*leading, 1), self._freedoms[0].dtype)
             spread = tf.broadcast_to(own[..., None], (*own.shape, size // own.shape[-1]))
             parts.append(tf.reshape(spread, (*leading, size)))
         return tf.concat(parts, -1)
 
     def to_weights(self, white: Whitening, z: tf.Tensor, coordinates: tf.Tensor) -> tf.Tensor:
-        factors = self._factors(coordinates)
-        return white.to_weights(factors * z) + ((factors - 1) * white.mean if self._free else 0)
+        leading, (of_inputs, of_weights, of_directions) = coordinates.shape[:-1], self._freedoms
+        layers, inputs = tf.split(coordinates, [len(self._scaled), self._inputs], -1)
+        layers /= math.sqrt(max(1, len(self._scaled) / 2))  # They multiply, so in a deep network each varies less.
+        a, b = dict(zip(self._scaled, tf.unstack(layers[..., None], axis=-2), strict=True)), {}
+        if self._inputs:  # Centred, or all other inputs could shrink together until a narrowed one counts again.
+            centre = tf.reduce_sum(of_inputs * inputs, -1, keepdims=True) / tf.reduce_sum(of_inputs)
+            b[0] = of_inputs * (inputs - centre)
+        if not self._free:
+            logs = {i: tf.minimum(own + b.get(i, 0), 0) for i, own in a.items()}
+            return white.to_weights(self._by_weight(logs, leading) * z)
+        if self._last_bias is not None:
+            a[self._last_bias] = tf.fill((*leading, 1), tf.constant(math.log(_OUTPUT_BIAS), z.dtype))
+        outer, inner, stretch = self._by_weight(a, leading), self._by_weight(b, leading), white.stretch
+        if self._guards:
+            undone = tf.exp(-tf.nn.relu(tf.reduce_sum(layers, -1, keepdims=True)))
+            outer *= undone + of_weights * (1 - undone)
+            stretch *= undone + of_directions * (1 - undone)
+        return outer * (white.to_weights(inner * z, stretch) + (inner - 1) * white.mean)

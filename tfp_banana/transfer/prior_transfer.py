@@ -15,8 +15,8 @@ from tfp_banana.exceptions import DivergenceError, KnowledgeWarning
 from tfp_banana.fitting import plan
 from tfp_banana.fitting.state import read_names, read_seed
 from tfp_banana.gaussian.families import Family
+from tfp_banana.inference import adam
 from tfp_banana.inference.backups import Backups
-from tfp_banana.inference.optimizing import adam
 from tfp_banana.inference.terms.guards import COLLAPSED
 from tfp_banana.knowledge.binding import row_size
 from tfp_banana.network.compiler import XLA_ERRORS, Mode

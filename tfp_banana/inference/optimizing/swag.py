@@ -18,9 +18,10 @@ import tensorflow as tf
 
 from tfp_banana.exceptions import SamplingWarning
 from tfp_banana.gaussian.distribution import of_path
+from tfp_banana.inference import adam
 from tfp_banana.inference.density import Density
 from tfp_banana.inference.feeding import Batches
-from tfp_banana.inference.optimizing import adam, variational
+from tfp_banana.inference.optimizing import variational
 from tfp_banana.inference.phase import Progress
 from tfp_banana.support import checks, randomness
 

@@ -15,9 +15,9 @@ import tensorflow as tf
 
 from tfp_banana.exceptions import DivergenceError
 from tfp_banana.gaussian.families import tightened
+from tfp_banana.inference import adam
 from tfp_banana.inference.density import Density
 from tfp_banana.inference.feeding import Batches, default_batch_size
-from tfp_banana.inference.optimizing import adam
 from tfp_banana.inference.phase import Progress
 from tfp_banana.support import checks, randomness
 
@@ -138,6 +138,7 @@ class Descent:
             }
             progress = Progress({"step": 0}, {**state, **arrays})
         self.progress = progress
+        self._key = np.int32(randomness.derive(seed, "descent"))
         described = optimizer and randomness.digest(describe(optimizer))
         self._block = density.compile(self._run, settings, self.warm_up.length, described, shared=optimizer is None)
         self._noise = tf.constant(
@@ -196,12 +197,13 @@ class Descent:
         sums = (tf.zeros(len(density.terms) + extra, density.dtype) for extra in (2, 1))
         return tf.while_loop(lambda i, *_: i < count, step, (0, state, *sums))[1:]
 
-    def _steps(self, state: dict[str, Any], first: int, count: int) -> tuple[Any, ...]:
+    def _steps(self, state: dict[str, Any], first: int, count: int, ahead: int = 0) -> tuple[Any, ...]:
+        """They take the batches of the steps that are `ahead` of them, since a stream is slow to go back."""
         terms, measures = 0.0, 0.0
         for start in range(first, first + count, self.block):
             steps = min(self.block, first + count - start)
-            numbers = map(np.int32, (randomness.derive(self._seed, "descent"), start, steps))
-            state, *sums = self._block(state, self._batches(start, steps), *numbers)
+            rows = self._batches(start + ahead, steps)
+            state, *sums = self._block(state, rows, self._key, np.int32(start), np.int32(steps))
             terms, measures = terms + sums[0] / count, measures + sums[1] / count
         return tf.nest.map_structure(np.asarray, (state, terms, measures))
 
@@ -235,8 +237,10 @@ class Descent:
         stop, state = self.progress.values["step"], {name: self.progress.arrays[name] for name in self._dynamic}
         if not (last := stop // 20):
             return None
-        further = self._steps(state, stop - 5 * last, 4 * last)[0]
-        before, after = (np.sum(self._steps(own, stop - last, last)[1]) for own in (state, further))
+        further = self._steps(state, stop - 5 * last, 4 * last, ahead=5 * last)[0]
+        count = min(last, self.block)
+        rows = self._batches(stop + 4 * last, count), self._key, np.int32(stop - count), np.int32(count)
+        before, after = (np.sum(self._block(own, *rows)[1]) / count for own in (state, further))
         return float(before - after) / self.density.feed.total_weight
 
 

@@ -16,8 +16,8 @@ from tfp_banana.data.tables import Table
 from tfp_banana.exceptions import DivergenceError
 from tfp_banana.gaussian.families import Family, FixedSigma, Narrowed, check_rank
 from tfp_banana.gaussian.trajectories import Trajectories
+from tfp_banana.inference import adam
 from tfp_banana.inference.density import Term
-from tfp_banana.inference.optimizing import adam
 from tfp_banana.inference.phase import Progress, violation_logs
 from tfp_banana.inference.terms.guards import Guards
 from tfp_banana.knowledge import catalogue, consistency

@@ -14,6 +14,7 @@ from tfp_banana.inference.phase import Progress
 from tfp_banana.inference.sampling.kernel import Arrays, Window
 
 _WORK, _LEAST, _MOST = 2**37, 12_000, 100_000  # Chains × rows of a batch × weights × steps; and bounds on the steps.
+_TERM_COST = 3  # Of a row of a further term, in labelled rows.
 _WARM_STEPS, _WARM_PASSES = 1000, 200
 _TINY = 2**18  # Rows × weights.
 _FIRST_LENGTH = 1000
@@ -23,7 +24,8 @@ _UNFINISHED = 0.05  # Nats for each row that the last doubling of a warm start m
 
 
 def default_budget(density: Density, chains: int) -> int:
-    return int(np.clip(_WORK // (chains * density.feed.batch_size * density.size), _LEAST, _MOST))
+    rows = density.feed.batch_size + _TERM_COST * sum(term.rows for term in density.terms)
+    return int(np.clip(_WORK // (chains * rows * density.size), _LEAST, _MOST))
 
 
 def _worth_doubling(length: int) -> float:
@@ -81,7 +83,10 @@ class Stopping:
             found.update(burn_in=longer, begun=length, tuned=False)
         elif signs is None or abs(signs.trend) > 2 * aim.trend:
             found["unfinished"] = signs.trend if signs else 0.0
-        elif signs.r_hat > convergence.ALARM.r_hat and (rise := self._warm_trend(values.get("warming", []))) > _UNFINISHED:
+        elif (
+            signs.r_hat > convergence.ALARM.r_hat
+            and (rise := self._warm_trend(values.get("warming", []))) > _UNFINISHED
+        ):
             found["unfinished"] = rise
         return {"draws": draws[:0]}, found
 

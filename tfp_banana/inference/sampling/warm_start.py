@@ -10,8 +10,8 @@ from collections.abc import Callable, Hashable
 import numpy as np
 import tensorflow as tf
 
+from tfp_banana.inference import adam
 from tfp_banana.inference.density import Density, Evaluation
-from tfp_banana.inference.optimizing import adam
 from tfp_banana.inference.phase import Progress
 from tfp_banana.inference.sampling import stepping
 from tfp_banana.inference.sampling.kernel import Arrays, Kernel

@@ -38,6 +38,7 @@ class Enforced:
         self._binding, self.adapts = binding, weight is None
         penalty, measure = binding.baseline(draws, binding.rows)
         self.name, self.scale_free = str(binding.knowledge), catalogue.is_scale_free(binding.knowledge)
+        self.rows = binding.rows * binding.knowledge._copies
         self.tolerance = binding.tolerance(measure, enforcing=True)
         self.strength = weight or 1 / (penalty or 1.0)
         self._guards = Guards(binding.predictor, [binding], seed)

@@ -55,7 +55,7 @@ class SummaryTerm:
         self._head, self._index = selection.only_head("The summary"), next(iter(selection.heads))
         self._summary._check(self._head)
         index = randomness.generator(seed, "summary").permutation(len(table))[: settings.rows]
-        features = predictor.encoder.features(table.take(index), "x_unlabeled")
+        self.rows, features = len(index), predictor.encoder.features(table.take(index), "x_unlabeled")
         self._features = tf.nest.map_structure(tf.constant, features)
 
     @property

@@ -1,0 +1,58 @@
+"""The dynamics of "Microcanonical Langevin Ensembles", with the library's own warm start, preconditioner and tuning.
+
+A chain moves at the constant speed sqrt(size), and the gradient only turns it. Its steps are `reach` times as long as
+those that the library would take, so that both can be tried beyond the tuned length.
+"""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import tensorflow as tf
+
+from tfp_banana.callbacks import SGHMC
+from tfp_banana.inference.density import Evaluation
+from tfp_banana.inference.sampling.kernel import Arrays
+from tfp_banana.inference.sampling.langevin import Langevin
+from tfp_banana.inference.sampling.settings import Settings
+from tfp_banana.support import randomness
+
+
+class Longer(Langevin):
+    reach = 1.0
+
+    def _graph_key(self) -> Hashable:
+        return type(self).__name__, self.reach, super()._graph_key()
+
+    def _carried(self, state: Arrays) -> Arrays:
+        carried = super()._carried(state)
+        return {**carried, "stride": self.reach * carried["stride"], "momentum": state["momentum"] ** self.reach}
+
+
+class Microcanonical(Longer):
+    def step(
+        self, state: Arrays, energy: Callable[[tf.Tensor], Evaluation], key: tf.Tensor
+    ) -> tuple[Arrays, Evaluation]:
+        found, size, momentum = energy(state["position"]), self._density.size, state["momentum"][:, None]
+        force, heading = -state["stride"] * found.gradient, tf.math.l2_normalize(state["velocity"], 1)
+        towards = tf.math.l2_normalize(force, 1)
+        decay = tf.exp(-tf.norm(force, axis=1, keepdims=True) * size**0.5 / (size - 1))
+        along = tf.reduce_sum(heading * towards, 1, keepdims=True)
+        turned = towards * (1 - decay) * (1 + decay + along * (1 - decay)) + 2 * decay * heading
+        turned = size**0.5 * tf.math.l2_normalize(turned, 1)
+        noise = randomness.normal(force.shape, key[0], key[1], self._density.dtype)
+        velocity = size**0.5 * tf.math.l2_normalize(momentum * turned + tf.sqrt(1 - momentum**2) * noise, 1)
+        return {"position": state["position"] + state["stride"] / 2 * (turned + velocity), "velocity": velocity}, found
+
+
+def sampler(kind: type[Longer], reach: float, max_steps: int) -> SGHMC:
+    @dataclasses.dataclass(frozen=True)
+    class Own(Settings):
+        def _kernel(self, *arguments: Any) -> Longer:
+            kernel = kind(*arguments, None, None, True)
+            kernel.reach = reach
+            return kernel
+
+    callback = SGHMC()
+    callback._settings = Own(max_steps=max_steps)
+    return callback

@@ -1,0 +1,43 @@
+"""The default fit against NumPyro's NUTS under the same prior, on energy and concrete. Compilation counts for both."""
+
+import time
+from typing import Any
+
+import numpy as np
+import scipy.special
+import scipy.stats
+
+from benchmarks import report
+from benchmarks.baselines import with_numpyro
+from benchmarks.runner import Runner
+from benchmarks.tasks import uci
+from tfp_banana.network import compiler
+
+NAMES = ("energy", "concrete")
+
+
+def _log_likelihood(y: np.ndarray, means: np.ndarray, noises: np.ndarray) -> float:
+    """Of the draws as they are, or smoothed as the library smooths its own: whichever is higher."""
+    smoothed = means.mean(0) + (means - means.mean(0)) / np.sqrt(2), np.sqrt(noises**2 + means.var(0) / 2)
+    each = (scipy.stats.norm.logpdf(y, *own) for own in ((means, noises), smoothed))
+    return max(np.mean(scipy.special.logsumexp(own, 0) - np.log(len(means))) for own in each)
+
+
+def run(runner: Runner) -> None:
+    def measure(name: str, seed: int) -> dict[str, Any]:
+        split = uci.load(runner.data, name, seed, runner.validation)
+        compiler.SHARED.clear()
+        start = time.perf_counter()
+        ours = uci.scores(uci.fitted(split, seed), split)["log-likelihood"]
+        middle = time.perf_counter()
+        theirs = _log_likelihood(split.y_test, *with_numpyro.nuts(split.x, split.y, split.x_test, split.units, seed))
+        share = (middle - start) / (time.perf_counter() - middle)
+        return {"log-likelihood": ours, "NUTS' log-likelihood": theirs, "share of NUTS' time": share}
+
+    for name, rows in runner.table("nuts", NAMES, measure).groupby(level=0):
+        behind, share = (
+            np.mean(rows["NUTS' log-likelihood"] - rows["log-likelihood"]),
+            rows["share of NUTS' time"].mean(),
+        )
+        report.verdict(f"{name}: at most 0.15 behind NUTS", behind, behind <= 0.15)
+        report.verdict(f"{name}: at most half its time", share, share <= 0.5)

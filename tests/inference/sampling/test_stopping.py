@@ -1,0 +1,119 @@
+"""A default fit runs until it has converged, or says that it has not."""
+
+import re
+
+import keras
+import numpy as np
+import pytest
+
+import tfp_banana as banana
+from tests.helpers import compiled, mlp, steps
+from tfp_banana.callbacks import MAP, SGHMC, SGLD, SWAG, Variational
+from tfp_banana.exceptions import SamplingWarning
+from tfp_banana.inference import convergence
+
+pytestmark = pytest.mark.filterwarnings("error::tfp_banana.exceptions.SamplingWarning")
+X = np.random.default_rng(0).normal(size=(400, 3)).astype("float32")
+NOISE = np.random.default_rng(1).normal(size=400)
+CURVED = np.abs(X[:, 0]) - np.maximum(X[:, 1], 0) + 0.05 * NOISE
+
+
+def fit(model, y, *callbacks, x=X, **arguments):
+    model.fit(x[:200], y[:200], callbacks=list(callbacks), verbose=0, **arguments)
+    return model
+
+
+def error(model, y, x=X):
+    return np.sqrt(np.mean((model.predict(x[200:])[:, 0] - y[200:]) ** 2))
+
+
+def said(model):
+    lines = []
+    model.summary(print_fn=lambda line, **_: lines.append(line))
+    return "\n".join(lines)
+
+
+def linear(loss="mse"):
+    return compiled(keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)]), loss)
+
+
+@pytest.mark.parametrize("sampler", [SGHMC(), SGHMC(burn_in=2000)], ids=["open", "given"])
+@pytest.mark.parametrize(
+    ("noise", "given", "unit"), [(0.3, True, 1), (1e-3, True, 1), (1e-3, False, 1), (0.1, False, 1e3)]
+)
+def test_no_noise_or_scale_freezes_a_chain(sampler, noise, given, unit):
+    """Least squares gives the closed form: the variance of a fitted value is noise² · weights / rows on average."""
+    y = X @ [1.0, -2.0, 0.5] + noise * NOISE
+    model = fit(linear(banana.likelihoods.Gaussian(noise if given else None)), y, sampler, x=unit * X)
+    width = np.sqrt(model.predict_draws(unit * X[:200]).astype(float).var(0).mean())
+    assert error(model, y, unit * X) < 1.1 * noise and len(model.predict_draws(X[:1])) == 200
+    assert width == pytest.approx(noise * np.sqrt(4 / 200), rel=0.25)
+
+
+def test_a_default_fit_reaches_the_noise_and_says_so():
+    model = fit(compiled(mlp(3, 1), "mse"), CURVED)
+    assert error(model, CURVED) < 0.06 and len(model.history.history["loss"]) == 10
+    assert 0.83 < banana.measures.coverage(CURVED[200:], *model.predict_interval(X[200:])) < 0.97
+    assert "Converged: yes" in said(model) and "SGHMC on 200 rows" in said(model)
+    assert float(re.search(r"Noise: ([\d.]+)", said(model))[1]) == pytest.approx(0.05, rel=0.15)
+
+
+def test_a_budget_that_is_too_small_warns_and_the_remedy_works():
+    with pytest.warns(SamplingWarning, match="not converged") as caught:
+        model = fit(compiled(mlp(3, 1), "mse"), CURVED, SGHMC(max_steps=2400))
+    assert steps(model) + model._state.inference.values["warmed"] <= 2400 and "Converged: NO" in said(model)
+    fit(model, CURVED, SGHMC(max_steps=int(re.search(r"max_steps=(\d+)", str(caught[0].message))[1])))
+    assert "Converged: yes" in said(model)
+
+
+def test_a_given_length_is_kept_and_the_advice_names_what_was_given():
+    with pytest.warns(SamplingWarning, match="Leave out `burn_in`, `thin`") as caught:
+        model = fit(compiled(mlp(3, 1), "mse"), CURVED, SGHMC(burn_in=30, thin=2))
+    assert steps(model) == 30 + 50 * 2 and not re.search("SGHMC|batch", str(caught[0].message))
+
+
+def test_a_budget_is_refused_where_it_would_play_no_part():
+    with pytest.raises(ValueError, match="max_steps"):
+        SGLD(burn_in=100, max_steps=5000)
+
+
+@pytest.mark.parametrize(
+    ("short", "enough"),
+    [
+        (MAP(steps=40), MAP()),
+        pytest.param(Variational(steps=40), Variational(), marks=pytest.mark.slow),
+        pytest.param(SWAG(warm_up=20, steps=20, thin=5), SWAG(), marks=pytest.mark.slow),
+    ],
+    ids=["MAP", "Variational", "SWAG"],
+)
+def test_an_optimiser_says_when_it_stopped_short(short, enough):
+    y = X @ [1.0, -2.0, 0.5] + 0.3 * NOISE
+    with pytest.warns(SamplingWarning, match="not converged.*Set `(steps|warm_up)`"):
+        fit(linear(), y, short)
+    assert error(fit(linear(), y, enough), y) < 0.33
+
+
+def test_an_open_run_resumes_from_any_backup(tmp_path):
+    class Stop(keras.callbacks.BackupAndRestore):
+        left = 0
+
+        def _save_model(self):
+            super()._save_model()
+            self.left -= 1
+            if self.left == 0:
+                raise KeyboardInterrupt
+
+    for rounds in (4, 14):  # Into the warm start, and then into the judged part of the first burn-in.
+        stop = Stop(tmp_path / "backup")
+        stop.left = rounds
+        with pytest.raises(KeyboardInterrupt):
+            fit(compiled(mlp(3, 1), "mse"), CURVED, stop)
+    resumed = fit(compiled(mlp(3, 1), "mse"), CURVED, Stop(tmp_path / "backup"))
+    np.testing.assert_array_equal(resumed.predict_draws(X), fit(compiled(mlp(3, 1), "mse"), CURVED).predict_draws(X))
+
+
+def test_noise_alone_shows_a_trend_as_rarely_as_stated():
+    rng = np.random.default_rng(0)
+    found = [convergence.trend(*rng.normal(size=(2, 12, 4)), 0.2) != 0 for _ in range(1000)]
+    assert np.mean(found) == pytest.approx(0.2, abs=4 * np.sqrt(0.2 * 0.8 / 1000))
+    assert convergence.trend(np.zeros((12, 4)), np.full((12, 4), -0.3), 0.2) == pytest.approx(-0.3)
