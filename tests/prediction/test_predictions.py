@@ -8,6 +8,7 @@ import scipy.stats
 import sklearn.metrics
 import tensorflow as tf
 
+import tfp_banana as banana
 from tests.helpers import BINARY, LOGITS, classes, compiled, fitted, line, mlp, quick
 from tfp_banana import likelihoods
 
