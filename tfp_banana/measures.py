@@ -110,7 +110,7 @@ def diagnose(model: BayesianModel, x: Any) -> pd.DataFrame:
     R-hat near 1 says that the chains agree; above about 1.1, run them longer. Under a mixture only the chains of
     one component should agree: R-hat is that of the worst component, and the sample sizes add up.
 
-    `copied_chains` counts those that a further term had trapped, and that burn-in replaced by a copy of another. If it
+    `copied_chains` counts those that were trapped, and that burn-in replaced by a copy of another. If it
     is not 0, the chains began closer together than R-hat assumes, and it can miss a second mode.
     """
     fitted = model._fitted()

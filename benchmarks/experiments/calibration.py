@@ -20,7 +20,7 @@ def run(runner: Runner) -> None:
         callbacks: list[Any] = [PretrainPrior(problem.knowledge, problem.unlabeled)]
         if case == BY_HAND:
             tight = Ignore(problem.knowledge.where, tolerance=1e-5)
-            callbacks = [PretrainPrior(tight, problem.unlabeled, rank=0), SGHMC(1e-4)]
+            callbacks = [PretrainPrior(tight, problem.unlabeled, rank=0), SGHMC(1e-4, momentum=0.9)]
         model = problem.model(problem.net(8 if case == FEW else 64), seed)
         model.fit(*problem.few, callbacks=callbacks, verbose=0)
         p, y = model.predict_proba(problem.held[0]), problem.held[1]

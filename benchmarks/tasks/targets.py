@@ -52,9 +52,10 @@ class Target:
         return model
 
     def learn(self) -> banana.priors.Prior:
+        """With fixed scales, so that the peers can be given the same density."""
         model = self.model()
         model.fit(self.x, callbacks=[banana.callbacks.PretrainPrior(self.knowledge)], verbose=0)
-        return model.prior
+        return model.prior.with_learned_scales(False)
 
 
 def load(name: str, data: Path) -> Target:

@@ -52,6 +52,12 @@ def test_the_labels_do_not_widen_an_input_that_pretraining_narrowed():
     assert banana.audit(model, Ignore(LAST), x, draws=1).violation[0] < 0.03
 
 
+def test_an_input_counts_as_narrowed_even_if_most_are():
+    network = compiled(mlp(10))._state.network
+    scale = np.where(np.arange(network.size) < 9 * 8, 0.02, 0.5)
+    np.testing.assert_array_equal(Scales(LowRank(0 * scale, scale), network)._freedoms[0], np.arange(10) == 9)
+
+
 def test_a_tightened_direction_stays_tight_and_knowledge_in_units_is_never_widened():
     model = compiled(mlp())
     network, rng = model._state.network, np.random.default_rng(0)

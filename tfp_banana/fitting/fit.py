@@ -179,20 +179,12 @@ class Fit:
 
     def _calibrate(self, phase: Inference, method: Method, training: Training) -> None:
         """Once for a run of chains, before its first draw, so that validation and checkpoints have the result."""
-        state, prior = self._state, self._state.prior
-        if not (isinstance(phase, Chains) and isinstance(method, sampling.Settings)) or phase.done:
-            return
-        by_default = method.is_open and method.learns_scales and prior._record.learns_scales
-        if (
-            by_default if method.calibrate is None else method.calibrate
-        ) and "corrections" not in phase.progress.values:
-            # Other probabilities could break a bound, a rate or a summary.
-            harmless = prior._is_scale_free and all(term.scale_free for term in phase.density.terms)
-            calibrator = folds.Calibrator(phase, state.predictive(self._mode.eager), training.examples, state.seed)
-            asked = bool(method.calibrate)
-            found = calibrator.corrections((harmless or asked) and training.survey is None, asked)
-            phase.progress.commit({}, corrections=list(map(dataclasses.asdict, found)))
-            self._session.backups.save()
+        state, progress = self._state, phase.progress
+        if isinstance(method, sampling.Settings) and not phase.done and "corrections" not in progress.values:
+            calibrator = folds.Calibrator(cast(Chains, phase), state.predictive(self._mode.eager), training, state.seed)
+            if found := calibrator.corrections(method, state.prior):
+                progress.commit({}, corrections=list(map(dataclasses.asdict, found)))
+                self._session.backups.save()
 
     def _adapt(self, examples: Examples) -> None:
         for head, labels in zip(self._predictor.heads, examples.labels, strict=True):
@@ -207,11 +199,8 @@ class Fit:
                 "The last fit had a kernel of your own, and a file holds no code. Pass Sampler(kernel) again."
             )
         alike = run and run.rows == rows and (run.method.name == "swag") == (method.name == "swag")
-        return method, min(
-            rows,
-            schedule.batch_size
-            or (run.batch_size if run and alike else method.batch_size(rows, self._predictor.network.size)),
-        )
+        usual = run.batch_size if run and alike else method.batch_size(rows, self._predictor.network.size)
+        return method, min(rows, schedule.batch_size or usual)
 
     def _optimizer(self, method: Method) -> keras.optimizers.Optimizer | None:
         return None if method.has_chains else self._state.optimizer

@@ -8,13 +8,16 @@ import scipy.optimize
 import tensorflow as tf
 
 from tfp_banana.data.streams import take
+from tfp_banana.fitting.labelled import Training
 from tfp_banana.inference import posterior
 from tfp_banana.inference.feeding import Feed
 from tfp_banana.inference.sampling.chains import Chains
+from tfp_banana.inference.sampling.settings import Settings
 from tfp_banana.prediction.corrections import Correction
 from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.predictive import Predictive
 from tfp_banana.prediction.predictor import Examples
+from tfp_banana.priors import Prior
 from tfp_banana.support import randomness
 
 _FOLDS, _ENOUGH_ROWS, _MOST_ROWS = 5, 200, 4096
@@ -55,18 +58,29 @@ def _best_power(head: Head, logits: np.ndarray, labels: np.ndarray, weights: np.
 
 @dataclasses.dataclass(frozen=True)
 class Calibrator:
-    """`chains` have finished their burn-in on `examples`."""
+    """`chains` have finished their burn-in on the rows of `training`."""
 
     chains: Chains
     predictive: Predictive
-    examples: Examples
+    training: Training
     seed: int
 
-    def corrections(self, powers: bool, asked: bool) -> list[Correction]:
-        """For each head. Classifiers get `powers`: always if the user has `asked`, and otherwise where it may pay."""
+    @property
+    def examples(self) -> Examples:
+        return self.training.examples
+
+    def corrections(self, method: Settings, prior: Prior) -> list[Correction]:
+        """One for each head, or none if the fit is to stay as it is."""
+        by_default, asked = method.is_open and method.learns_scales and prior._record.learns_scales, method.calibrate
+        if not (by_default if asked is None else asked):
+            return []
+        # Other probabilities could break a bound, a rate or a summary.
+        harmless = prior._is_scale_free and all(term.scale_free for term in self.chains.density.terms)
+        powers = (
+            (asked or harmless) and self.training.survey is None and np.count_nonzero(self.examples.weights) >= _FOLDS
+        )
         heads = self.predictive.predictor.heads
         found = [Correction(smoothing=_SMOOTHING * (head.likelihood._smooths and head.trial is None)) for head in heads]
-        powers = powers and int(np.count_nonzero(self.examples.weights)) >= _FOLDS
         if wanted := [i for i, h in enumerate(heads) if powers and h.classifies and (asked or self._is_promising(i))]:
             rows, logits = self._held_out(wanted)
             for i, own in zip(wanted, logits, strict=True):

@@ -8,6 +8,7 @@ from tfp_banana.fitting.fitted import Fitted
 from tfp_banana.fitting.plan import Schedule
 from tfp_banana.inference import convergence
 from tfp_banana.inference.method import Inference, Method
+from tfp_banana.inference.optimizing.swag import Swag
 from tfp_banana.inference.optimizing.variational import Descent
 from tfp_banana.inference.sampling.settings import OwnKernel, Settings
 from tfp_banana.support import checks
@@ -21,7 +22,7 @@ Verdict = dict[str, Any]
 
 def judge(phase: Inference, method: Method, fitted: Fitted, schedule: Schedule, full_batch: bool) -> Verdict:
     if isinstance(phase, Descent):
-        converged, reason, remedy = _of_descent(phase, method, schedule)
+        converged, reason, remedy = _of_descent(phase, schedule)
     else:
         assert isinstance(method, Settings)
         converged, reason = _of_chains(phase, method, fitted)
@@ -31,15 +32,15 @@ def judge(phase: Inference, method: Method, fitted: Fitted, schedule: Schedule, 
     return {"converged": converged, "reason": reason, "step": phase.progress.values["step"]}
 
 
-def _of_descent(phase: Descent, method: Any, schedule: Schedule) -> tuple[bool | None, str, str]:
+def _of_descent(phase: Descent, schedule: Schedule) -> tuple[bool | None, str, str]:
     if (gain := phase.further_gain()) is None:
         return None, "There were too few steps to judge.", ""
     if gain <= _STILL_FALLING:
         return True, "More steps hardly lower the loss.", ""
     steps = phase.progress.values["step"]
-    remedy = f"Set `{'warm_up' if method.name == 'swag' else 'steps'}` to {_MORE * steps} or more"
+    remedy = f"Set `{'warm_up' if isinstance(phase, Swag) else 'steps'}` to {_MORE * steps} or more"
     remedy += ", and leave `epochs` out." if schedule.epochs is not None else "."
-    if method.point and any(head.unknowns for head in phase.density.predictor.heads):
+    if phase.settings.point and any(head.unknowns for head in phase.density.predictor.heads):
         remedy += " A network that can fit every label shrinks its noise without end: give the likelihood its scale."
     reason = f"The fit has not converged in {steps:,} steps: a quarter more would lower its loss by {gain:.2g}."
     return False, reason, remedy

@@ -24,12 +24,9 @@ _OUTPUT_BIAS = 4.0  # A class of one in a hundred needs a logit of -4.6.
 _NARROWED = (0.4, 0.8)  # Wholly, and not at all, at these shares of the usual size.
 
 
-def _freedom(shares: np.ndarray) -> np.ndarray:
-    return np.interp(shares, _NARROWED, [0, 1])
-
-
-def _relative(sizes: np.ndarray) -> np.ndarray:
-    return sizes / np.quantile(sizes, 0.75)
+def _shares(loc: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The size of each weight of one variable, in those of its weights that are not narrowed, however few they are."""
+    return np.hypot(loc, scale) / np.median(scale[scale > _NARROWED[0] * scale.max()])
 
 
 def _is_scaled(block: Block) -> bool:
@@ -53,10 +50,13 @@ class Scales:
         self._inputs = blocks[0].shape[0] if dense else 0
         self.size = len(self._scaled) + self._inputs
         loc, scale, _, stretch = prior._arrays()
-        sizes = np.split(np.hypot(loc, scale), np.cumsum(self._sizes)[:-1])
-        by_input = _relative(np.linalg.norm(sizes[0].reshape(self._inputs, -1), axis=1)) if dense else np.zeros(0)
-        shares = by_input, np.concatenate(list(map(_relative, sizes))), stretch
-        self._freedoms = [tf.constant(_freedom(own), network.dtype) for own in shares]
+        ends = np.cumsum(self._sizes)[:-1]
+        shares = list(map(_shares, np.split(loc, ends), np.split(scale, ends)))
+        by_input = np.sqrt(np.mean(shares[0].reshape(self._inputs, -1) ** 2, 1)) if dense else np.zeros(0)
+        self._freedoms = [
+            tf.constant(np.interp(own, _NARROWED, [0, 1]), network.dtype)
+            for own in (by_input, np.hstack(shares), stretch)
+        ]
         self._guards = self._free and prior._informative
         self.slots = slots.of(self, "_freedoms")
         self.key = self._free, self._guards, tuple(self._sizes), tuple(self._scaled), self._last_bias, self._inputs
@@ -76,7 +76,7 @@ class Scales:
         layers /= math.sqrt(max(1, len(self._scaled) / 2))  # They multiply, so in a deep network each varies less.
         a, b = dict(zip(self._scaled, tf.unstack(layers[..., None], axis=-2), strict=True)), {}
         if self._inputs:  # Centred, or all other inputs could shrink together until a narrowed one counts again.
-            centre = tf.reduce_sum(of_inputs * inputs, -1, keepdims=True) / tf.reduce_sum(of_inputs)
+            centre = tf.reduce_sum(of_inputs * inputs, -1, keepdims=True) / (tf.reduce_sum(of_inputs) + 1e-30)
             b[0] = of_inputs * (inputs - centre)
         if not self._free:
             logs = {i: tf.minimum(own + b.get(i, 0), 0) for i, own in a.items()}

@@ -114,7 +114,7 @@ class Descent:
         runs: int = 1,
         warm_up: int = 0,
     ) -> None:
-        self.density, self._settings, self._seed = density, settings, seed
+        self.density, self.settings, self._seed = density, settings, seed
         self.title = "Finding the mode" if settings.point else "Fitting the variational posterior"
         self.length, self.block = settings.steps, density.longest
         self.warm_up = WarmUp(self, warm_up)
@@ -153,7 +153,7 @@ class Descent:
         """Positions `(copies, count, size)` in antithetic pairs, and the prior's part of the loss, summed."""
         size, kl = self.density.size, tf.nn.l2_loss(state["mean"])
         means = tf.reshape(state["mean"], (self._copies, 1, size))
-        if self._settings.point:
+        if self.settings.point:
             return means, kl
         factor = state.get("factor", tf.zeros((self._copies * size, 0), means.dtype))
         parts = zip(tf.split(state["log_scale"], self._copies), tf.split(factor, self._copies), strict=True)
@@ -162,8 +162,8 @@ class Descent:
         return means + tf.concat([stacked, -stacked], 1)[:, :count], kl + tf.add_n(kls)
 
     def _update(self, state: dict[str, tf.Tensor], gradients: dict[str, tf.Tensor], step: tf.Tensor) -> Any:
-        decay = adam.decay(step - self.warm_up.length, self._settings.steps, self.density.dtype)
-        return adam.update(state, gradients, step, self._settings.learning_rate * decay)
+        decay = adam.decay(step - self.warm_up.length, self.settings.steps, self.density.dtype)
+        return adam.update(state, gradients, step, self.settings.learning_rate * decay)
 
     def _batches(self, first: int, count: int) -> Batches:
         return self.density.feed.batches(self._seed, first, count, self.block)
@@ -171,7 +171,7 @@ class Descent:
     def _run(
         self, state: dict[str, tf.Tensor], batches: Batches, key: tf.Tensor, first: tf.Tensor, count: tf.Tensor
     ) -> Any:
-        density, settings = self.density, self._settings
+        density, settings = self.density, self.settings
 
         def step(i: tf.Tensor, state: dict[str, tf.Tensor], terms: tf.Tensor, measures: tf.Tensor) -> Any:
             shape = (-(-settings.samples // 2), density.size + self._rank)
@@ -220,7 +220,7 @@ class Descent:
     def advance(self, steps: int) -> dict[str, float]:
         arrays, terms = self.move(steps)
         state = {name: tf.constant(arrays[name]) for name in self._names}
-        positions = tf.transpose(self._draw(state, self._noise, self._settings.draws)[0], (1, 0, 2))
+        positions = tf.transpose(self._draw(state, self._noise, self.settings.draws)[0], (1, 0, 2))
         means = tf.reshape(state["mean"], (self._copies, -1))
         draws, latest = (self.density.to_draws(part).numpy() for part in (positions, means))
         self.progress.commit({**arrays, "draws": draws, "latest": latest}, step=self.progress.values["step"] + steps)

@@ -105,9 +105,9 @@ class BurnIn:
         for run in np.split(sources.copy(), self._density.components):
             if len(alive := run[window.healthy[run]]):
                 best = alive[total[alive].argmin()]
-                excess = total[alive] - total[best] - 2 * self._density.size - 10 * abs(further[best])
-                by_terms = further[alive] - further[best] > 2 * self._density.size + 10 * abs(further[best])
-                sources[alive[excess > np.where(by_terms, 0, _LOST * self._density.feed.total_weight)]] = best
+                far = 2 * self._density.size + 10 * abs(further[best])
+                allowed = np.where(further[alive] - further[best] > far, 0, _LOST * self._density.feed.total_weight)
+                sources[alive[total[alive] - total[best] > far + allowed]] = best
         by_chain = {*self._supervisor.state(arrays), "energy"} - set(self._supervisor.kernel._shared)
         return (
             {**arrays, **{name: arrays[name][sources] for name in by_chain}},
