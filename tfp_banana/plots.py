@@ -98,11 +98,12 @@ def saliency(model: BayesianModel, x: Any, shape: tuple[int, int] | None = None,
 
 
 def _gaps(ordered: np.ndarray) -> np.ndarray:
-    """Where numbers jump by over a tenth of their range and ten times their usual step."""
+    """Where numbers jump by over a tenth of their range and ten times their usual step, other than to an outlier."""
     steps = np.diff(ordered.astype(float)) if ordered.dtype.kind in "iuf" else np.zeros(0)
     if not (steps > 0).any():
         return np.zeros(0, int)
-    return 1 + np.flatnonzero(steps > max(np.nansum(steps) / 10, 10 * np.median(steps[steps > 0])))
+    jumps = 1 + np.flatnonzero(steps > max(np.nansum(steps) / 10, 10 * np.median(steps[steps > 0])))
+    return jumps[np.minimum(jumps, len(ordered) - jumps) > 2]
 
 
 def bands(

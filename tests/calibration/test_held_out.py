@@ -1,5 +1,7 @@
 """Conformal sets for each class or group, and the files and exports of both corrections."""
 
+import zipfile
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -89,4 +91,8 @@ def test_what_cannot_be_promised_is_refused(classifier, regressor, tmp_path):
         Conformal(regressor, X[HELD].assign(ward=np.nan), AMOUNT[HELD], groups="ward")
     regressor.save(tmp_path / "model.keras")
     with pytest.raises(ValueError, match="no calibration"):
+        banana.calibration.load(tmp_path / "model.keras")
+    with zipfile.ZipFile(tmp_path / "model.keras", "a") as archive:
+        archive.writestr("calibration.json", '{"class": "Conf')
+    with pytest.raises(ValueError, match="damaged"):
         banana.calibration.load(tmp_path / "model.keras")

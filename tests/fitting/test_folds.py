@@ -61,10 +61,14 @@ def test_smoothing_is_the_stated_mixture(loss, family, variance, tmp_path):
     np.testing.assert_allclose(served.serve(far)["upper"], upper, rtol=1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::tfp_banana.exceptions.SamplingWarning")
 def test_only_a_default_fit_is_corrected_unasked():
+    short = {"max_steps": 60}
+
     def smoothing(sampler, prior=None):
         model = fitted(mlp(outputs=1), *line(), sampler, loss="mse", prior=prior)
         return model._fitted().predictive.corrections[0].smoothing
 
-    assert smoothing(SGHMC()) > 0 == smoothing(SGHMC(calibrate=False)) == smoothing(quick())
-    assert smoothing(SGHMC(), banana.priors.FanIn()) == 0
+    assert smoothing(SGHMC(**short)) > 0 == smoothing(SGHMC(**short, calibrate=False))
+    assert smoothing(SGHMC(**short), banana.priors.FanIn()) == smoothing(SGHMC(burn_in=30, draws=2)) == 0

@@ -81,7 +81,8 @@ def mixture():
 
 
 RUNS = {
-    "SGHMC": lambda: draws(run(compiled(smooth()), Y, SGHMC(**SHORT))),
+    # With learned scales, or for longer, a tuned SGHMC magnifies rounding.
+    "SGHMC": lambda: draws(run(compiled(smooth(), prior=banana.priors.FanIn()), Y, SGHMC(**{**SHORT, "burn_in": 30}))),
     "SGLD on batches": lambda: draws(run(compiled(smooth(1), "mse"), AMOUNTS, SGLD(**SHORT), batch_size=16)),
     "cycles on raw weights": lambda: draws(
         run(

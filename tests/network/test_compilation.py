@@ -107,6 +107,15 @@ def test_other_networks_take_the_fast_path_and_it_is_right(make, graphs, tmp_pat
     np.testing.assert_allclose(*found, atol=1e-3)
 
 
+@pytest.mark.filterwarnings("error:The object being serialized")
+def test_an_eager_fit_takes_an_activation_that_cannot_be_traced():
+    net = keras.Sequential([keras.Input((4,)), layers.Dense(2, lambda x: x * (x.numpy() > 0)), layers.Dense(1)])
+    model, x, y = banana.BayesianModel(net, seed=0), classes(9)[0], np.arange(9) % 2
+    model.compile(loss=BINARY, run_eagerly=True)
+    model.fit(x, y, callbacks=[Enforce(Ignore([0]), weight=1), SGLD(1e-3, burn_in=0, draws=2, thin=1)], verbose=0)
+    assert np.isfinite(model.predict(x)).all()
+
+
 @pytest.mark.parametrize("padding", ["valid", "same"])
 @pytest.mark.parametrize(
     ("size", "strides", "rate"),
@@ -196,9 +205,8 @@ def test_a_second_fit_or_predict_traces_and_compiles_nothing(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::tfp_banana.exceptions.KnowledgeWarning")
-@pytest.mark.parametrize(
-    "method", [quick(burn_in=50, draws=2), pytest.param(Variational(steps=10), marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("method", [quick(burn_in=50, draws=2), Variational(steps=10)])
 def test_another_model_of_one_shape_takes_the_graphs_and_none_of_the_values(method, graphs):
     def fit(seed):
         (x, y), base = classes(seed=seed), banana.priors.FanIn(1 + seed).with_learned_scales()

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,7 +44,8 @@ def plain(layer: keras.layers.Layer) -> Definition | None:
     if any(isinstance(part, keras.layers.Lambda) or hasattr(part, "get_vocabulary") for part in layers_of(layer)):
         return None  # An adapted vocabulary is not part of a definition.
     try:
-        definition = json.loads(json.dumps(keras.saving.serialize_keras_object(layer)))
+        with warnings.catch_warnings(action="ignore"):  # Keras warns of a lambda, which is only being looked for.
+            definition = json.loads(json.dumps(keras.saving.serialize_keras_object(layer)))
     except (NotImplementedError, TypeError, ValueError):
         return None
     definition.pop("compile_config", None)

@@ -1,6 +1,7 @@
 """The fixed part of a model: everything that turns rows and one draw into outputs."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +15,8 @@ from tfp_banana.data.inputs import Encoder, Field, Schema, declared_inputs
 from tfp_banana.data.streams import take
 from tfp_banana.data.tables import Table
 from tfp_banana.data.tabular import Tabular
-from tfp_banana.network.network import Network, call_layer, layers_of
+from tfp_banana.network import definitions
+from tfp_banana.network.network import Network, call_layer
 from tfp_banana.prediction.heads import Head, Output
 from tfp_banana.prediction.layout import Draw, Layout
 from tfp_banana.support import checks
@@ -121,14 +123,14 @@ class Predictor:
         """The network, and `preprocess` if there is one."""
         return [self.network.net, *filter(None, [self.encoder.preprocess])]
 
+    @functools.cached_property
+    def has_plain_network(self) -> bool:
+        return definitions.plain(self.network.net) is not None
+
     @property
     def is_stock(self) -> bool:
         """Whether its outputs come from no code of the user's."""
-        layers = layers_of(self.network.net)
-        stock = all(
-            type(own).__module__.startswith("keras.") and not isinstance(own, keras.layers.Lambda) for own in layers
-        )
-        return stock and not any(head.trial for head in self.heads)
+        return self.has_plain_network and not any(head.trial for head in self.heads)
 
     @property
     def layout(self) -> Layout:

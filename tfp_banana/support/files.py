@@ -86,35 +86,45 @@ def check_version(version: Any) -> None:
         )
 
 
-def read_config(path: PathLike) -> dict[str, Any]:
-    """The configuration in a `.keras` file as plain data, once the archive has proved whole."""
-    if not Path(path).is_file():
-        raise FileNotFoundError(f"There is no file at {os.fspath(path)!r}.")
+def _json(archive: zipfile.ZipFile, name: str) -> Any:
+    if archive.getinfo(name).file_size > _MAX_CONFIG_BYTES:
+        raise zipfile.BadZipFile("its configuration is larger than 64 MiB")
+    return json.loads(archive.read(name))
+
+
+@contextlib.contextmanager
+def _opened(path: PathLike) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-            checks.within_memory(f"Unpacking {path}", size, "Save a lower rank or fewer draws.")
-            archive.getinfo("model.weights.h5")
-            if archive.getinfo("config.json").file_size > _MAX_CONFIG_BYTES:
-                raise zipfile.BadZipFile("its configuration is larger than 64 MiB")
-            if (member := archive.testzip()) is not None:
-                raise zipfile.BadZipFile(f"{member} fails its checksum")
-            config = json.loads(archive.read("config.json"))
-            if not isinstance(config, dict) or not isinstance(config.get("config"), dict):
-                raise zipfile.BadZipFile("its configuration describes no object")
+            yield archive
     except PermissionError:
         raise
     except _DAMAGE as error:
         raise ValueError(
             f"{path} is truncated, damaged or not a .keras file ({error}). Copy or save it again."
         ) from error
+
+
+def read_config(path: PathLike) -> dict[str, Any]:
+    """The configuration in a `.keras` file as plain data, once the archive has proved whole."""
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"There is no file at {os.fspath(path)!r}.")
+    with _opened(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+        checks.within_memory(f"Unpacking {path}", size, "Save a lower rank or fewer draws.")
+        archive.getinfo("model.weights.h5")
+        config = _json(archive, "config.json")
+        if not isinstance(config, dict) or not isinstance(config.get("config"), dict):
+            raise zipfile.BadZipFile("its configuration describes no object")
+        if (member := archive.testzip()) is not None:
+            raise zipfile.BadZipFile(f"{member} fails its checksum")
     return config
 
 
 def read_calibration(path: PathLike) -> Any:
     """What `write_keras` was given as such, in a file that `read_config` has passed."""
-    with zipfile.ZipFile(path) as archive:
-        return json.loads(archive.read(_CALIBRATION)) if _CALIBRATION in archive.namelist() else None
+    with _opened(path) as archive:
+        return _json(archive, _CALIBRATION) if _CALIBRATION in archive.namelist() else None
 
 
 def read_arrays(path: PathLike) -> dict[str, np.ndarray]:

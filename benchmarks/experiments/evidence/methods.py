@@ -39,10 +39,10 @@ class Run:
         return [functools.partial(training.network, self.setup.sizes, draw) for draw in draws]
 
     def sample(self, prior: Any = None, *callbacks: Any, **settings: Any) -> Fitted:
-        """By the library's default sampler."""
+        """By the library's default sampler, with the same number of steps for every prior."""
         problem = self.setup.problem
         model = problem.model(problem.net(), self.seed, prior)
-        settings = {"burn_in": self.steps(2000), "draws": self.steps(50), **settings} if self.quick else settings
+        settings = {"burn_in": self.steps(2000), "draws": self.steps(50), **settings}
         model.fit(*problem.few, callbacks=[*callbacks, SGHMC(**settings)], verbose=0)
         return Fitted(self.members(_weights(model)))
 

@@ -44,10 +44,8 @@ class Supervisor:
         thermal = density.size * max(1.0, self.schedule.temperature)
         ceiling = arrays["energy"] + _RUNAWAY * (np.abs(arrays["energy"]) + thermal + 10)
         for left in range(_RETRIES, -1, -1):
-            if (
-                not left and first < self.burn_in
-            ):  # No step is at fault, so the chain is far off already, and may return.
-                ceiling = np.full_like(ceiling, np.inf)
+            if not left and first < self.burn_in:
+                ceiling = np.full_like(ceiling, np.inf)  # No step is at fault: the chain is far off, and may return.
             read = {name: value for name, value in state.items() if name not in self.kernel._for_tuning}
             result = self._loop(read, arrays["strengths"], rows, self._key, np.int32(first), ends)
             moved, noted, sums = tf.nest.map_structure(np.array, result)
