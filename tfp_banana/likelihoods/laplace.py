@@ -34,4 +34,6 @@ def _cdf(distribution: tfd.Laplace, y: tf.Tensor) -> tf.Tensor:
 @log_mean_exp.register(tfd.Laplace)
 def _log_mean_exp(distribution: tfd.Laplace, power: tf.Tensor) -> tf.Tensor:
     square = power**2 * distribution.variance() / 2
-    return tf.where(square < 1, -tf.math.log1p(-square), tf.constant(math.inf, square.dtype))
+    series = square + square**2 / 2  # The log1p of TensorFlow Lite is inexact near 0.
+    finite = tf.where(square < 1e-3, series, -tf.math.log1p(-square))
+    return tf.where(square < 1, finite, tf.constant(math.inf, square.dtype))

@@ -167,7 +167,8 @@ class Ensemble:
         if mapping.log:
             first, second = self._log_mean_exp(1), self._log_mean_exp(2)
             means *= tf.exp(first)
-            within = means**2 * tf.math.expm1(second - 2 * first)
+            excess = second - 2 * first  # The expm1 of TensorFlow Lite is inexact near 0.
+            within = means**2 * tf.where(excess < 1e-3, excess + excess**2 / 2, tf.math.expm1(excess))
         else:
             within = self._each(self.head.likelihood._variance, "A spread")() * np.square(mapping.scale)
         return tf.sqrt(tf.math.reduce_variance(means, 0) + tf.reduce_mean(within, 0))
