@@ -69,7 +69,8 @@ def length(state):
 def test_each_class_holds_on_new_rows_and_the_labels_are_still_fitted(knowledge, y, loss):
     def fit(*callbacks):
         net = mlp(3, y.size // 60, 16)
-        return fitted(net, FEW, y, *callbacks, quick(burn_in=1000), loss=loss, inputs=["a", "b", "c"])
+        sampler = quick(burn_in=1000, chains=4, draws=25)
+        return fitted(net, FEW, y, *callbacks, sampler, loss=loss, inputs=["a", "b", "c"])
 
     model = fit(Enforce(knowledge, UNLABELED))
     held, plain = (banana.audit(m, knowledge, HELD, draws=16).iloc[0] for m in (model, fit()))
