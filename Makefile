@@ -15,10 +15,10 @@ demo: install
 	$(BIN)/python -m tfp_banana.demo
 
 test: install
-	$(BIN)/python -m pytest -q -n 2 $(TESTS)
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal $(TESTS)
 
 test-slow: install
-	$(BIN)/python -m pytest -q -n 2 -m slow
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow
 
 test-oldest:
 	$(MAKE) test VENV=.venv-oldest PINS="'tensorflow==2.19.*' 'tf-keras==2.19.*' 'keras==3.10.*' 'numpy==2.0.*' 'pandas==2.2.*'"
