@@ -88,7 +88,7 @@ def of_prior(prior: Prior) -> str:
 
 def of_network(predictor: Predictor) -> str | None:
     network, graphs = predictor.network, []
-    if definitions.plain(network.net) is None:
+    if not predictor.has_plain_network:
         examples = tf.zeros(network.size, network.dtype), placeholders(predictor.input_spec)
         graphs = [tracing.digest(tracing.with_gradient(predictor.outputs), *examples, tables=tables_of([network.net]))]
     return _joined(network.architecture(), graphs)

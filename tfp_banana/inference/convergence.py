@@ -29,7 +29,7 @@ class Limits:
 
 
 AIM, ALARM = Limits(0.0, 1.15, 0.04), Limits(0.1, 1.2, 0.06)
-"""Where burn-in ends, and where `fit` warns. The trend that ends a burn-in depends on its length."""
+"""Where burn-in ends, and where `fit` warns. The trend and the gap that end a burn-in depend on its length."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,6 +11,7 @@ from tests.helpers import compiled, mlp, steps
 from tfp_banana.callbacks import MAP, SGHMC, SGLD, SWAG, Variational
 from tfp_banana.exceptions import SamplingWarning
 from tfp_banana.inference import convergence
+from tfp_banana.inference.sampling import warm_start
 
 pytestmark = pytest.mark.filterwarnings("error::tfp_banana.exceptions.SamplingWarning")
 X = np.random.default_rng(0).normal(size=(400, 3)).astype("float32")
@@ -56,6 +57,23 @@ def test_a_default_fit_reaches_the_noise_and_says_so():
     assert 0.83 < banana.measures.coverage(CURVED[200:], *model.predict_interval(X[200:])) < 0.97
     assert "Converged: yes" in said(model) and "SGHMC on 200 rows" in said(model)
     assert float(re.search(r"Noise: ([\d.]+)", said(model))[1]) == pytest.approx(0.05, rel=0.15)
+
+
+@pytest.mark.slow
+def test_noise_keeps_a_warm_start_on_minibatches_from_overfitting(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(12_400, 25)).astype("float32")
+    y = np.abs(x[:, :12]).sum(1) + rng.normal(0, 2, len(x))
+
+    def loss():
+        net = keras.Sequential([keras.Input((25,)), keras.layers.Dense(50, "relu"), keras.layers.Dense(1)])
+        model = compiled(net, "mse")
+        model.fit(x[:2400], y[:2400], verbose=0)
+        return model.evaluate(x[2400:], y[2400:], verbose=0)
+
+    noisy = loss()
+    monkeypatch.setattr(warm_start, "_MINIBATCH_TEMPERATURE", 0)
+    assert noisy < loss() - 0.015
 
 
 def test_a_budget_that_is_too_small_warns_and_the_remedy_works():

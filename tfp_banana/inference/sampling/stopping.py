@@ -15,7 +15,7 @@ from tfp_banana.inference.sampling.kernel import Arrays, Window
 
 _WORK, _LEAST, _MOST = 2**37, 12_000, 100_000  # Chains × rows of a batch × weights × steps; and bounds on the steps.
 _TERM_COST = 3  # Of a row of a further term, in labelled rows.
-_WARM_STEPS, _WARM_PASSES = 1000, 200
+_WARM_PASSES = 1000
 _TINY = 2**18  # Rows × weights.
 _FIRST_LENGTH = 1000
 _JUDGED = 0.7  # The part of burn-in after this is judged. By then the step has cooled.
@@ -28,9 +28,13 @@ def default_budget(density: Density, chains: int) -> int:
     return int(np.clip(_WORK // (chains * rows * density.size), _LEAST, _MOST))
 
 
-def _worth_doubling(length: int) -> float:
-    """The trend that does. On labels with little noise one always remains, so more steps must promise more."""
-    return math.sqrt(length) / 1000
+def _aim(length: int) -> convergence.Limits:
+    """Beyond these, a burn-in is worth doubling. The longer it is, the more a doubling must promise.
+
+    On labels with little noise some trend always remains, and so does a gap between the chains, however long they run.
+    """
+    gap = convergence.AIM.gap if length <= 2 * _FIRST_LENGTH else convergence.ALARM.gap
+    return dataclasses.replace(convergence.AIM, trend=math.sqrt(length) / 1000, gap=gap)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +47,10 @@ class Stopping:
 
     @property
     def warm_start(self) -> int:
-        rows, size = self.density.feed.rows, self.density.size
+        rows, batch_size, size = self.density.feed.rows, self.density.feed.batch_size, self.density.size
         if 2 * rows <= size <= _TINY // rows:
             return 0  # Its steps would be as noisy as the sampler's, and compiling them would take longer than the fit.
-        passes = _WARM_PASSES * self.density.feed.rows // self.density.feed.batch_size
-        return min(max(_WARM_STEPS, passes), self.budget // 3)
+        return min(_WARM_PASSES * max(rows, batch_size) // batch_size, self.budget // 3)
 
     def sampling(self, burn_in: int) -> int:
         return max(min(self.wanted, self.budget // 3), burn_in // 2)
@@ -74,7 +77,7 @@ class Stopping:
             return {"draws": draws}, {"levels": levels}
         healthy, length, earlier = window.healthy, values["burn_in"], values.get("earlier")
         found: dict[str, object] = {"levels": [], "earlier": levels}
-        signs, aim = None, dataclasses.replace(convergence.AIM, trend=_worth_doubling(length))
+        signs, aim = None, _aim(length)
         if earlier:
             rise = convergence.trend(np.array(earlier)[:, healthy], np.array(levels)[:, healthy], _DOUBT)
             owners = posterior.owners(healthy, self.density.components)

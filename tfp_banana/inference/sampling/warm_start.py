@@ -1,8 +1,8 @@
 """Takes the chains from their draws of the prior to where the labels are probable, by Adam.
 
 Far from the posterior, the curvature that bounds a sampler's step says little about the way there. A network with
-more weights than rows would fit them exactly, and a chain would hardly ever leave that point. There the steps have the
-noise of Langevin dynamics.
+more weights than rows would fit them exactly, and a chain would hardly ever leave that point. Nor would the short steps
+that minibatches allow undo any overfitting. In both cases the steps have the noise of Langevin dynamics.
 """
 
 from collections.abc import Callable, Hashable
@@ -17,7 +17,8 @@ from tfp_banana.inference.sampling import stepping
 from tfp_banana.inference.sampling.kernel import Arrays, Kernel
 from tfp_banana.support import randomness
 
-_RATE = 0.03
+_RATE, _LEAST_RATE, _SHORT = 0.03, 0.01, 1000  # A longer run can afford a lower rate, and finds a better fit with it.
+_MINIBATCH_TEMPERATURE = 0.5
 _SLOTS = ("position.m", "position.v")
 
 
@@ -28,7 +29,7 @@ class _Descent(Kernel):
         self, state: Arrays, energy: Callable[[tf.Tensor], Evaluation], key: tf.Tensor
     ) -> tuple[Arrays, Evaluation]:
         found, dtype = energy(state["position"]), state["position"].dtype.name
-        rate = _RATE * adam.decay(key[1], state["length"], dtype)
+        rate = state["rate"] * adam.decay(key[1], state["length"], dtype)
         moved = adam.update(state, {"position": found.gradient}, key[1], rate)
         step_size = rate / (tf.sqrt(moved["position.v"]) + 1)
         noise = randomness.normal(step_size.shape, key[0], key[1], dtype)
@@ -57,8 +58,10 @@ class WarmStart:
     def advance(self, steps: int) -> dict[str, float]:
         density, arrays, stop = self._density, self._progress.arrays, self.done + steps
         state = {name: arrays.get(name, zeros) for name, zeros in adam.init({"position": arrays["position"]}).items()}
-        temperature = np.clip(density.size / density.feed.total_weight - 1, 0, 1).astype(density.dtype)
-        given, parts = {"temperature": temperature, "length": np.int32(self.length)}, []
+        coldest = 0 if density.feed.full_batch else _MINIBATCH_TEMPERATURE
+        temperature = np.clip(density.size / density.feed.total_weight - 1, coldest, 1).astype(density.dtype)
+        rate = np.clip(_RATE * np.sqrt(_SHORT / self.length), _LEAST_RATE, _RATE).astype(density.dtype)
+        given, parts = {"temperature": temperature, "rate": rate, "length": np.int32(self.length)}, []
         for first in range(self.done, stop, self.block):
             count = min(self.block, stop - first)
             rows, ends = density.feed.batches(self._seed, first, count, self.block), np.array([count], np.int32)
