@@ -10,7 +10,7 @@ from tfp_banana.inference import convergence
 from tfp_banana.inference.method import Inference, Method
 from tfp_banana.inference.optimizing.swag import Swag
 from tfp_banana.inference.optimizing.variational import Descent
-from tfp_banana.inference.sampling.settings import OwnKernel, Settings
+from tfp_banana.inference.sampling.settings import BURN_IN, OwnKernel, Settings
 from tfp_banana.support import checks
 
 _STILL_FALLING = 0.02  # Nats for each row.
@@ -49,6 +49,8 @@ def _of_descent(phase: Descent, schedule: Schedule) -> tuple[bool | None, str, s
 def _of_chains(phase: Inference, method: Settings, fitted: Fitted) -> tuple[bool | None, str]:
     assert fitted.owners is not None
     values, limits = phase.progress.values, convergence.ALARM
+    if values["step"] < BURN_IN:  # A slight trend over so few steps adds up to much, and more steps cost little.
+        limits = dataclasses.replace(limits, trend=_STILL_FALLING)
     signs = phase.density.monitor.signs(fitted.draws, fitted.owners)
     if (left := values.get("unfinished")) == 0:
         return False, f"The fit has not converged: a budget of {values['budget']:,} steps is too small to show it."
