@@ -90,11 +90,11 @@ def test_a_given_length_is_kept_and_the_advice_names_what_was_given():
     assert steps(model) == 30 + 50 * 2 and not re.search("SGHMC|batch", str(caught[0].message))
 
 
-@pytest.mark.parametrize(("burn_in", "converged"), [(400, "NO"), (2000, "yes")])
-@pytest.mark.filterwarnings("ignore::tfp_banana.exceptions.SamplingWarning")
-def test_a_slight_trend_counts_only_in_a_short_run(monkeypatch, burn_in, converged):
+def test_a_slight_trend_counts_only_in_a_short_run(monkeypatch):
     monkeypatch.setattr(convergence.Monitor, "signs", lambda *_: convergence.Signs(0.05, 1.0, 0.0))
-    assert f"Converged: {converged}" in said(fit(linear(), CURVED, SGHMC(burn_in=burn_in, thin=2)))
+    with pytest.warns(SamplingWarning, match="still rising, by 0.05"):
+        fit(linear(), CURVED, SGHMC(burn_in=400, thin=2))
+    assert "Converged: yes" in said(fit(linear(), CURVED, SGHMC(burn_in=2000, thin=2)))
 
 
 def test_a_budget_is_refused_where_it_would_play_no_part():
