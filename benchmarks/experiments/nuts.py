@@ -1,4 +1,4 @@
-"""The default fit against NumPyro's NUTS under the same prior, on energy and concrete. Compilation counts for both."""
+"""The default fit against NumPyro's NUTS, on energy and concrete. Compilation counts for both."""
 
 import time
 from typing import Any
@@ -14,6 +14,7 @@ from benchmarks.tasks import uci
 from tfp_banana.network import compiler
 
 NAMES = ("energy", "concrete")
+RIVALS = {"NUTS": True, "NUTS with fixed scales": False}
 
 
 def _log_likelihood(y: np.ndarray, means: np.ndarray, noises: np.ndarray) -> float:
@@ -29,15 +30,16 @@ def run(runner: Runner) -> None:
         compiler.SHARED.clear()
         start = time.perf_counter()
         ours = uci.scores(uci.fitted(split, seed), split)["log-likelihood"]
-        middle = time.perf_counter()
-        theirs = _log_likelihood(split.y_test, *with_numpyro.nuts(split.x, split.y, split.x_test, split.units, seed))
-        share = (middle - start) / (time.perf_counter() - middle)
-        return {"log-likelihood": ours, "NUTS' log-likelihood": theirs, "share of NUTS' time": share}
+        found, seconds = {"log-likelihood": ours}, time.perf_counter() - start
+        for rival, learned in RIVALS.items():
+            start = time.perf_counter()
+            draws = with_numpyro.nuts(split.x, split.y, split.x_test, split.units, learned, seed)
+            found[rival] = _log_likelihood(split.y_test, *draws)
+            found[f"share of the time of {rival}"] = seconds / (time.perf_counter() - start)
+        return found
 
     for name, rows in runner.table("nuts", NAMES, measure).groupby(level=0):
-        behind, share = (
-            np.mean(rows["NUTS' log-likelihood"] - rows["log-likelihood"]),
-            rows["share of NUTS' time"].mean(),
-        )
-        report.verdict(f"{name}: at most 0.15 behind NUTS", behind, behind <= 0.15)
-        report.verdict(f"{name}: at most half its time", share, share <= 0.5)
+        for rival in RIVALS:
+            behind, share = np.mean(rows[rival] - rows["log-likelihood"]), rows[f"share of the time of {rival}"].mean()
+            report.verdict(f"{name}: at most 0.15 behind {rival}", behind, behind <= 0.15)
+            report.verdict(f"{name}: at most half the time of {rival}", share, share <= 0.5)
