@@ -1,6 +1,7 @@
 """Whether a fit has converged, kept with its draws. If it has not, a warning gives the cause and a remedy."""
 
 import dataclasses
+import math
 from typing import Any
 
 from tfp_banana.exceptions import SamplingWarning
@@ -10,7 +11,7 @@ from tfp_banana.inference import convergence
 from tfp_banana.inference.method import Inference, Method
 from tfp_banana.inference.optimizing.swag import Swag
 from tfp_banana.inference.optimizing.variational import Descent
-from tfp_banana.inference.sampling.settings import BURN_IN, OwnKernel, Settings
+from tfp_banana.inference.sampling.settings import OwnKernel, Settings
 from tfp_banana.support import checks
 
 _STILL_FALLING = 0.02  # Nats for each row.
@@ -46,11 +47,21 @@ def _of_descent(phase: Descent, schedule: Schedule) -> tuple[bool | None, str, s
     return False, reason, remedy
 
 
+def _limits(values: dict[str, Any]) -> convergence.Limits:
+    """They are stricter for a run of a given length, since no test ended its burn-in.
+
+    The shorter it is, the more a slight trend adds up to. And while chains that began at optimised points may stay
+    apart and do no harm, any others have then not arrived.
+    """
+    if "budget" in values:
+        return convergence.ALARM
+    trend = min(max(math.sqrt(values["step"]) / 1500, _STILL_FALLING), convergence.ALARM.trend)
+    return dataclasses.replace(convergence.ALARM, trend=trend, gap=-1)
+
+
 def _of_chains(phase: Inference, method: Settings, fitted: Fitted) -> tuple[bool | None, str]:
     assert fitted.owners is not None
-    values, limits = phase.progress.values, convergence.ALARM
-    if values["step"] < BURN_IN:  # A slight trend over so few steps adds up to much, and more steps cost little.
-        limits = dataclasses.replace(limits, trend=_STILL_FALLING)
+    values, limits = phase.progress.values, _limits(phase.progress.values)
     signs = phase.density.monitor.signs(fitted.draws, fitted.owners)
     if (left := values.get("unfinished")) == 0:
         return False, f"The fit has not converged: a budget of {values['budget']:,} steps is too small to show it."
@@ -62,8 +73,7 @@ def _of_chains(phase: Inference, method: Settings, fitted: Fitted) -> tuple[bool
         )
     if len(fitted.draws) < convergence.MIN_DRAWS:
         return None, f"Chains need {convergence.MIN_DRAWS} draws or more to be judged."
-    # Chains that began at optimised points may stay apart, and do no harm. Any others have then not arrived.
-    if signs.disagrees(limits if "budget" in values else dataclasses.replace(limits, gap=-1)):
+    if signs.disagrees(limits):
         copied = f", although burn-in replaced {fitted.copied} of them by copies of others" if fitted.copied else ""
         return False, (
             f"The chains disagree: the median R-hat of their predictions is {signs.r_hat:.2f}{copied}. The average is "

@@ -91,10 +91,10 @@ def test_a_given_length_is_kept_and_the_advice_names_what_was_given():
 
 
 def test_a_slight_trend_counts_only_in_a_short_run(monkeypatch):
-    monkeypatch.setattr(convergence.Monitor, "signs", lambda *_: convergence.Signs(0.05, 1.0, 0.0))
-    with pytest.warns(SamplingWarning, match="still rising, by 0.05"):
+    monkeypatch.setattr(convergence.Monitor, "signs", lambda *_: convergence.Signs(0.03, 1.0, 0.0))
+    with pytest.warns(SamplingWarning, match="still rising, by 0.03"):
         fit(linear(), CURVED, SGHMC(burn_in=400, thin=2))
-    assert "Converged: yes" in said(fit(linear(), CURVED, SGHMC(burn_in=2000, thin=2)))
+    assert "Converged: yes" in said(fit(linear(), CURVED, SGHMC(burn_in=4000, thin=2)))
 
 
 def test_a_budget_is_refused_where_it_would_play_no_part():
