@@ -12,7 +12,7 @@ from tfp_banana.network.network import layers_of
 
 _MODULES = {"keras.layers": keras.layers, "keras.initializers": keras.initializers}
 _FUNCTIONS = (keras.activations, keras.losses, keras.metrics, keras.ops)
-_WITH_CODE = ("__lambda__", "Lambda", "TFSMLayer", "TorchModuleWrapper", "function")
+_WITH_CODE = ("Lambda", "TFSMLayer", "TorchModuleWrapper", "function")
 _STOCK = (
     *("keras", "keras.layers", "keras.initializers", "keras.regularizers", "keras.constraints"),
     *("keras.src.models.functional", "keras.src.ops.numpy"),
@@ -29,20 +29,38 @@ def _nodes(node: object) -> Iterator[Definition]:
         yield from _nodes(part)
 
 
+def _is_lambda(node: Definition) -> bool:
+    """Keras 3.10 writes an activation that is a lambda as its code alone, with no class name."""
+    code = node.get("value")
+    bare = len(node) == 1 and isinstance(code, list | tuple) and len(code) == 3 and isinstance(code[0], str)
+    return bare or node.get("class_name") == "__lambda__"
+
+
 def is_plain(definition: Definition) -> bool:
     """Whether it names only stock classes and functions, and holds no code and no path of a vocabulary's file."""
     return not any(
-        node.get("class_name") in _WITH_CODE
+        _is_lambda(node)
+        or node.get("class_name") in _WITH_CODE
         or isinstance(node.get("vocabulary"), str)
         or (node.get("module", "keras") not in _STOCK and node.get("registered_name") != "tfp_banana>Tabular")
         for node in _nodes(definition)
     )
 
 
+def _is_more_than_its_definition(layer: keras.layers.Layer) -> bool:
+    """An adapted vocabulary is not in a definition, and Keras 3.10 writes a user's own `relu` as if it were its own."""
+    activations = [own for name, own in vars(layer).items() if name.endswith("activation") and inspect.isfunction(own)]
+    return (
+        isinstance(layer, keras.layers.Lambda)
+        or hasattr(layer, "get_vocabulary")
+        or any(not own.__module__.startswith("keras.") for own in activations)
+    )
+
+
 def plain(layer: keras.layers.Layer) -> Definition | None:
     """The layer's definition, if that is plain and says all that the layer does."""
-    if any(isinstance(part, keras.layers.Lambda) or hasattr(part, "get_vocabulary") for part in layers_of(layer)):
-        return None  # An adapted vocabulary is not part of a definition.
+    if any(map(_is_more_than_its_definition, layers_of(layer))):
+        return None
     try:
         with warnings.catch_warnings(action="ignore"):  # Keras warns of a lambda, which is only being looked for.
             definition = json.loads(json.dumps(keras.saving.serialize_keras_object(layer)))
@@ -56,7 +74,7 @@ def users_code(definition: Definition) -> list[str]:
     """The names under which Keras would look for the classes and functions in it that are not its own."""
     names = []
     for node in _nodes(definition):
-        if node.get("class_name") == "__lambda__":
+        if _is_lambda(node):
             names.append(LAMBDA)
         elif node.get("class_name") == "function":
             if not any(hasattr(module, node["config"]) for module in _FUNCTIONS):
