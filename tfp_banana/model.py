@@ -115,6 +115,12 @@ class BayesianModel(keras.Model):
         return self._state.prior
 
     @property
+    def component_weights(self) -> np.ndarray:
+        """The share of the posterior's draws that each component of a `Mixture` gives. They add up to 1."""
+        weighting, count = self._fitted().weighting, self.prior._count
+        return np.full(count, 1 / count) if weighting is None else weighting[1]
+
+    @property
     def seed(self) -> int:
         """The one given, or the one chosen."""
         return self._state.seed

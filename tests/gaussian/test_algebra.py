@@ -6,7 +6,7 @@ import scipy.stats
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfp_banana.gaussian.families import FixedSigma, Narrowed
+from tfp_banana.gaussian.families import FixedSigma, Narrowed, Tied
 from tfp_banana.priors import LowRank
 from tfp_banana.priors.mixture import prior_of
 
@@ -102,7 +102,7 @@ def test_a_family_draws_from_the_prior_that_it_becomes(kind):
     rng = np.random.default_rng(0)
     base = general(1)[0] if kind == "narrowed" else LowRank(np.ones(SIZE), np.geomspace(0.1, 2, SIZE))
     family = (
-        Narrowed(base.distribution, [(SIZE,)], 4, True, False)
+        Narrowed(base.distribution, Tied.of([(SIZE,)], False), 4, True, 1.0)
         if kind == "narrowed"
         else FixedSigma(base.distribution, 4, 1e-3)
     )

@@ -9,7 +9,6 @@ import tfp_banana as banana
 from tests.helpers import LAST, classes, compiled, fitted, mlp, pretrain, quick
 from tests.inference import conjugate
 from tfp_banana.demo import digits
-from tfp_banana.exceptions import KnowledgeWarning
 from tfp_banana.knowledge import Ignore
 from tfp_banana.priors import FanIn, Isotropic, LowRank, Mixture
 
@@ -38,7 +37,7 @@ def test_density_and_file(tmp_path):
 def test_each_component_gets_its_own_posterior(method, recwarn):
     problems = two_problems()
     exact = [problem.exact() for problem in problems]
-    problems[0].prior = Mixture([problem.prior for problem in problems])
+    problems[0].prior = Mixture([problem.prior for problem in problems], weighted=False)
     model = problems[0].model()
     arguments = {"SGHMC": {"chains": 4, "draws": 250}, "Variational": {"rank": 5, "draws": 1000}, "MAP": {}}[method]
     model.fit(problems[0].x, problems[0].y, callbacks=[getattr(banana.callbacks, method)(**arguments)], verbose=0)
@@ -66,7 +65,7 @@ def test_a_model_with_unsized_components_saves_and_goes_on(tmp_path):
 
 
 @pytest.mark.slow
-def test_multiswag_learns_a_mixture_that_knows_and_can_still_learn(tmp_path):
+def test_a_learned_mixture_knows_and_can_still_learn(tmp_path):
     model = compiled(mlp())
     model.fit(X, callbacks=[pretrain(components=3, rank=10, steps=1000)], verbose=0)
     model.prior.save(tmp_path / "prior.keras")
@@ -77,10 +76,14 @@ def test_multiswag_learns_a_mixture_that_knows_and_can_still_learn(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_component_that_freezes_a_layer_is_reported():
-    data = digits()
-    with pytest.warns(KnowledgeWarning, match="has frozen the layer"):
-        compiled(mlp(256, 10)).fit(data.x_train, callbacks=[pretrain(Ignore(data.corners), components=1, steps=1000)])
+def test_every_component_spares_all_but_the_masked_inputs():
+    data, model = digits(), compiled(mlp(256, 10))
+    before = model.prior.distribution.stddev().numpy()
+    model.fit(data.x_train, callbacks=[pretrain(Ignore(data.corners), components=2, batch_size=64)], verbose=0)
+    masked = np.pad(np.repeat(data.corners, 8), (0, 98))
+    for part in model.prior.components:
+        kept = part.distribution.stddev().numpy() / before
+        assert np.median(kept[masked]) < 0.15 and kept[~masked].min() > 0.6
 
 
 def test_components_that_do_not_belong_together_are_refused():

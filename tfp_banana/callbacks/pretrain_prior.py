@@ -4,7 +4,7 @@ from typing import Any
 
 from tfp_banana.callbacks.base import Request
 from tfp_banana.fitting.plan import Plan, PriorRequest
-from tfp_banana.inference.pretraining import search
+from tfp_banana.inference.pretraining.settings import Settings
 from tfp_banana.knowledge.base import KnowledgeLike, as_list
 from tfp_banana.support import checks
 
@@ -44,7 +44,7 @@ class PretrainPrior(Request):
         knowledge: KnowledgeLike,
         x_unlabeled: Any = None,
         *,
-        rank: int = 30,
+        rank: int | None = None,
         steps: int = 1000,
         draws: int = 8,
         batch_size: int | None = None,
@@ -59,10 +59,10 @@ class PretrainPrior(Request):
             raise ValueError("With `components`, each run finds its own diagonal. Leave `sigma` out.")
         as_list(knowledge)  # Refuses anything else now. Each `fit` reads the pieces as they then are.
         self._knowledge, self._unlabeled = knowledge, x_unlabeled
-        self._settings = search.Settings(
-            rank=checks.count("rank", rank, 0),
+        self._settings = Settings(
+            rank=None if rank is None else checks.count("rank", rank, 0),
             steps=checks.count("steps", steps),
-            draws=components or checks.count("draws", draws),
+            draws=components if components and beta else checks.count("draws", draws),
             batch_size=checks.optional(checks.count, "batch_size", batch_size),
             learning_rate=checks.optional(checks.positive, "learning_rate", learning_rate),
             beta=checks.optional(checks.positive, "beta", beta),

@@ -13,7 +13,7 @@ import numpy as np
 
 from tfp_banana.data import tables
 from tfp_banana.data.tables import Table
-from tfp_banana.fitting import folds, identity, legacy, review, verdict
+from tfp_banana.fitting import findings, folds, identity, legacy, review, shares, verdict
 from tfp_banana.fitting.evaluation import Evaluator
 from tfp_banana.fitting.labelled import Training
 from tfp_banana.fitting.plan import Plan, Schedule
@@ -34,7 +34,7 @@ from tfp_banana.likelihoods import catalogue
 from tfp_banana.network.compiler import Mode
 from tfp_banana.prediction.predictor import Examples, describe
 from tfp_banana.priors.scales import Scales
-from tfp_banana.support import randomness
+from tfp_banana.support import checks, randomness
 
 _MONITORED_ROWS = 1024
 _LARGE = 100_000
@@ -89,7 +89,11 @@ class Fit:
         state, phase = self._state, problem.pretraining()
         if phase is not None and problem.learning is not None:
             key, earlier = problem.learning.key, None if state.prior is state.base else state.prior._record.learned_from
-            phase.progress = self._session.continued(key, state.pretraining, earlier) or phase.progress
+            saved = self._session.continued(key, state.pretraining, earlier)
+            if saved is not None and saved.arrays.keys() == phase.progress.arrays.keys():
+                phase.progress = saved
+            elif saved is not None:
+                checks.warn("The unfinished prior is from a release with another search, and is learned afresh.")
             phase.progress.key, state.pretraining, state.settled = str(key), phase.progress, True
             self._session.agree(phase.progress)
         return phase
@@ -131,7 +135,7 @@ class Fit:
         self._tables[id(None)] = examples.table
         with self._all_or_nothing():
             state.settle(self._rows(plan.priors[0].rows if plan.priors else None))
-            self._adapt(examples)
+            state.adapt(examples)
             review.rehearse(state, evaluator, examples, next(iter(validation)) if validation is not None else None)
             problem = self._bind()
             review.warn_of_conflicts(state, plan, examples)
@@ -159,6 +163,7 @@ class Fit:
         session.announce(epochs := schedule.epochs_for(phase.length, math.ceil(len(training) / batch_size)))
 
         def measure(epoch: int) -> dict[str, float]:
+            self._weigh(phase)
             logs = evaluator.metrics_of(sample, posterior.latest(phase.progress))
             if validation is not None and schedule.validates(epoch):
                 session.callbacks.on_test_begin()
@@ -172,8 +177,10 @@ class Fit:
         session.agree(phase.progress)
         if phase.done:
             fitted = state.fitted(self._mode.eager)
-            knowledge = review.findings(phase, fitted, learned(), state.prior)
+            knowledge = findings.of(phase, fitted, learned(), state.prior)
             judged = verdict.judge(phase, method, fitted, schedule, batch_size == len(training))
+            if judged["converged"] and state.prior._record.report:
+                findings.warn_of_crippling(fitted, sample)
             phase.progress.commit({}, knowledge=knowledge, verdict=judged)
         return session.end(logs, curves)
 
@@ -186,9 +193,14 @@ class Fit:
                 progress.commit({}, corrections=list(map(dataclasses.asdict, found)))
                 self._session.backups.save()
 
-    def _adapt(self, examples: Examples) -> None:
-        for head, labels in zip(self._predictor.heads, examples.labels, strict=True):
-            head.adapt(labels, log=self._state.target == "log")
+    def _weigh(self, phase: Inference) -> None:
+        """After each epoch, so that validation and checkpoints have the shares of their draws."""
+        prior, progress, monitor = self._state.prior, phase.progress, phase.density.monitor
+        if prior._weighted and len(monitor.weights):
+            owners = posterior.owners(progress.arrays["healthy"], prior._count)
+            progress.commit(
+                {}, shares=shares.of(monitor, posterior.by_chain(progress), owners, prior._count, self._state.seed)
+            )
 
     def _method(self, rows: int, schedule: Schedule) -> tuple[Method, int]:
         """The method and the batch size. What is left out stays as in the last `fit`."""
@@ -220,7 +232,7 @@ class Fit:
         key = identity.Key({**parts, **problem.parts, "prior": prior}, lambda: legacy.of_inference(*old))
         progress = self._session.continued(key, state.inference)
         if progress is None and state.restored:
-            self._adapt(training.examples)  # The backup's noise prior may be for other labels.
+            state.adapt(training.examples)  # The backup's noise prior may be for other labels.
         # A graph of the user's own code is never kept: that code may change while an equal one is asked for.
         if any(map(catalogue.has_code, likelihoods)) or isinstance(method, sampling.OwnKernel) or not parts["method"]:
             state.compiled.shape = None

@@ -26,6 +26,7 @@ class Fitted:
         base: The prior from before any pretraining.
         owners: For each Markov chain, its component of the prior. None if the draws are no such chains.
         copied: The chains that burn-in replaced by a copy of another.
+        weighting: For a weighted mixture, the component of each chain and the share of each component.
     """
 
     predictive: Predictive
@@ -33,6 +34,7 @@ class Fitted:
     base: Prior
     owners: np.ndarray | None = None
     copied: int = 0
+    weighting: tuple[np.ndarray, np.ndarray] | None = None
 
     @classmethod
     def of_weights(cls, predictive: Predictive, weights: np.ndarray, base: Prior) -> Self:
@@ -44,6 +46,8 @@ class Fitted:
         return self.predictive.predictor
 
     def pooled(self, count: int | None = None) -> np.ndarray:
+        if self.weighting is not None:
+            return posterior.shared_out(self.draws, *self.weighting, count)
         return posterior.pooled(self.draws, count)
 
     def chain_predictions(self, table: Table, most: int | None = None) -> list[np.ndarray]:

@@ -21,6 +21,7 @@ from tfp_banana.support.randomness import digest
 
 _DESCENT = "point steps learning_rate rank samples draws"
 _DEFAULTS = {"momentum": 0.95, "burn_in": 2000, "draws": 50}  # Where None now stands.
+_RANK = 30
 _FIELDS = {
     "Bounds": "low high when",
     "Ignore": "where method relative",
@@ -72,9 +73,9 @@ def of_term(request: TermRequest, table: Table) -> str | None:
 
 
 def of_pretraining(request: PriorRequest, table: Table, guides: Sequence[str | None]) -> str | None:
-    *values, components = _fields(
-        request.settings, "rank steps draws batch_size learning_rate beta sigma components"
-    ).values()
+    own = _fields(request.settings, "rank steps draws batch_size learning_rate beta sigma components")
+    own.update(rank=_RANK if own["rank"] is None else own["rank"], draws=own["components"] or own["draws"])
+    *values, components = own.values()
     if (pieces := _pieces(request.pieces)) is None or None in guides:
         return None
     return digest(pieces, table.identity, values + ([components] if components else [])) + "".join(map(str, guides))

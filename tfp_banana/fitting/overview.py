@@ -22,6 +22,8 @@ def lines(state: State, eager: bool) -> Iterator[str]:
     batches = "" if run.batch_size == run.rows else f" in batches of {run.batch_size:,}"
     yield f"Fitted: {run.method.title} on {run.rows:,} rows{batches}, for {steps:,} steps. Draws kept: {draws:,}."
     yield _prior(state, run.method)
+    if fitted.weighting is not None:
+        yield f"Weights of its components: {', '.join(f'{own:.2f}' for own in fitted.weighting[1])}."
     if (verdict := values.get("verdict")) is None or verdict["step"] != values["step"]:
         yield "Converged: not judged, since these draws are not from the end of a fit by this release."
     else:
@@ -55,7 +57,7 @@ def _noise(head: Head, fitted: Fitted) -> Iterator[str]:
     units = " in log units" if head.mapping.log else ""
     if isinstance(head.likelihood, Noise) and head.likelihood.scale is not None:
         yield f"Noise{_of(head)}: {head.likelihood.scale:.3g}{units}, as given."
-    for name, draws in head.reported(fitted.predictor.layout.by_name(fitted.draws)).items():
+    for name, draws in head.reported(fitted.predictor.layout.by_name(fitted.pooled()[:, None])).items():
         low, middle, high = np.quantile(draws.reshape(*draws.shape[:2], -1), [0.05, 0.5, 0.95], (0, 1))
         each = [f"{m:.3g} (90% between {a:.3g} and {b:.3g})" for a, m, b in zip(low, middle, high, strict=True)]
         title = f"Noise{_of(head)}" if isinstance(head.likelihood, Noise) else f"Unknown {name!r}"

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfp_banana.data.tables import Table
 from tfp_banana.inference.density import Term
 from tfp_banana.inference.method import Method
-from tfp_banana.inference.pretraining import search
+from tfp_banana.inference.pretraining.settings import Settings
 from tfp_banana.inference.runner import DEFAULT_EPOCHS, Epochs
 from tfp_banana.knowledge import Knowledge
 from tfp_banana.knowledge.binding import Binding
@@ -32,7 +32,7 @@ def listed(callbacks: object) -> list[keras.callbacks.Callback]:
 class PriorRequest:
     pieces: list[Knowledge]
     rows: object
-    settings: search.Settings
+    settings: Settings
 
 
 class TermSettings(Protocol):

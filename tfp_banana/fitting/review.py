@@ -6,18 +6,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.fitting.evaluation import Evaluator
-from tfp_banana.fitting.fitted import Fitted
 from tfp_banana.fitting.plan import Plan, PriorRequest, TermRequest
 from tfp_banana.fitting.state import State
-from tfp_banana.inference.method import Inference
 from tfp_banana.knowledge import consistency
-from tfp_banana.knowledge.binding import Binding, Finding
 from tfp_banana.prediction.predictor import Examples
-from tfp_banana.priors import Prior
 from tfp_banana.support import checks, randomness
 
 _REHEARSED_ROWS, _REHEARSED_DRAWS = 32, 8
-_REVIEWED_ROWS, _REVIEWED_DRAWS, _SLACK = 256, 16, 1.25
 
 
 def rehearse(state: State, evaluator: Evaluator, examples: Examples, validation: Examples | None) -> None:
@@ -53,15 +48,3 @@ def warn_of_conflicts(state: State, plan: Plan, examples: Examples) -> None:
     pieces.update({str(piece): (piece, own.rows is None) for own in requests for piece in own.pieces})
     for piece, aligned in pieces.values():
         consistency.warn_of_conflict(piece, state.built, examples, aligned)
-
-
-def findings(phase: Inference, fitted: Fitted, learned: list[Binding], prior: Prior) -> list[Finding]:
-    """How far the enforced knowledge holds in the posterior, and that which the `prior` has just `learned`."""
-    found = phase.density.review(phase.progress.arrays["measures"], draws := fitted.pooled())
-    tolerances = {entry["name"]: entry["tolerance"] for entry in (prior._record.report or {}).get("knowledge", [])}
-    for binding in learned:
-        if (name := str(binding.knowledge)) in tolerances and all(name != own["name"] for own in found):
-            rows = binding.rows if binding.knowledge._reference_rows else _REVIEWED_ROWS
-            violation = binding.survey(fitted.pooled(min(len(draws), _REVIEWED_DRAWS)), rows)[:, 1].mean()
-            found.append(binding.finding(violation, tolerances[name], violation <= _SLACK * tolerances[name]))
-    return found

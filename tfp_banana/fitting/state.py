@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data.tables import Table
@@ -23,7 +24,7 @@ from tfp_banana.network.network import Network
 from tfp_banana.prediction.corrections import Correction
 from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.predictive import Predictive
-from tfp_banana.prediction.predictor import Predictor, build_encoder
+from tfp_banana.prediction.predictor import Examples, Predictor, build_encoder
 from tfp_banana.prediction.target import TargetMap
 from tfp_banana.priors import Prior, compatibility, rebuilding, units
 from tfp_banana.support import checks, randomness
@@ -129,6 +130,7 @@ class State:
             self.base,
             owners if self.run.method.has_chains else None,
             copied,
+            (owners, np.array(shares)) if (shares := self.inference.values.get("shares")) else None,
         )
 
     def attach_network(self) -> Network:
@@ -224,6 +226,16 @@ class State:
             network.calibrate(self.base._draw(rng, _CALIBRATION_DRAWS), features)
         if self.base._record.ranges is None:
             self.base._record.ranges = units.ranges(encoder.raw(sample))
+
+    def adapt(self, examples: Examples) -> None:
+        """Fits each head to its labels. Under a prior that is centred on a trained network, its units may stay."""
+        predictor, trained = self.built, None
+        if self.base._is_centred and any(head.takes_target and head.target is None for head in predictor.heads):
+            mean = self.base._gaussians()[0]._arrays()[0].astype(predictor.dtype)
+            features = examples.take(slice(_CALIBRATION_ROWS)).features
+            trained = predictor.outputs(*tf.nest.map_structure(tf.constant, (mean, features)))
+        for i, (head, labels) in enumerate(zip(predictor.heads, examples.labels, strict=True)):
+            head.adapt(labels, self.target == "log", trained and trained[i])
 
     def fingerprint(self) -> str:
         """A hash of what compiled code and further terms take as given, besides the prior and their rows."""

@@ -1,5 +1,6 @@
 """Families of Gaussians to optimise over, each with reparameterised draws and an exact KL to a base."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Hashable
 
@@ -26,14 +27,12 @@ class Family:
         rank: The width of `extra`.
         anneals: Whether the learning rate falls towards the end.
         key: All that its graph depends on besides its `slots`, or None if that graph cannot serve another.
-        margin: How much of a tolerance its draws may use, for those of the finished prior to meet it.
     """
 
     rank: int
     learning_rate: float
     key: Hashable = None
     anneals = True
-    margin = 0.85  # Noise in the last steps must not end above the tolerance.
 
     def __init__(self, base: LowRankNormal) -> None:
         self._base, self._dtype, self._size = base, base.dtype.name, base.loc.shape[0]
@@ -61,7 +60,7 @@ class Family:
 
 
 @tf.custom_gradient
-def _inverted(matrix: tf.Tensor) -> tuple[tuple[tf.Tensor, tf.Tensor], Callable[..., tf.Tensor]]:
+def inverted(matrix: tf.Tensor) -> tuple[tuple[tf.Tensor, tf.Tensor], Callable[..., tf.Tensor]]:
     """The inverse and the log-determinant of a positive definite matrix, by sweeping each pivot in turn.
 
     XLA takes seconds to compile a Cholesky factorisation, its solves and their gradients.
@@ -93,46 +92,73 @@ def tightened(log_scale: tf.Tensor, factor: tf.Tensor, z: tf.Tensor, extra: tf.T
         return scale * z, kl
     gram = tf.cast(tf.matmul(factor, factor, transpose_a=True), tf.float64)
     # The ridge grows with the Gram matrix, whose float32 rounding could otherwise make it indefinite.
-    inverse, log_determinant = _inverted(gram + (1 + 1e-7 * tf.linalg.trace(gram)) * tf.eye(rank, dtype=tf.float64))
+    inverse, log_determinant = inverted(gram + (1 + 1e-7 * tf.linalg.trace(gram)) * tf.eye(rank, dtype=tf.float64))
     solved = tf.matmul(factor, tf.cast(inverse, z.dtype))
     draws = z - tf.matmul(tf.matmul(z, factor) - extra, solved, transpose_b=True)
     kl += tf.cast(log_determinant / 2, z.dtype)
     return scale * draws, kl - tf.reduce_sum(tf.square(scale)[:, None] * solved * factor) / 2
 
 
+@dataclasses.dataclass(frozen=True)
+class Tied:
+    """Which weights share a scale: for each variable, how many scales it has, and how many weights each has."""
+
+    groups: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def of(cls, shapes: list[Shape], tied: bool = True) -> "Tied":
+        """The weights that leave one input of a layer share their scale, if `tied`.
+
+        Otherwise the cheapest way to meet knowledge is to switch hidden units off and teach only the few that remain.
+        """
+        widths = [shape[-1] if shape and tied else 1 for shape in shapes]
+        return cls(tuple((math.prod(shape) // width, width) for shape, width in zip(shapes, widths, strict=True)))
+
+    @property
+    def count(self) -> int:
+        return sum(count for count, _ in self.groups)
+
+    def spread(self, values: tf.Tensor) -> tf.Tensor:
+        """One value for each weight, from one for each scale."""
+        parts = zip(tf.split(values, [count for count, _ in self.groups]), self.groups, strict=True)
+        return tf.concat([tf.reshape(tf.broadcast_to(part[:, None], shape), [-1]) for part, shape in parts], 0)
+
+    def total(self, values: tf.Tensor) -> tf.Tensor:
+        """One sum for each scale, from one value for each weight."""
+        parts = zip(tf.split(values, list(map(math.prod, self.groups))), self.groups, strict=True)
+        return tf.concat([tf.reduce_sum(tf.reshape(part, shape), 1) for part, shape in parts], 0)
+
+
+def narrowed(
+    base: LowRankNormal, shrink: np.ndarray, basis: np.ndarray, stretch: np.ndarray, shift: np.ndarray | None
+) -> LowRankNormal:
+    """The Gaussian that has this scale, basis, stretch and mean in the whitened coordinates of `base`."""
+    mean, scale, outer, factors = arrays(base)
+    if shift is not None:
+        mean = mean + scale * (shift + outer @ ((factors - 1) * (shift @ outer)))
+    return LowRankNormal(mean, scale * shrink, *compose((outer, factors), shrink, (basis, stretch)), base.dtype.name)
+
+
 class Narrowed(Family):
-    """The base with each scale shrunk, a few directions tightened, and perhaps the mean moved.
+    """The base with other scales, up to `widest` times its own, a few directions tightened, and perhaps another mean.
 
-    Parameters live in the base's whitened coordinates, so one learning rate suits every layer. No scale
-    grows beyond `widest` times the base's: knowledge would cheat a ratio by inflating its denominator.
-
-    The weights that leave one input of a layer share their scale, if `tied`. Otherwise the cheapest way to
-    meet knowledge is to switch hidden units off and teach only the few that remain.
+    Parameters live in the base's whitened coordinates, so one learning rate suits every layer.
     """
 
     learning_rate = 0.03
 
-    def __init__(
-        self, base: LowRankNormal, shapes: list[Shape], rank: int, moves_mean: bool, tied: bool, widest: float = 1.0
-    ) -> None:
+    def __init__(self, base: LowRankNormal, tied: Tied, rank: int, moves_mean: bool, widest: float) -> None:
         super().__init__(base)
-        self._widest = math.log(widest)
-        widths = [shape[-1] if shape and tied else 1 for shape in shapes]
-        self._groups = [(math.prod(shape) // width, width) for shape, width in zip(shapes, widths, strict=True)]
+        self._tied, self._moves_mean, self._widest = tied, moves_mean, math.log(widest)
         self.rank = min(rank, self._size)
-        self._moves_mean, self.key = moves_mean, (tuple(self._groups), self.rank, moves_mean, widest)
 
     def init(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         factor = 0.1 * rng.standard_normal((self._size, self.rank)) / np.sqrt(self._size)
         shift = {"shift": np.zeros(self._size)} if self._moves_mean else {}
-        return {"log_scale": np.zeros(sum(count for count, _ in self._groups)), "factor": factor, **shift}
-
-    def _log_scale(self, parameters: Parameters) -> tf.Tensor:
-        parts = zip(tf.split(parameters["log_scale"], [count for count, _ in self._groups]), self._groups, strict=True)
-        return tf.concat([tf.reshape(tf.broadcast_to(part[:, None], shape), [-1]) for part, shape in parts], 0)
+        return {"log_scale": np.zeros(self._tied.count), "factor": factor, **shift}
 
     def draw(self, parameters: Parameters, z: tf.Tensor, extra: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        white, kl = tightened(self._log_scale(parameters), parameters["factor"], z, extra)
+        white, kl = tightened(self._tied.spread(parameters["log_scale"]), parameters["factor"], z, extra)
         if self._moves_mean:
             white, kl = white + parameters["shift"], kl + tf.nn.l2_loss(parameters["shift"])
         return self._white.to_weights(white), kl
@@ -141,14 +167,9 @@ class Narrowed(Family):
         return {**state, "log_scale": tf.clip_by_value(state["log_scale"], -12, self._widest)}
 
     def result(self, parameters: dict[str, np.ndarray]) -> list[LowRankNormal]:
-        mean, scale, outer, stretch = arrays(self._base)
-        shrink = np.exp(np.asarray(self._log_scale(parameters), np.float64))
+        shrink = np.exp(np.asarray(self._tied.spread(parameters["log_scale"]), np.float64))
         basis, values = principal_axes(np.array(parameters["factor"], np.float64, order="F"))
-        basis, tightening = compose((outer, stretch), shrink, (basis, 1 / np.hypot(1, values)))
-        if self._moves_mean:
-            shift = parameters["shift"].astype(np.float64)
-            mean = mean + scale * (shift + outer @ ((stretch - 1) * (shift @ outer)))
-        return [LowRankNormal(mean, scale * shrink, basis, tightening, self._dtype)]
+        return [narrowed(self._base, shrink, basis, 1 / np.hypot(1, values), parameters.get("shift"))]
 
 
 class FixedSigma(Family):

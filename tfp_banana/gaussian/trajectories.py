@@ -5,29 +5,22 @@ import tensorflow as tf
 
 from tfp_banana.gaussian.distribution import LowRankNormal, from_covariance, of_path
 from tfp_banana.gaussian.families import Family, Parameters
-from tfp_banana.support import checks, randomness
+from tfp_banana.support import checks
 
 _NARROWEST = 1e-3  # Of the base's standard deviation: a weight that never moved must still have a density.
 
 
 class Trajectories(Family):
-    """The first half of `steps` warms up. The second is averaged, and gives `snapshots` evenly spaced deviations.
-
-    With a `seed`, each step adds the noise of Langevin dynamics. The path then covers all that the objective
-    allows, where plain descent would end on one function and leave the labels nothing to choose from.
-    """
+    """The first half of `steps` warms up. The second is averaged, and gives `snapshots` evenly spaced deviations."""
 
     learning_rate = 0.03
     anneals = False
-    margin = 0.15  # A Gaussian misses the curvature of a path, and so obeys less well.
     rank = 0
 
-    def __init__(
-        self, base: LowRankNormal, start: float, runs: int, snapshots: int, steps: int, seed: int | None
-    ) -> None:
+    def __init__(self, base: LowRankNormal, start: float, runs: int, snapshots: int, steps: int) -> None:
         """The points begin `start` standard deviations from the mean."""
         super().__init__(base)
-        self._start, self._seed, self._shape = start, seed, (runs, self._size)
+        self._start, self._shape = start, (runs, self._size)
         self._first = steps // 2
         self._snapshots = min(snapshots, steps - self._first)
         self._thin = (steps - self._first) // max(1, self._snapshots)
@@ -47,11 +40,6 @@ class Trajectories(Family):
 
     def after_step(self, state: Parameters, step: tf.Tensor, rate: tf.Tensor) -> Parameters:
         points = state["points"]
-        if self._seed is not None:
-            # Adam's step is rate / sqrt(v), and the loss is a mean over the runs.
-            size = rate / tf.maximum(self._shape[0] * tf.sqrt(state["points.v"]), 1)
-            key = tf.constant(randomness.derive(self._seed, "trajectories"))
-            points += tf.sqrt(2 * size) * randomness.normal(self._shape, key, step, points.dtype.name)
         weights, counted = self._white.to_weights(points), tf.cast(step >= self._first, points.dtype)
         count = state["count"] + counted
         change = counted * (weights - state["average"])
@@ -62,7 +50,6 @@ class Trajectories(Family):
         scatter = state["scatter"] + change * (weights - average)
         return {
             **state,
-            "points": points,
             "count": count,
             "average": average,
             "scatter": scatter,

@@ -87,6 +87,14 @@ class Monitor:
             means = means or [np.reshape(own.means()[:, :_R_HAT_ROWS], (*draws.shape[:2], -1)) for own in ensembles]
         return np.concatenate(log_probs, 1).reshape(*draws.shape[:2], -1).astype(float), np.concatenate(means, 2)
 
+    @property
+    def weights(self) -> np.ndarray:
+        return self._examples.weights
+
+    def log_probs(self, draws: np.ndarray) -> np.ndarray:
+        """`(draws, chains, rows)`."""
+        return self._read(draws)[0]
+
     def signs(self, draws: np.ndarray, owners: np.ndarray, rise: float | None = None) -> Signs:
         """Only chains of one owner are compared. By default the `rise` is that between the halves of the draws."""
         if len(draws) < MIN_DRAWS or not len(self._examples):

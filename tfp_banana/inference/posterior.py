@@ -47,10 +47,28 @@ def pooled(draws: np.ndarray, count: int | None = None) -> np.ndarray:
     times, chains, size = draws.shape
     if count is None or count == times * chains:
         return draws.reshape(-1, size)
-    if count > times * chains:
-        raise ValueError(f"draws={count}, but the posterior has only {times * chains}. Fit for more.")
+    _check_count(draws, count)
     chosen = np.linspace(times * chains - 1, 0, count).round().astype(int)[::-1]
     return draws[chosen % times, chosen // times]
+
+
+def shared_out(draws: np.ndarray, owners: np.ndarray, shares: np.ndarray, count: int | None = None) -> np.ndarray:
+    """As `pooled`, but each component gives its share of the draws. One with too few of its own repeats them."""
+    count = count or draws.shape[0] * draws.shape[1]
+    _check_count(draws, count)
+    alive = np.unique(owners)
+    ends = np.cumsum(shares[alive] + 1e-12)
+    quotas = np.diff(np.round(count * ends / ends[-1]).astype(int), prepend=0)
+    parts = (
+        (draws[:, owners == owner].swapaxes(0, 1).reshape(-1, draws.shape[2]), quota)
+        for owner, quota in zip(alive, quotas, strict=True)
+    )
+    return np.concatenate([own[np.arange(quota) * len(own) // max(quota, 1)] for own, quota in parts])
+
+
+def _check_count(draws: np.ndarray, count: int) -> None:
+    if count > (total := draws.shape[0] * draws.shape[1]):
+        raise ValueError(f"draws={count}, but the posterior has only {total}. Fit for more.")
 
 
 def latest(progress: Progress) -> np.ndarray:

@@ -50,6 +50,8 @@ class Knowledge:
     _reference_rows = 0  # For a statistic of a population, the size of the fixed sample that it is taken on.
     _copies = 1  # How many changed copies of each row it holds, if that grows with its arguments.
     _guarded = False  # Pretraining holds the spread of the functions near the base's.
+    _exact = True  # A network may be able to meet it exactly, so pretraining passes its tolerance while that is cheap.
+    _removes = False  # Takes a dependence away, so that a tolerance out of reach would take all the others too.
     _needs_units = False  # Speaks in the user's units, and so needs the target map.
     _scale_free = False  # Holds whatever the size of the output, so that labels may still set that size.
 
@@ -129,6 +131,8 @@ class Staged(Knowledge):
     Perturbed rows are prepared and preprocessed before the compiled loop, so they work with any
     `preprocess`. An audit can observe in chunks, and resample the observations for a standard error.
     """
+
+    _exact = False
 
     def penalty(self, f: Function, batch: Any) -> tf.Tensor:
         piece, f = self._prepared(f, batch)
@@ -232,13 +236,6 @@ def variance(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
 def share(part: tf.Tensor, whole: tf.Tensor) -> tf.Tensor:
     """part / whole; 0 for a constant function, for which both vanish."""
     return part / (whole + 1e-12)
-
-
-def changed_share(seen: dict[str, tf.Tensor]) -> tf.Tensor:
-    """The share of the score's variance that a change of the inputs accounts for."""
-    change = average(tf.square(seen["score"] - seen["changed"]), seen["weight"]) / 2
-    spread = (variance(seen["score"], seen["weight"]) + variance(seen["changed"], seen["weight"])) / 2
-    return share(tf.reduce_sum(change), tf.reduce_sum(spread))
 
 
 def has_function(settings: object) -> bool:

@@ -6,7 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data import tables
-from tfp_banana.knowledge.base import Staged, average, changed_share, share
+from tfp_banana.knowledge import changes
+from tfp_banana.knowledge.base import Staged, average, share
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import ByRow, Rows, as_columns
 from tfp_banana.knowledge.selection import Selection
@@ -36,6 +37,7 @@ class Ignore(Staged):
     moves_mean = False
     unit = "share of sensitivity"
     _arguments = ("where", "method", "relative")
+    _exact = _removes = True
     _unavoidable, _aligned = 0.0, True  # Until it has met its rows.
 
     def __init__(self, where: Any, method: str | None = None, relative: bool = True, **kwargs: Any) -> None:
@@ -127,7 +129,7 @@ class Ignore(Staged):
             features, changed = rows.features(), _swapped(rows, raw, masks)
             pairs = zip(tf.nest.flatten(features), tf.nest.flatten(changed), strict=True)
             if not all(np.array_equal(*pair) for pair in pairs):
-                return {"features": features, "changed": changed}
+                return changes.prepare(rows, features, changed)
             if needed:
                 raise ValueError(f"{self} cannot swap inputs that are the same in every row. Add rows that differ.")
         features = rows.features(cached=False)
@@ -144,7 +146,7 @@ class Ignore(Staged):
 
     def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
         if "changed" in data:
-            return {"score": f._scores(data["features"]), "changed": f._scores(data["changed"])}
+            return changes.observe(f, data)
         inputs = tf.nest.flatten(data["features"])
         with tf.GradientTape() as tape:
             tape.watch(inputs)
@@ -161,12 +163,15 @@ class Ignore(Staged):
             masked += tf.reduce_sum(squares * tf.reshape(tf.cast(mask, squares.dtype), tf.shape(squares)), 1)
         return {"masked": masked[:, None], "total": total[:, None]}
 
+    def _penalty(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
+        return changes.penalty(seen) if self.relative and "changed" in seen else self._measure(seen)
+
     def _measure(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
         if not self.relative:  # By row, so that the paper's objective can square each.
-            squares = seen["masked"] if "masked" in seen else tf.square(seen["score"] - seen["changed"])
+            squares = seen["masked"] if "masked" in seen else tf.square(seen["features"] - seen["changed"])
             return tf.reduce_sum(squares, 1)
         if "changed" in seen:
-            return changed_share(seen)
+            return changes.measure(seen)
         return share(average(seen["masked"], seen["weight"]), average(seen["total"], seen["weight"]))[0]
 
 

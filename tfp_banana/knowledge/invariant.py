@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data import tables
-from tfp_banana.knowledge.base import Staged, changed_share
+from tfp_banana.knowledge import changes
+from tfp_banana.knowledge.base import Staged
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import Rows
 from tfp_banana.knowledge.selection import Selection
@@ -29,7 +30,7 @@ class Invariant(Staged):
 
     unit = "share of variance"
     _arguments = ("transform",)
-    _guarded = _scale_free = True
+    _exact = _guarded = _removes = _scale_free = True
 
     def __init__(self, transform: Callable[[Any], Any], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -52,10 +53,13 @@ class Invariant(Staged):
         pairs = zip(tf.nest.flatten(features), tf.nest.flatten(changed), strict=True)
         if all(np.array_equal(*pair) for pair in pairs):
             raise ValueError(f"The transform of {self} changes no input of the network, so it says nothing.")
-        return {"features": features, "changed": changed}
+        return changes.prepare(rows, features, changed)
 
     def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
-        return {"score": f._scores(data["features"]), "changed": f._scores(data["changed"])}
+        return changes.observe(f, data)
+
+    def _penalty(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
+        return changes.penalty(seen)
 
     def _measure(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
-        return changed_share(seen)
+        return changes.measure(seen)

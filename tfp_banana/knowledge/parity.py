@@ -35,7 +35,7 @@ class Parity(Staged):
     moves_mean = False
     unit = "gap in mean score"
     _arguments = ("groups", "between")
-    _reference_rows = 4096
+    _reference_rows, _removes = 4096, True
 
     def __init__(self, groups: ByRow, between: Sequence[Any] | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -151,12 +151,18 @@ class Head:
     def to_network(self, labels: np.ndarray) -> np.ndarray:
         return labels if labels.dtype.kind == "i" else self.mapping.to_network(labels).astype(self.dtype)
 
-    def adapt(self, labels: np.ndarray, log: bool) -> None:
-        """Fixes the target map, if it is still open, and centres the noise prior."""
+    def adapt(self, labels: np.ndarray, log: bool, trained: tf.Tensor | None = None) -> None:
+        """Fixes the target map, if it is still open, and centres the noise prior.
+
+        `trained` is the output for the first rows, if the prior is centred on a network that may be right already.
+        """
         if not self.takes_target:
             return
         if self.target is None:
             self.target = TargetMap.infer(labels, log)
+            if trained is not None:
+                named = {own.name: own.constrain(tf.zeros(own.shape, self.dtype)) for own in self.unknowns}
+                self.target = self.target.unless_right(np.asarray(self.output(trained, named).typical()), labels)
         width = labels.shape[-1] if labels.ndim > 1 else 1
         if {np.size(self.target.shift), np.size(self.target.scale)} - {1, width}:
             raise ValueError(f"`target` must give one shift and scale, or one for each of {width} outputs.")

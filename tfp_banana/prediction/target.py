@@ -39,6 +39,17 @@ class TargetMap:
         values = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
         return cls(values.mean(0).tolist(), spread(values).tolist(), log)
 
+    def unless_right(self, output: np.ndarray, y: np.ndarray) -> "TargetMap":
+        """This map; or none, if a trained network's `output` for the first labels is plainly in their units."""
+        plain = TargetMap(log=self.log)
+        values = plain.to_network(y[: len(output)])
+        output = output.reshape(values.shape)
+        as_it_is, mapped, constant = (
+            np.mean(np.square((own - values) / self.scale))
+            for own in (output, np.add(self.shift, np.multiply(self.scale, output)), np.asarray(self.shift))
+        )
+        return plain if as_it_is < min(mapped, max(0.8 * constant, mapped / 4)) else self
+
     def close_to(self, other: "TargetMap") -> bool:
         return bool(np.allclose(self.shift, other.shift) and np.allclose(self.scale, other.scale))
 

@@ -1,4 +1,4 @@
-"""An even mixture of Gaussian priors."""
+"""A mixture of Gaussian priors."""
 
 import collections
 from collections.abc import Sequence
@@ -23,15 +23,15 @@ _UNSIZED: dict[str, type[Prior]] = {kind.__name__: kind for kind in (FanIn, Isot
 
 @keras.saving.register_keras_serializable("tfp_banana")
 class Mixture(Prior):
-    """Gaussian priors for one network, each with the same weight.
+    """Gaussian priors for one network, each as probable as the others until there are labels.
 
-    Inference runs on each component and pools the draws evenly, as in "Bayesian Neural Networks with Domain
-    Knowledge Priors". That is approximate: the exact posterior would favour the components that explain the
-    labels best.
+    Inference runs on each component. Its share of the draws then grows with how well it predicts labels that are left
+    out, and `model.component_weights` gives those shares.
 
     Args:
         components: Priors for the same network, inputs and target map. A mixture among them adds each of its
             own. BatchNormalization statistics are those of the first that has any.
+        weighted: False pools the draws evenly, as in "Bayesian Neural Networks with Domain Knowledge Priors".
 
     Example:
         >>> prior = Mixture([load_prior("hospital_a.keras"), load_prior("hospital_b.keras")])
@@ -39,11 +39,12 @@ class Mixture(Prior):
 
     _informative = True
 
-    def __init__(self, components: Sequence[Prior], **kwargs: Any) -> None:
+    def __init__(self, components: Sequence[Prior], weighted: bool = True, **kwargs: Any) -> None:
         given = list(components) if isinstance(components, Sequence) else []
         if not given or not all(isinstance(part, Prior) for part in given):
             raise TypeError(f"`components` must be a list of one or more priors. Received: {components!r:.80}")
         super().__init__(**{"dtype": given[0].dtype, **kwargs})
+        self._weighted = bool(weighted)
         parts = [own for part in given for own in part._gaussians()]
         self.__dict__["_waiting"] = collections.UserList(parts)  # Keras would save the layers in a plain list.
         self._inherit(given)
@@ -134,7 +135,7 @@ class Mixture(Prior):
     def _tied_to(self, network: Network) -> Self:
         if not self._waiting:
             return super()._tied_to(network)
-        prior = type(self)([part._tied_to(network) for part in self._waiting], name=self.name)
+        prior = type(self)([part._tied_to(network) for part in self._waiting], self._weighted, name=self.name)
         prior._record.start_spread = min(part._start_spread for part in self._waiting)
         return prior
 
@@ -143,20 +144,23 @@ class Mixture(Prior):
         return {**config, "has_weights": config["has_weights"] or any(part._parameters for part in self._waiting)}
 
     def _arguments(self) -> dict[str, Any]:
-        if any(part._parameters for part in self._waiting):
-            return {"components": []}
-        return {"components": [[type(part).__name__, part._arguments()] for part in self._waiting]}
+        unsized = [] if any(part._parameters for part in self._waiting) else self._waiting
+        return {
+            "components": [[type(part).__name__, part._arguments()] for part in unsized],
+            "weighted": self._weighted,
+        }
 
     @classmethod
     def _blank(cls, arguments: dict[str, Any], **kwargs: Any) -> Self:
         prior = cls.__new__(cls)
         Prior.__init__(prior, **kwargs)
+        prior._weighted = arguments.get("weighted", False)  # A file from before this choice was pooled evenly.
         parts = [_UNSIZED[name](**own) for name, own in arguments["components"]]
         prior.__dict__["_waiting"] = collections.UserList(parts)
         return prior
 
 
-def prior_of(normals: Sequence[gaussian.LowRankNormal]) -> Prior:
+def prior_of(normals: Sequence[gaussian.LowRankNormal], weighted: bool = True) -> Prior:
     """The prior that a family's result stands for."""
     parts = [LowRank(*gaussian.arrays(normal), dtype=normal.dtype.name) for normal in normals]
-    return Mixture(parts) if len(parts) > 1 else parts[0]
+    return Mixture(parts, weighted) if len(parts) > 1 else parts[0]

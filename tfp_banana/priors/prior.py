@@ -27,6 +27,7 @@ class Prior(keras.layers.Layer):
     never changed: `model.prior` is a copy that is tied to the network.
     """
 
+    _weighted = False  # Whether the labels weigh its components.
     _informative = False  # Whether it says something about particular inputs, and so is checked against them.
 
     def __init__(self, **kwargs: Any) -> None:
@@ -160,6 +161,11 @@ class Prior(keras.layers.Layer):
     def _start_spread(self) -> float:
         """How far from the mean a chain starts, in standard deviations."""
         return self._record.start_spread or 1.0
+
+    @property
+    def _is_centred(self) -> bool:
+        """Whether its mean is a trained network."""
+        return self._start_spread < 1
 
     @property
     def _is_scale_free(self) -> bool:

@@ -1,8 +1,9 @@
 """The scales that a prior leaves for the labels to set: one for each layer, and one for each input.
 
 Each scale is the exponential of a standard normal coordinate that is sampled beside the whitened weights z. With a for
-those of the layers, b for those of the inputs, and L for the prior's square root, the weights are a·(b·mean + L(b·z)).
-So a changes only the size of a function, and a direction that L tightens stays tight whatever b is.
+those of the layers, b for those of the inputs, and L for the prior's square root, the weights are
+a·(mean + L(b·z + c)), where c would multiply the mean by b if L tightened nothing. So a changes only the size of a
+function, and a direction that L tightens stays tight whatever b is.
 
 Labels that a shortcut explains would use the scales to widen again what pretraining has narrowed. So a narrowed input
 has no scale of its own, and narrowed weights and directions are divided by all that the layers have gained together.
@@ -86,6 +87,6 @@ class Scales:
         outer, inner, stretch = self._by_weight(a, leading), self._by_weight(b, leading), white.stretch
         if self._guards:
             undone = tf.exp(-tf.nn.relu(tf.reduce_sum(layers, -1, keepdims=True)))
-            outer *= undone + of_weights * (1 - undone)
+            inner *= undone + of_weights * (1 - undone)
             stretch *= undone + of_directions * (1 - undone)
-        return outer * (white.to_weights(inner * z, stretch) + (inner - 1) * white.mean)
+        return outer * white.to_weights(inner * z + (inner - 1) * white.mean / white.scale, stretch)

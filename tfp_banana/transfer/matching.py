@@ -10,12 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data.tables import Table
-from tfp_banana.gaussian.families import Family, Narrowed, Parameters, check_rank
+from tfp_banana.gaussian.families import Family, Narrowed, Parameters, Tied, check_rank
 from tfp_banana.gaussian.trajectories import Trajectories
 from tfp_banana.network.compiler import Mode, OverDraws
 from tfp_banana.priors import FanIn, Prior
 from tfp_banana.support import randomness
-from tfp_banana.transfer import discrepancies, views
+from tfp_banana.transfer import directions, discrepancies, views
 from tfp_banana.transfer.sides import Sides
 
 DISCREPANCIES = {
@@ -55,17 +55,19 @@ def _alike_units(shapes: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
     return found
 
 
-def family(sides: Sides, settings: Settings, steps: int) -> Family:
+def family(sides: Sides, table: Table, settings: Settings, steps: int) -> Family:
     """The priors for the target to choose from."""
     source, target = sides.source, sides.target
     network, base = target.built.network, target.base.distribution
     check_rank(settings.rank, network.size)
     if settings.method == "swag":
-        return Trajectories(base, 1.0, 1, settings.rank, steps, None)
+        return Trajectories(base, 1.0, 1, settings.rank, steps)
+    if settings.rank and "sensitivities" in settings.match:
+        base = directions.start(sides, table)
     # A mean that is free for no reason only gathers noise.
     moves_mean = not np.allclose(source.prior._arrays()[0], FanIn()._moments(source.built.network)[0])
     shapes = _alike_units([block.shape for block in network.blocks])
-    return Narrowed(base, shapes, settings.rank, moves_mean, tied=True, widest=_WIDEST)
+    return Narrowed(base, Tied.of(shapes), settings.rank, moves_mean, _WIDEST)
 
 
 def _under(function: Callable[[tf.Tensor], Any], prior: Prior, count: int, rng: np.random.Generator, mode: Mode) -> Any:

@@ -233,7 +233,7 @@ class PriorTransfer(keras.Model):
         return table.take(randomness.generator(self._seed, "reference").permutation(len(table))[:rows])
 
     def _prepare(self, rows: Table, first: int, last: int) -> None:
-        family, dtype = matching.family(self._sides, self._settings, last), self._sides.target.base.dtype
+        family, dtype = matching.family(self._sides, rows, self._settings, last), self._sides.target.base.dtype
         if not self._state:
             parameters = family.init(randomness.generator(self._seed, "start"))
             for key, value in {**parameters, **family.memory()}.items():

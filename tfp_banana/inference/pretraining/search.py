@@ -5,63 +5,34 @@ falls while it is met. With `beta`, the objective is instead that of "Bayesian N
 Knowledge Priors": E_q[Σ_rows φ²] + β·KL(q ‖ base).
 """
 
-import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.data.tables import Table
 from tfp_banana.exceptions import DivergenceError
-from tfp_banana.gaussian.families import Family, FixedSigma, Narrowed, check_rank
+from tfp_banana.gaussian.families import FixedSigma, Tied
 from tfp_banana.gaussian.trajectories import Trajectories
 from tfp_banana.inference import adam
 from tfp_banana.inference.density import Term
 from tfp_banana.inference.phase import Progress, violation_logs
+from tfp_banana.inference.pretraining import mean, report, room
+from tfp_banana.inference.pretraining.learner import Arrays, ByGradient, Learner, Tensors
+from tfp_banana.inference.pretraining.multipliers import Multipliers
+from tfp_banana.inference.pretraining.narrowing import Narrowing
+from tfp_banana.inference.pretraining.repair import Repair
+from tfp_banana.inference.pretraining.settings import Settings
 from tfp_banana.inference.terms.guards import Guards
-from tfp_banana.knowledge import catalogue, consistency
-from tfp_banana.knowledge.base import Knowledge
-from tfp_banana.knowledge.binding import Binding, row_size
+from tfp_banana.knowledge import consistency
+from tfp_banana.knowledge.binding import Binding
 from tfp_banana.network.compiler import Mode, OverDraws
-from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.prediction.target import TargetMap
-from tfp_banana.priors import Mixture, Prior, units
+from tfp_banana.priors import Mixture, Prior
 from tfp_banana.priors.mixture import prior_of
 from tfp_banana.support import checks, randomness, slots
 
-_POOL_VALUES = 2**25
 _SURVEY_DRAWS = 32
-_SLACK = 1.25
-_MAX_LOG_MULTIPLIER = 18.0
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The arguments of `PretrainPrior`."""
-
-    rank: int
-    steps: int
-    draws: int
-    batch_size: int | None
-    learning_rate: float | None
-    beta: float | None
-    sigma: float | None
-    components: int | None = None
-
-    def describe(self) -> object:
-        return dict(vars(self))
-
-    def sizes(self, predictor: Predictor, table: Table) -> tuple[int, int]:
-        """The rows of one step, and of the pool that they come from."""
-        width = row_size(predictor, table)
-        batch = self.batch_size or int(np.clip(2**17 // width, 128, 512))
-        return batch, int(np.clip(_POOL_VALUES // width, batch, 2**15))
-
-    def bind(self, pieces: Sequence[Knowledge], predictor: Predictor, table: Table, seed: int) -> list[Binding]:
-        check_rank(self.rank, predictor.network.size)
-        pool = self.sizes(predictor, table)[1]
-        return [Binding(piece, predictor, table, piece._reference_rows or pool, seed) for piece in pieces]
 
 
 class Pretraining:
@@ -79,44 +50,55 @@ class Pretraining:
                 "or add the knowledge with Enforce."
             )
         self.length = settings.steps
-        predictor, table, pieces = bindings[0].predictor, bindings[0].source.whole, [b.knowledge for b in bindings]
+        predictor, table = bindings[0].predictor, bindings[0].source.whole
         self._predictor, self._base, self._settings, self._seed = predictor, base, settings, seed
         self._bindings, self._table_rows, self._guides = bindings, len(table), guides
-        batch = settings.sizes(predictor, table)[0]
-        consistency.refuse_contradictions(self._bindings)
-        self._batches = [b.rows if b.knowledge._reference_rows else min(b.rows, batch) for b in self._bindings]
-
+        consistency.refuse_contradictions(bindings)
         draws = base._draw(randomness.generator(seed, "survey"), _SURVEY_DRAWS)
-        found = [b.baseline(draws, rows) for b, rows in zip(self._bindings, self._batches, strict=True)]
-        penalties, self._baselines = np.array(found).T
-        self._tolerances = np.array(
-            [b.tolerance(value, False) for b, value in zip(self._bindings, self._baselines, strict=True)]
-        )
-        self._units = np.where(penalties > 0, penalties, 1.0).astype(predictor.dtype)
-        self._aims, purposes = self._tolerances.astype(predictor.dtype), [("unlabeled", i) for i in range(len(pieces))]
-        self._keys = np.array([randomness.derive(seed, *own) for own in [("pretraining",), *purposes]], np.int32)
+        batch = settings.sizes(predictor, table)[0]
+        self._aims = [report.Aim.of(binding, batch, draws, base._is_centred) for binding in bindings]
+        self._multipliers = Multipliers(self._aims, predictor, base._is_centred, bool(guides))
         self._fix_units()
-        self._guards = Guards(predictor, self._bindings, seed)
-        self._guarded = self._guards.active and settings.beta is None and not guides  # A summary guards.
+        self._guards = Guards(predictor, bindings, seed)
+        # A summary guards, and so do a trained network's own predictions.
+        self._guarded = self._guards.active and settings.beta is None and not guides and not base._is_centred
         self._base_spread = self._guards.spread(draws)
-
-        shapes = [block.shape for block in predictor.network.blocks]
-        # Knowledge about one output of several needs units that differ, to serve it and the others.
-        tied = all(piece.output is None for piece in pieces)
-        moves_mean = bool(guides) or any(piece.moves_mean for piece in pieces)
-        self._family: Family = Narrowed(base.distribution, shapes, settings.rank, moves_mean, tied)
-        if settings.sigma is not None:
-            self._family = FixedSigma(base.distribution, settings.rank, settings.sigma)
-        if settings.components is not None:
-            noise = seed if settings.beta is None else None
-            sizes = settings.components, settings.rank, settings.steps
-            self._family = Trajectories(base.distribution, base._start_spread, *sizes, noise)
-        parameters = self._family.init(randomness.generator(seed, "pretraining"))
-        self._names = list(parameters)
-        state = {**adam.init(parameters), "log_multiplier": np.zeros(len(pieces)), "penalty": penalties}
-        state.update(self._family.memory(), smoothed=self._baselines, earlier=self._baselines)
-        self.progress = Progress({"step": 0}, {k: v.astype(predictor.dtype) for k, v in state.items()})
+        self._learner, self._keys = self._choose_learner(mode), self._keys_of(0)
+        self._runs = ["", *(f"{run}:" for run in range(1, settings.runs))]  # What the names of its arrays start with.
+        rng, state = randomness.generator(seed, "pretraining"), Arrays()
+        for run in self._runs:
+            own = {**self._learner.init(rng), **Multipliers.init(self._aims)}
+            state.update({run + name: value.astype(predictor.dtype) for name, value in own.items()})
+        self._names, self.progress = list(own), Progress({"step": 0}, state)
         self._compile(tf.constant(draws[0]), mode)
+
+    def _choose_learner(self, mode: Mode) -> Learner:
+        settings, network, base = self._settings, self._predictor.network, self._base.distribution
+        rank, pieces = settings.most_rank(network.size), [binding.knowledge for binding in self._bindings]
+        if settings.sigma is not None:
+            return ByGradient(FixedSigma(base, rank, settings.sigma), settings.learning_rate)
+        if settings.is_swag:
+            family = Trajectories(base, self._base._start_spread, settings.draws, rank, settings.steps)
+            return ByGradient(family, settings.learning_rate)
+        mover: mean.Mover | None = None
+        if self._base._is_centred and settings.beta is None:
+            sizes = settings.sizes(self._predictor, self._bindings[0].source.whole)
+            mover = Repair(self._bindings[0], self._base, *sizes, self._seed, mode)
+        elif self._guides or any(piece.moves_mean for piece in pieces):
+            mover = mean.Free()
+        # Knowledge about one output of several needs units that differ, to serve it and the others.
+        alike = all(piece.output is None for piece in pieces)
+        tied = Tied.of([block.shape for block in network.blocks], alike)
+        sheets = room.sheets(network, alike, rank, settings.rank is not None)
+        return Narrowing(base, tied, sheets, rank, mover, settings.learning_rate)
+
+    def _keys_of(self, run: int) -> np.ndarray:
+        """The seeds of a run's noise, and of its rows for each piece."""
+        purposes = [("pretraining",), *(("unlabeled", i) for i in range(len(self._aims)))]
+        return np.array([randomness.derive(self._seed, *own) + run for own in purposes], np.int32)
+
+    def _state(self, run: str) -> Arrays:
+        return {name: self.progress.arrays[run + name] for name in self._names}
 
     @property
     def done(self) -> int:
@@ -136,8 +118,8 @@ class Pretraining:
 
     def _batch(self, step: tf.Tensor) -> list[dict[str, Any]]:
         batches = []
-        for i, (binding, rows) in enumerate(zip(self._bindings, self._batches, strict=True)):
-            seed = tf.stack([self._keys[i + 1], step])
+        for i, aim in enumerate(self._aims):
+            binding, rows, seed = aim.binding, aim.rows, tf.stack([self._keys[i + 1], step])
             index = tf.random.stateless_uniform([rows], seed, 0, binding.rows, tf.int32)
             batches.append(binding.data if rows == binding.rows else binding.take(index))
         return batches
@@ -160,7 +142,7 @@ class Pretraining:
         self._no_pull, self._white = pull, self._base._whitening()
         if self._guarded:
             self._guards.prepare(example, mode)
-        shared = (self._batch(tf.constant(0)), tf.constant(self._units), pull)
+        shared = (self._batch(tf.constant(0)), tf.constant(self._multipliers.units), pull)
         owners: list[Binding | Term | Guards] = [*self._bindings, *self._guides, self._guards]
         reads = [slot for own in owners for slot in own.slots]
         self._over_draws = OverDraws(self._one_draw, example, *shared, mode=mode, reads=reads)
@@ -170,109 +152,79 @@ class Pretraining:
                 state, logged, lowest = self._step(state, step)
                 return step + 1, state, totals + logged, tf.minimum(least, lowest)
 
-            zeros = tf.zeros_like(self._units)
+            zeros = tf.zeros_like(self._multipliers.units)
             start = (first, state, tf.concat([tf.zeros(3, zeros.dtype), zeros], 0), zeros)
             return tf.while_loop(lambda step, *_: step < stop, body, start)[1:]
 
-        reads = [*slots.of(self, "_keys", "_units", "_aims"), *self._white.slots, *self._family.slots]
+        reads = [*slots.of(self, "_keys"), *self._multipliers.slots, *self._white.slots, *self._learner.slots]
         self._block = self._over_draws.compile(block, self._graph_key(), reads)
 
     def _graph_key(self) -> Hashable:
         """All else that a block of steps closes over."""
         guards = self._guards.over_draws.key if self._guarded else "no guards"
-        rows = self._table_rows if self._settings.beta else None
-        return guards and self._family.key and (guards, self._family.key, self._settings, tuple(self._batches), rows)
+        rows, batches = self._table_rows if self._settings.beta else None, tuple(aim.rows for aim in self._aims)
+        return guards and self._learner.key and (guards, self._learner.key, self._settings, batches, rows)
 
-    def _step(self, state: dict[str, tf.Tensor], step: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
-        settings, family, dtype = self._settings, self._family, self._predictor.dtype
-        size = self._predictor.network.size
-        noise = randomness.normal((settings.draws, size + family.rank), self._keys[0], step, dtype)
-        z, extra = noise[:, :size], noise[:, size:]
-        tiny = 0.01 * self._aims
-        ratio = tf.math.log((state["smoothed"] + tiny) / (family.margin * self._aims))
-        if settings.beta is None:
-            # The proportional part damps the swings that a pure integrator makes against Adam's lag.
-            multipliers, kl_weight = (
-                tf.exp(state["log_multiplier"] + tf.clip_by_value(ratio, -1, 3)) / self._units,
-                1.0,
+    def _step(self, state: Tensors, step: tf.Tensor) -> tuple[Tensors, tf.Tensor, tf.Tensor]:
+        settings, size, dtype = self._settings, self._predictor.network.size, self._predictor.dtype
+        noise = randomness.normal((settings.draws, size + self._learner.extra), self._keys[0], step, dtype)
+        draws, kl, update = self._learner.draw(state, noise)
+        multipliers, kl_weight, pull = self._multipliers.now(state), settings.beta or 1.0, self._no_pull
+        if settings.beta is not None:
+            multipliers = self._table_rows * tf.ones_like(multipliers)
+        if self._guarded:
+            pull = self._guards.pull(
+                draws, self._white.to_weights(noise[:, :size]), multipliers, multipliers * state["penalty"]
             )
-        else:
-            multipliers, kl_weight = self._table_rows * tf.ones_like(self._units), settings.beta
-
-        parameters = {name: state[name] for name in self._names}
-        with tf.GradientTape() as tape:
-            tape.watch(parameters)
-            draws, kl = family.draw(parameters, z, extra)
-            with tape.stop_recording():
-                pull = self._no_pull
-                if self._guarded:
-                    costs = multipliers * state["penalty"]
-                    pull = self._guards.pull(draws, self._white.to_weights(z), multipliers, costs)
-                found, guided, gradients = self._over_draws(draws, self._batch(step), multipliers, pull)
-            surrogate = kl_weight * kl + tf.reduce_sum(draws * gradients) / settings.draws
+        found, guided, gradients = self._over_draws(draws, self._batch(step), multipliers, pull)
         penalties, measures, _ = tf.unstack(tf.reduce_mean(found, 0), axis=1)
-
-        decay = adam.decay(step, settings.steps, dtype)
-        rate = (settings.learning_rate or family.learning_rate) * (decay if family.anneals else 1.0)
-        gradients = tape.gradient(surrogate, parameters, unconnected_gradients="zero")
-        state = family.after_step(adam.update(state, gradients, step, rate), step, rate)
-        # Judge by where the violation is heading, or the multiplier overshoots while Adam catches up.
-        heading = tf.clip_by_value(
-            ratio + tf.math.log((state["smoothed"] + tiny) / (state["earlier"] + tiny)), -0.5, 1.5
-        )
-        raised = state["log_multiplier"] + 0.04 * decay * heading
-        state["earlier"] += 0.05 * (state["smoothed"] - state["earlier"])
-        state["log_multiplier"] = tf.clip_by_value(raised, -5, _MAX_LOG_MULTIPLIER)
-        state["smoothed"] += 0.1 * (measures - state["smoothed"])
-        state["penalty"] += 0.1 * (penalties - state["penalty"])
+        decay, moves = adam.decay(step, settings.steps, dtype), self._multipliers.needs_mean(state)
+        moves |= settings.beta is not None
+        state = {
+            **update(gradients / kl_weight, step, decay, moves),
+            **self._multipliers.after(state, penalties, measures, decay),
+        }
         terms = tf.stack([kl_weight * kl, tf.reduce_sum(multipliers * penalties), tf.reduce_mean(guided)])
         return state, tf.concat([terms, measures], 0), tf.reduce_min(found[:, :, 2], 0)
 
+    def _advanced(self, run: int, state: Arrays, steps: int) -> tuple[Arrays, np.ndarray]:
+        """The state after `steps` more, and the sums of what they log."""
+        start, stop, half, sums = self.done, self.done + steps, self.length // 2, list[np.ndarray]()
+        self._keys = self._keys_of(run)
+        for end in [half, stop] if start < half < stop else [stop]:
+            result = self._block(state, np.int32(start), np.int32(end))
+            state, totals, least = tf.nest.map_structure(np.asarray, result)
+            for binding, value in zip(self._bindings, least, strict=True):
+                binding.check_sign(value)
+            if not all(np.isfinite(value).all() for value in (totals, *state.values())):
+                raise DivergenceError(
+                    f"Learning the prior gave NaN or infinity by step {end}. Lower `learning_rate`, "
+                    "and check that the knowledge and its gradient are finite for every function."
+                )
+            state, start, sums = self._learner.halfway(state) if end == half else state, end, [*sums, totals]
+        return state, np.sum(sums, 0)
+
     def advance(self, steps: int) -> dict[str, float]:
-        result = self._block(self.progress.arrays, np.int32(self.done), np.int32(self.done + steps))
-        state, totals, least = tf.nest.map_structure(np.asarray, result)
-        for binding, value in zip(self._bindings, least, strict=True):
-            binding.check_sign(value)
-        if not all(np.isfinite(value).all() for value in (totals, *state.values())):
-            raise DivergenceError(
-                f"Learning the prior gave NaN or infinity by step {self.done + steps}. Lower `learning_rate`, "
-                "and check that the knowledge and its gradient are finite for every function."
-            )
-        self.progress.commit(state, step=self.done + steps)
-        prior, knowledge, summary, *measures = (totals / steps).tolist()
+        found = {run: self._advanced(i, self._state(run), steps) for i, run in enumerate(self._runs)}
+        arrays = {run + name: value for run, (state, _) in found.items() for name, value in state.items()}
+        self.progress.commit(arrays, step=self.done + steps)
+        prior, knowledge, summary, *measures = (np.mean([sums for _, sums in found.values()], 0) / steps).tolist()
         terms = {"prior": prior, "knowledge": knowledge, **({"summary": summary} if self._guides else {})}
         return {"loss": sum(terms.values()), **terms, **violation_logs(measures)}
 
     def finish(self) -> None:
         """Sets `result` to the learned prior."""
-        prior = prior_of(self._family.result(self.progress.arrays))
+        states = list(map(self._state, self._runs))
+        normals = [normal for state in states for normal in self._learner.result(state)]
+        self.result = prior = prior_of(normals, weighted=not self._settings.is_swag)
+        scales = self._settings.sigma is None and not isinstance(prior, Mixture)  # The paper's family has its own.
+        report.remember(prior, self._base, self._bindings, scales, bool(self._guides))
         draws = prior._draw(randomness.generator(self._seed, "report"), 2 * _SURVEY_DRAWS)
-        entries = []
-        for i, binding in enumerate(self._bindings):
-            measures = binding.survey(draws, self._batches[i])[:, 1]
-            violation, error = float(measures.mean()), float(measures.std() / np.sqrt(len(draws)))
-            entries.append(
-                {
-                    "name": str(binding.knowledge),
-                    "unit": binding.knowledge.unit,
-                    "base": float(self._baselines[i]),
-                    "violation": violation,
-                    "tolerance": float(self._tolerances[i]),
-                    "met": bool(violation - 2 * error <= _SLACK * self._tolerances[i]),
-                }
-            )
-        record, described = prior._record, (catalogue.describe(binding.knowledge) for binding in self._bindings)
-        record.ranges, record.learned_from = units.ranges(self._bindings[0].source.sample_raw()), self.progress.key
-        record.knowledge = [*self._base._record.knowledge, *filter(None, described)]
-        record.start_spread, spread = (
-            self._base._start_spread,
-            self._guards.spread(draws) / max(self._base_spread, 1e-30),
-        )
-        if self._settings.sigma is None and not isinstance(prior, Mixture):  # The paper's family has its own scale.
-            free = not self._guides and all(catalogue.is_scale_free(binding.knowledge) for binding in self._bindings)
-            record.learns_scales, record.scale_free = (
-                self._base._record.learns_scales,
-                free and self._base._is_scale_free,
-            )
-        record.report = {"kl": prior._kl_bound(self._base), "spread": spread, "knowledge": entries}
-        self.result = prior
+        stopped = np.any(list(map(self._multipliers.stopped, states)), 0)
+        prior._record.learned_from = self.progress.key
+        prior._record.report = {
+            "kl": prior._kl_bound(self._base),
+            "spread": self._guards.spread(draws) / max(self._base_spread, 1e-30),
+            "wanted_rank": max(filter(None, map(self._learner.wanted_rank, states)), default=None),
+            "knowledge": [aim.outcome(draws, own) for aim, own in zip(self._aims, stopped, strict=True)],
+        }

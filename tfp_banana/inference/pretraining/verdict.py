@@ -1,9 +1,11 @@
 """Warns of a learned prior that has missed its knowledge, or has met it in a useless way."""
 
+from typing import Any
+
 import numpy as np
 
 from tfp_banana.exceptions import KnowledgeWarning
-from tfp_banana.inference.pretraining.search import Settings
+from tfp_banana.inference.pretraining.settings import Settings
 from tfp_banana.inference.terms.guards import COLLAPSED
 from tfp_banana.network.network import Network
 from tfp_banana.priors import Prior
@@ -14,17 +16,13 @@ _FROZEN, _INFLATED = 0.35, 1.3  # In standard deviations of the base.
 
 def warn(prior: Prior, base: Prior, network: Network, settings: Settings) -> None:
     report = prior._record.report or {}
-    if settings.components and settings.beta is None:
-        _warn_of_freezing(prior, base, network)
-    missed = [entry for entry in report["knowledge"] if not entry["met"]]
-    if missed and settings.beta is None:
-        listed = "; ".join(
-            f"{e['name']} is at {e['violation']:.3g} against {e['tolerance']:.3g} ({e['unit']})" for e in missed
-        )
-        together = " Check that the pieces do not contradict each other." if len(report["knowledge"]) > 1 else ""
+    missed = [entry for entry in report["knowledge"] if not entry["met"] and settings.beta is None]
+    if missed:
+        _warn_of_missing(missed, len(report["knowledge"]) > 1)
+    if report["wanted_rank"] and not any(entry["stopped"] for entry in missed):
         checks.warn(
-            f"The prior missed its tolerance: {listed}.{together} Raise `steps` or `rank`, loosen the "
-            "tolerance, or hold the knowledge in the posterior with Enforce.",
+            "The limit on the rank was too low: the knowledge is about more directions than the prior had room for, "
+            f"so it is met, if at all, by narrowing what it does not speak of. Pass rank={report['wanted_rank']}.",
             KnowledgeWarning,
         )
     if report["spread"] < COLLAPSED:
@@ -34,18 +32,34 @@ def warn(prior: Prior, base: Prior, network: Network, settings: Settings) -> Non
             "(divide it by the output's spread), or loosen the tolerance.",
             KnowledgeWarning,
         )
+    elif settings.beta is None and settings.sigma is None and not base._is_centred:
+        _warn_of_freezing(prior, base, network)
+
+
+def _warn_of_missing(missed: list[dict[str, Any]], several: bool) -> None:
+    listed = "; ".join(
+        f"{e['name']} is at {e['violation']:.3g} against {e['tolerance']:.3g} ({e['unit']})" for e in missed
+    )
+    remedy = "Raise `steps`, loosen the tolerance, or hold the knowledge in the posterior with Enforce."
+    if all(entry["stopped"] for entry in missed):
+        remedy = (
+            "This network cannot get there without being crippled, so the search kept what it had gained and stopped. "
+            "Judge it on held-out labels, or let more layers learn."
+        )
+    together = " Check that the pieces do not contradict each other." if several else ""
+    checks.warn(f"The prior missed its tolerance: {listed}.{together} {remedy}", KnowledgeWarning)
 
 
 def _warn_of_freezing(prior: Prior, base: Prior, network: Network) -> None:
-    """A single point can cheat a ratio, by holding a layer at values that inflate its denominator."""
+    """A mean can cheat a ratio, by holding a layer at values that inflate its denominator."""
     ends, centre, scale = np.cumsum(network.sizes)[:-1], *base._arrays()[:2]
     for part in prior._gaussians():
         spread, shift = np.asarray(part.distribution.stddev()) / scale, np.abs(part._arrays()[0] - centre) / scale
         for block, spreads, shifts in zip(network.blocks, np.split(spread, ends), np.split(shift, ends), strict=True):
             if len(block.shape) > 1 and np.median(spreads) < _FROZEN and np.sqrt(np.mean(shifts**2)) > _INFLATED:
                 checks.warn(
-                    f"A component of the prior has frozen the layer {block.layer.name!r} at arbitrary values, so "
-                    "labels can change little. Leave `components` out, or loosen the tolerance.",
+                    f"Meeting the knowledge has crippled the network: the prior has frozen the layer "
+                    f"{block.layer.name!r}, so labels can change little. Loosen the tolerance, or use Enforce.",
                     KnowledgeWarning,
                 )
                 return

@@ -53,7 +53,10 @@ class Probe:
             usable = np.isfinite(length) & (length > 0)
             curvature = np.where(usable, length, np.where(length == 0, curvature, 10 * curvature))
             direction = np.where(usable[:, None], change / curvature[:, None], direction)
-        return curvature, direction
+        # A noise that is far too large, as around a trained network, lies on a straight slope. The curvature at its
+        # foot is about the slope.
+        layout, slopes = self._density.layout, np.abs(here) * np.sqrt(state["preconditioner"])
+        return np.fmax(curvature, np.max(layout.coordinates(slopes[:, : layout.size]), 1, initial=0)), direction
 
     def noise(self, state: Arrays, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """Each chain's variance of the minibatch gradient: the largest of any direction, erring high; and the sum."""

@@ -1,0 +1,43 @@
+"""`fit` says when the posterior breaks the knowledge, or the knowledge has crippled the network."""
+
+import warnings
+
+import keras
+import numpy as np
+import pytest
+
+from tests.helpers import BINARY, LAST, classes, compiled, fitted, mlp, pretrain, quick
+from tfp_banana.callbacks import SGHMC, Enforce
+from tfp_banana.exceptions import KnowledgeWarning
+from tfp_banana.knowledge import Ignore, Invariant
+
+pytestmark = pytest.mark.slow
+X, Y = classes(400)
+
+
+def test_labels_that_override_the_prior_are_reported_and_enforce_is_a_remedy():
+    knowledge, y = Ignore(LAST, tolerance=0.02), np.digitize(X[:, 3] + X[:, 0] / 2, [-0.5, 0.5])
+    with pytest.warns(KnowledgeWarning, match="labels have overridden it.*Enforce"):
+        model = fitted(mlp(), X, y, pretrain(knowledge), quick())
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", KnowledgeWarning)
+        model.fit(X, y, callbacks=[pretrain(knowledge), Enforce(knowledge), quick(burn_in=1000)], verbose=0)
+
+
+def test_knowledge_that_leaves_nothing_to_learn_from_is_reported_and_labels_of_pure_noise_are_not():
+    learning = pretrain(Ignore([0, 1, 2], tolerance=1e-5), steps=1000)
+    with pytest.warns(KnowledgeWarning, match="crippled the network: the posterior explains"):
+        model = fitted(mlp(), X, Y, learning, SGHMC())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", KnowledgeWarning)
+        warnings.filterwarnings("error", ".*crippled")
+        model.fit(X, np.random.default_rng(0).permutation(Y), callbacks=[learning, SGHMC()], verbose=0)
+
+
+def test_a_default_tolerance_out_of_reach_is_given_up_before_the_network_is():
+    """Noise in every input is a change that no linear function can ignore."""
+    noisy = Invariant(lambda x: x + np.random.default_rng(0).normal(size=x.shape) * [1, 1, 1, 3])
+    model = compiled(keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)]), BINARY)
+    with pytest.warns(KnowledgeWarning, match="cannot get there without being crippled") as caught:
+        model.fit(X, callbacks=[pretrain(noisy, rank=None)], verbose=0)
+    assert len(caught) == 1 and model.prior.report["spread"] > 0.5

@@ -1,0 +1,69 @@
+"""What has become of the knowledge in the posterior: whether it holds, and whether the network can still learn."""
+
+import numpy as np
+import tensorflow as tf
+from sklearn import linear_model, metrics
+
+from tfp_banana.exceptions import KnowledgeWarning
+from tfp_banana.fitting.fitted import Fitted
+from tfp_banana.inference.method import Inference
+from tfp_banana.knowledge.binding import Binding, Finding
+from tfp_banana.prediction.predictor import Examples
+from tfp_banana.priors import Prior
+from tfp_banana.support import checks
+
+_REVIEWED_ROWS, _REVIEWED_DRAWS = 256, 16
+_SLACK, _BROKEN = 1.25, 2.0  # Times the tolerance.
+_LITTLE = 0.25  # A share of the labels' variance.
+_FEWEST_ROWS, _LINEAR_COLUMNS = 32, 4096
+
+
+def of(phase: Inference, fitted: Fitted, learned: list[Binding], prior: Prior) -> list[Finding]:
+    """How far the enforced knowledge holds in the posterior, and that which the `prior` has just `learned`."""
+    found = phase.density.review(phase.progress.arrays["measures"], draws := fitted.pooled())
+    entries = {entry["name"]: entry for entry in (prior._record.report or {}).get("knowledge", [])}
+    for binding in learned:
+        if (name := str(binding.knowledge)) in entries and all(name != own["name"] for own in found):
+            tolerance = entries[name]["tolerance"]
+            rows = binding.rows if binding.knowledge._reference_rows else _REVIEWED_ROWS
+            each = binding.survey(fitted.pooled(min(len(draws), _REVIEWED_DRAWS)), rows)[:, 1]
+            violation, error = each.mean(), each.std() / np.sqrt(len(each))
+            found.append(binding.finding(violation, tolerance, violation <= _SLACK * tolerance))
+            if violation - error > _BROKEN * tolerance and entries[name]["met"]:
+                checks.warn(
+                    f"The prior met its tolerance, but the labels have overridden it: in the posterior {name} is at "
+                    f"{violation:.3g} against {tolerance:.3g} ({binding.knowledge.unit}). If the knowledge is "
+                    "right, add Enforce(knowledge, x_unlabeled) to the callbacks.",
+                    KnowledgeWarning,
+                )
+    return found
+
+
+def warn_of_crippling(fitted: Fitted, examples: Examples) -> None:
+    """Warns if the posterior hardly fits its own labels, although a linear model predicts them unseen."""
+    examples = examples.take(np.flatnonzero(examples.weights))
+    if len(examples) < _FEWEST_ROWS:
+        return
+    means = fitted.predictive.apply(lambda own: tf.reduce_mean(own.means(), 0), fitted.pooled(), [examples.table], None)
+    for head, mean, labels in zip(fitted.predictor.heads, means, examples.labels, strict=True):
+        y = np.eye(head.width)[labels] if labels.dtype.kind == "i" and head.is_softmax else labels
+        if not head.likelihood._has_distribution or y.size != mean.size or not np.ptp(y):
+            continue
+        y, mean = y.reshape(len(y), -1), mean.reshape(len(y), -1)
+        explained = metrics.r2_score(y, mean, sample_weight=examples.weights, multioutput="variance_weighted")
+        if explained < _LITTLE and (linear := _linear_share(examples, y)) > max(_LITTLE, explained / _LITTLE):
+            checks.warn(
+                f"The knowledge has crippled the network: the posterior explains {max(explained, 0):.0%} of the "
+                f"variance of its own labels, where a linear model explains {linear:.0%}. Check that the knowledge is "
+                "right and spares what the task needs, or loosen its tolerance.",
+                KnowledgeWarning,
+            )
+
+
+def _linear_share(examples: Examples, y: np.ndarray) -> float:
+    """The share of the variance of `y` that ridge regression explains, with each row left out in turn."""
+    parts = [np.reshape(own, (len(y), -1)) for own in tf.nest.flatten(examples.features)]
+    x = np.hstack([np.zeros((len(y), 1)), *(own for own in parts if own.dtype.kind == "f")])
+    x = x[:, :: -(-x.shape[1] // _LINEAR_COLUMNS)]
+    ridge = linear_model.RidgeCV((x.var(0).sum() + 1e-12) * np.logspace(-2, 2, 5)).fit(x, y)
+    return float(1 + ridge.best_score_ / y.var(0).mean())

@@ -1,0 +1,41 @@
+"""How the mean of a prior moves."""
+
+from collections.abc import Hashable
+from typing import Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.gaussian.sheets import Root
+from tfp_banana.inference import adam
+from tfp_banana.inference.pretraining.learner import Arrays, Tensors
+from tfp_banana.support.slots import Slot
+
+
+class Mover(Protocol):
+    """Moves "shift", which is the mean in the base's whitened coordinates."""
+
+    key: Hashable
+    slots: list[Slot]
+
+    def init(self, size: int, extra: int) -> Arrays: ...
+
+    def step(self, state: Tensors, gradient: tf.Tensor, root: Root, step: tf.Tensor, rate: tf.Tensor) -> Tensors:
+        """`gradient` is that of the mean energy, and `root` the square root of the prior's covariance."""
+
+
+class Free:
+    """Adam in the coordinates of a draw's noise, so that its steps are short wherever the prior is tight."""
+
+    key: Hashable = "free"
+
+    def __init__(self) -> None:
+        self.slots = list[Slot]()
+
+    def init(self, size: int, extra: int) -> Arrays:
+        return {**adam.init({"move": np.zeros((1, size + extra))}), "shift": np.zeros(size)}
+
+    def step(self, state: Tensors, gradient: tf.Tensor, root: Root, step: tf.Tensor, rate: tf.Tensor) -> Tensors:
+        found = adam.update(state, {"move": root.gradient_to_noise((gradient + state["shift"])[None])}, step, rate)
+        change = root.scale * root.unscaled(found["move"])[0]
+        return {**found, "move": state["move"], "shift": state["shift"] + change}

@@ -1,0 +1,81 @@
+"""Moves the mean of a prior around a trained network, so that it meets the knowledge and predicts as before.
+
+Narrowing around the trained weights cannot remove what they have learned, and neither can zeroing a shortcut's weights,
+since the others rely on them. So the network's own predictions on the unlabeled rows serve as labels for the mean.
+"""
+
+import dataclasses
+from collections.abc import Hashable
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.data.streams import take
+from tfp_banana.gaussian.sheets import Root
+from tfp_banana.inference import adam
+from tfp_banana.inference.pretraining.learner import Arrays, Tensors
+from tfp_banana.knowledge.binding import Binding
+from tfp_banana.network.compiler import Mode, OverDraws
+from tfp_banana.network.network import Network
+from tfp_banana.prediction.heads import Head
+from tfp_banana.prediction.target import spread
+from tfp_banana.priors import FanIn, Prior
+from tfp_banana.support import randomness, slots
+
+_NOISE = 0.3  # That of a regression's own predictions as labels, as a share of their spread.
+
+
+def _divergence(head: Head, output: tf.Tensor, before: tf.Tensor, unit: tf.Tensor) -> tf.Tensor:
+    """Summed over the rows, up to a constant. A classifier's `before` are logits."""
+    if not head.classifies:
+        return tf.nn.l2_loss((output - before) / unit)
+    if head.is_softmax:
+        return -tf.reduce_sum(tf.nn.softmax(before) * tf.nn.log_softmax(head.logits(output)))
+    return tf.reduce_sum(tf.nn.sigmoid_cross_entropy_with_logits(tf.sigmoid(before), head.logits(output)))
+
+
+def _usual_sizes(network: Network, trained: np.ndarray) -> np.ndarray:
+    """For each weight, its spread under `FanIn()`, or in its variable as it was trained if that is larger."""
+    found = [own.std() for own in np.split(trained, np.cumsum(network.sizes)[:-1])]
+    return np.maximum(FanIn()._moments(network)[1], np.repeat(found, network.sizes))
+
+
+class Repair:
+    """The mean takes Adam's steps in units of the weights' usual sizes, and is held only that loosely to its start."""
+
+    def __init__(self, binding: Binding, base: Prior, batch: int, pool: int, seed: int, mode: Mode) -> None:
+        self._predictor = predictor = binding.predictor
+        index = randomness.generator(seed, "repair").permutation(len(binding.source))[:pool]
+        self._rows, self._batch, self._white = len(index), min(batch, len(index)), base._whitening()
+        features, mean = dataclasses.replace(binding.source, index=index).features(), self._white.mean
+        self._features, before = tf.nest.map_structure(tf.constant, features), []
+        for start in range(0, self._rows, batch):
+            outputs = predictor.outputs(mean, take(self._features, slice(start, start + batch)))
+            before.append([head.logits(own) for head, own in zip(predictor.heads, outputs, strict=True)])
+        self._before = [tf.concat(own, 0) for own in zip(*before, strict=True)]
+        self._units = [tf.constant(_NOISE * spread(own.numpy()), predictor.dtype) for own in self._before]
+        self._stride = tf.cast(_usual_sizes(predictor.network, mean.numpy()), predictor.dtype) / self._white.scale
+        self._seed = np.int32(randomness.derive(seed, "repair"))
+        reads = slots.of(self, "_features", "_before", "_units")
+        self._over_draws = OverDraws(self._gradient, mean, tf.range(self._batch), mode=mode, reads=reads)
+        self.slots = [*reads, *slots.of(self, "_stride", "_seed"), *self._white.slots]
+        self.key: Hashable = self._over_draws.key
+
+    def _gradient(self, weights: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+        features, before = tf.nest.map_structure(lambda own: tf.gather(own, index), (self._features, self._before))
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            parts = zip(
+                self._predictor.heads, self._predictor.outputs(weights, features), before, self._units, strict=True
+            )
+            energy = tf.add_n([_divergence(*own) for own in parts])
+        return self._predictor.network.gradient(tape, energy, weights, 1.0) * (self._rows / self._batch)
+
+    def init(self, size: int, extra: int) -> Arrays:
+        return adam.init({"shift": np.zeros(size)})
+
+    def step(self, state: Tensors, gradient: tf.Tensor, root: Root, step: tf.Tensor, rate: tf.Tensor) -> Tensors:
+        index = tf.random.stateless_uniform([self._batch], tf.stack([self._seed, step]), 0, self._rows, tf.int32)
+        kept = self._over_draws(self._white.to_weights(state["shift"])[None], index)[0]
+        gradient += self._white.gradient_to_white(kept) + state["shift"] / tf.square(self._stride)
+        return adam.update(state, {"shift": gradient}, step, rate * self._stride)

@@ -1,0 +1,40 @@
+"""How much of the output a change of the inputs moves."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfp_banana.knowledge.base import average, share, variance
+from tfp_banana.knowledge.function import Function
+from tfp_banana.knowledge.rows import Rows
+
+
+def prepare(rows: Rows, features: Any, changed: Any) -> dict[str, Any]:
+    """Behind a frozen backbone, each feature is also shuffled among the rows on its own."""
+    found = {"features": features, "changed": changed}
+    if rows.encoder.backbone:
+        found["shuffled"] = tf.nest.map_structure(lambda part: rows.rng.permuted(part, axis=0), features)
+    return found
+
+
+def observe(f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
+    return {name: f._scores(data[name]) for name in ("features", "changed", "shuffled") if name in data}
+
+
+def _moved(seen: dict[str, tf.Tensor], *reference: str) -> tf.Tensor:
+    change = average(tf.square(seen["features"] - seen["changed"]), seen["weight"]) / 2
+    spread = tf.add_n([variance(seen[name], seen["weight"]) for name in reference]) / len(reference)
+    return share(tf.reduce_sum(change), tf.reduce_sum(spread))
+
+
+def measure(seen: dict[str, tf.Tensor]) -> tf.Tensor:
+    """The share of the score's variance that the change accounts for."""
+    return _moved(seen, "features", "changed")
+
+
+def penalty(seen: dict[str, tf.Tensor]) -> tf.Tensor:
+    """A backbone's features vary together, most of all with a shortcut, which the measure's divisor would then reward.
+
+    Shuffled features leave a divisor that grows with the size of the weights and favours no direction.
+    """
+    return _moved(seen, "shuffled") if "shuffled" in seen else measure(seen)

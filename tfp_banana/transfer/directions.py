@@ -1,0 +1,69 @@
+"""Hands over the directions of the inputs that a prior has tightened in all the units of its first layer.
+
+No view of a function shows one direction among hundreds sharply enough for Adam to find it. But a first layer that
+reads the same features can take it as it is, whatever its width and whatever follows it.
+"""
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.data.tables import Table
+from tfp_banana.exceptions import KnowledgeWarning
+from tfp_banana.gaussian.distribution import LowRankNormal, arrays, principal_axes
+from tfp_banana.gaussian.families import check_rank, narrowed
+from tfp_banana.gaussian.sheets import Sheet, stretch_of
+from tfp_banana.inference.pretraining import room
+from tfp_banana.inference.pretraining.settings import default_rank
+from tfp_banana.priors import Prior
+from tfp_banana.support import checks
+from tfp_banana.transfer.sides import Sides
+
+_WORTH_TAKING, _MISSED = 0.5, 0.05  # Stretches.
+_ROWS = 64
+
+
+def _shared(prior: Prior, sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:
+    """Sums of a unit's weights whose variance, on average over units and components, is far below that of its scales.
+
+    Returns their coefficients `(rows, sums)`, for which the scales alone give the variance 1, and their stretches.
+    """
+    parts, columns = [own._arrays() for own in prior._gaussians()], []
+    for _, _, basis, stretch in parts:
+        tightened = basis[sheet.start : sheet.stop] * np.sqrt(np.maximum(1 - stretch**2, 0))
+        columns.append((own := tightened.reshape(sheet.rows, -1))[:, own.any(0)])
+    axes, lost = principal_axes(np.asfortranarray(np.hstack(columns)) / np.sqrt(sheet.units * len(parts)))
+    stretch = np.sqrt(np.maximum(1 - lost**2, 1e-12))
+    return axes[:, stretch < _WORTH_TAKING] / sheet.by_row(parts[0][1])[:, None], stretch[stretch < _WORTH_TAKING]
+
+
+def _read_alike(sides: Sides, table: Table) -> bool:
+    source, target, few = sides.source.built, sides.target.built, table.take(slice(_ROWS))
+    old, new = (tf.nest.flatten(p.encoder.features(rows)) for p, rows in ((source, sides.convert(few)), (target, few)))
+    if [own.shape for own in old] != [own.shape for own in new] or not all(map(np.allclose, old, new)):
+        return False
+    first, second = (own.network.blocks[0] for own in (source, target))
+    return type(first.layer) is type(second.layer) and first.shape[:-1] == second.shape[:-1] != ()
+
+
+def start(sides: Sides, table: Table) -> LowRankNormal:
+    """The target's plain prior, with the source's directions if its first layer can take them."""
+    base, size = sides.target.base.distribution, sides.target.built.network.size
+    old, new = (room.layers(side.built.network) for side in (sides.source, sides.target))
+    if not old or not new:
+        return base
+    (sums, stretch), sheet, count = _shared(sides.source.prior, old[0]), new[0], 0
+    if len(stretch) and _read_alike(sides, table):
+        count = min(len(stretch), max(1, default_rank(size) // sheet.units))
+        check_rank(count * sheet.units, size)
+        sums = np.pad(sums, [(0, 1), (0, 0)])[: sheet.rows, :count]  # One of the layers may lack a bias.
+        axes, lengths = sheet.axes(arrays(base)[1], sums * np.sqrt(1 / stretch[:count] ** 2 - 1))
+        stretches = np.repeat(stretch_of(lengths), sheet.units)
+        base = narrowed(base, np.ones(size), sheet.spread(axes, size), stretches, None)
+    if lost := int(np.sum(stretch[count:] < _MISSED)):
+        cause = "is too large to hold them all" if count else "has a first layer of another kind, or other features"
+        checks.warn(
+            f"The prior shuts out {lost} mixtures of its inputs that the new one will probably let in, since "
+            f"`target_net` {cause}. Check the result with `audit`, or use PretrainPrior on that network.",
+            KnowledgeWarning,
+        )
+    return base
