@@ -52,7 +52,8 @@ class BayesianModel(keras.Model):
         preprocess: A fixed Keras layer or model in front of the network. It runs once per row, outside the
             compiled loop, and travels in files and in the export. For named columns, by default the prior's own.
         target: For regression, the map from the network's output to the units of `y`. "standardize" and
-            "log" infer it from `y` once; None is the identity; `(shift, scale)` gives it.
+            "log" infer it from `y` once; None is the identity; `(shift, scale)` gives it. A trained network under
+            `FanIn(center="weights")` is left in the labels' units if it predicts in them.
 
     Example:
         >>> model = BayesianModel(net, seed=0)
@@ -101,7 +102,7 @@ class BayesianModel(keras.Model):
 
     @property
     def net(self) -> keras.Model:
-        """The network that was wrapped. Its own weights play no part, unless they are frozen."""
+        """The network that was wrapped. Its weights play no part, unless they are frozen or the prior's centre."""
         return self._state.net
 
     @property
@@ -375,7 +376,8 @@ class BayesianModel(keras.Model):
         """The draws of each named unknown as `(chains, draws, ...)`, which is the form that ArviZ reads.
 
         The inferred noise of `Gaussian` or `Laplace` is "scale", in the units of their argument of that name. With
-        several outputs, each name starts with its output's.
+        several outputs, each name starts with its output's. A mixture's chains follow its components, and are not
+        weighted here.
 
         Args:
             weights: Adds "weights": those of the network, layer by layer, each variable flattened by rows.

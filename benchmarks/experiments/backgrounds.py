@@ -46,3 +46,4 @@ def run(runner: Runner) -> None:
         worst = table["worst group, %"].groupby(level=0).mean()
         gain = worst["learned prior"] - worst["plain prior"]
         report.verdict("the learned prior adds 15 points to the worst group", gain, gain >= 15)
+        report.verdict("the worst group reaches 65%", worst["learned prior"], worst["learned prior"] >= 65)

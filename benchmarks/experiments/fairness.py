@@ -78,4 +78,6 @@ def run(runner: Runner) -> None:
         report.verdict(f"{setting}, Enforce: at most 0.05 more NLL", cost["NLL"], cost["NLL"] <= 0.05)
     left = means["score gap"]["income, 100, learned prior"] / means["score gap"]["income, 100, plain prior"]
     report.verdict("income, 100: the prior alone at least halves the score gap", left, left <= 0.5)
+    lost = means["accuracy, %"]["income, 100, plain prior"] - means["accuracy, %"]["income, 100, learned prior"]
+    report.verdict("income, 100: the prior alone costs at most 2 points", lost, lost <= 2)
     plot(table, runner.pictures / "fairness.png")

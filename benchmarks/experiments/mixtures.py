@@ -11,7 +11,7 @@ from benchmarks.runner import Runner
 from benchmarks.tasks import hospital, networks, problems, splits
 
 PAIRS = ("right alone", "right and reversed", "right and reversed, even")
-CASES = (*(f"DecoyMNIST, {way}" for way in (*PAIRS, "five")), *(f"death, {way}" for way in PAIRS))
+CASES = (*(f"DecoyMNIST, {way}" for way in (PAIRS[0], "five", PAIRS[1])), *(f"death, {way}" for way in PAIRS))
 
 
 def run(runner: Runner) -> None:

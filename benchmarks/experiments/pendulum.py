@@ -33,5 +33,6 @@ def run(runner: Runner) -> None:
         for way in networks.WAYS[1:]:
             ours = means.loc[f"{SETTINGS[0]}, {way}"]
             report.verdict(f"{way}: L1 below 0.010 and below copying", ours.L1, min(0.010, copy.L1) > ours.L1)
+            report.verdict(f"{way}: L1 no worse than the plain prior's", ours.L1 / plain.L1, ours.L1 <= plain.L1)
             times = plain["mean energy gain, J"] / max(ours["mean energy gain, J"], 1e-30)
             report.verdict(f"{way}: energy gain at least 10 times below the plain prior's", times, times >= 10)

@@ -17,8 +17,10 @@ X, Y = classes(400)
 
 def test_labels_that_override_the_prior_are_reported_and_enforce_is_a_remedy():
     knowledge, y = Ignore(LAST, tolerance=0.02), np.digitize(X[:, 3] + X[:, 0] / 2, [-0.5, 0.5])
-    with pytest.warns(KnowledgeWarning, match="labels have overridden it.*Enforce"):
-        model = fitted(mlp(), X, y, pretrain(knowledge), quick())
+    (model := compiled(mlp())).fit(X, callbacks=[pretrain(knowledge)], verbose=0)
+    for each, callbacks in ((model, []), (model, [pretrain(knowledge)]), (compiled(mlp(), prior=model.prior), [])):
+        with pytest.warns(KnowledgeWarning, match="labels have overridden it.*Enforce"):
+            each.fit(X, y, callbacks=[*callbacks, quick()], verbose=0)
     with warnings.catch_warnings():
         warnings.simplefilter("error", KnowledgeWarning)
         model.fit(X, y, callbacks=[pretrain(knowledge), Enforce(knowledge), quick(burn_in=1000)], verbose=0)
@@ -40,4 +42,4 @@ def test_a_default_tolerance_out_of_reach_is_given_up_before_the_network_is():
     model = compiled(keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)]), BINARY)
     with pytest.warns(KnowledgeWarning, match="cannot get there without being crippled") as caught:
         model.fit(X, callbacks=[pretrain(noisy, rank=None)], verbose=0)
-    assert len(caught) == 1 and model.prior.report["spread"] > 0.5
+    assert len(caught) == 1 and model.prior.report["spread"] > 0.5 and not model.prior._record.learns_scales

@@ -13,8 +13,9 @@ class PretrainPrior(Request):
     """Learns the prior before the posterior phase, or alone when `fit` has no labels.
 
     It finds the Gaussian nearest to the model's prior, in KL, whose draws meet each tolerance on average,
-    and finds the weight of each penalty itself. A `KnowledgeWarning` says if a tolerance was missed or the
-    functions have become near-constant. The same request on the same model is not run twice.
+    and finds the weight of each penalty and the rank itself. A `KnowledgeWarning` says if a tolerance was missed, the
+    rank had too little room, or the functions have become near-constant. The same request on the same model is not run
+    twice. Under `FanIn(center="weights")` it repairs the trained network, which keeps its predictions where it can.
 
     With `beta` and `sigma` it is instead the method of "Bayesian Neural Networks with Domain Knowledge
     Priors": minimise E[Σ_rows φ²] + beta·KL over N(μ, sigma²·I + VVᵀ).
@@ -22,7 +23,8 @@ class PretrainPrior(Request):
     Args:
         knowledge: A `Knowledge`, a function `phi(f, x)`, or a list of them.
         x_unlabeled: The rows on which the knowledge holds. By default the `x` of `fit`.
-        rank: How many directions can be tightened, besides the scale of each weight.
+        rank: The most directions that can be tightened, besides the scale of each weight. By default 30 to 1,024,
+            fewer for a larger network; for the paper's methods, 30.
         steps: The number of optimisation steps.
         draws: Draws of the weights in each step.
         batch_size: Rows in each step: by default 128 to 512, more for narrower rows. Statistics of a
@@ -31,9 +33,8 @@ class PretrainPrior(Request):
             `sigma`, 0.01 in those of the weights.
         beta: The paper's β_pretrain, a fixed weight on the KL. Tolerances then play no part.
         sigma: The paper's fixed σ, in place of a learned diagonal.
-        components: Learns a mixture of this many Gaussians by MultiSWAG instead: each is fitted to the second
-            half of one run, from `rank` snapshots, and `draws` plays no part. The runs are Langevin dynamics; with
-            `beta`, plain descent as in the paper.
+        components: Learns a mixture of this many Gaussians, each by a search of its own. With `beta` it is the paper's
+            MultiSWAG: each is fitted to `rank` snapshots of one point's descent, and `draws` plays no part.
 
     Example:
         >>> model.fit(x, y, callbacks=[PretrainPrior(Ignore(corners), x_unlabeled)])

@@ -1,15 +1,19 @@
 """What has become of the knowledge in the posterior: whether it holds, and whether the network can still learn."""
 
+import contextlib
+
 import numpy as np
 import tensorflow as tf
 from sklearn import linear_model, metrics
 
 from tfp_banana.exceptions import KnowledgeWarning
 from tfp_banana.fitting.fitted import Fitted
+from tfp_banana.fitting.problem import Learning
+from tfp_banana.fitting.state import State
 from tfp_banana.inference.method import Inference
+from tfp_banana.knowledge import catalogue
 from tfp_banana.knowledge.binding import Binding, Finding
 from tfp_banana.prediction.predictor import Examples
-from tfp_banana.priors import Prior
 from tfp_banana.support import checks
 
 _REVIEWED_ROWS, _REVIEWED_DRAWS = 256, 16
@@ -18,15 +22,32 @@ _LITTLE = 0.25  # A share of the labels' variance.
 _FEWEST_ROWS, _LINEAR_COLUMNS = 32, 4096
 
 
-def of(phase: Inference, fitted: Fitted, learned: list[Binding], prior: Prior) -> list[Finding]:
-    """How far the enforced knowledge holds in the posterior, and that which the `prior` has just `learned`."""
+def remember(state: State, learning: Learning | None) -> None:
+    """Keeps enough of the request that the prior was learned from, for this and any later `fit` to be judged by it."""
+    if learning is not None:
+        kept = [binding.reduced(_REVIEWED_ROWS) for binding in learning.bindings()]
+        state.compiled.learned = {state.prior._record.learned_from: kept}
+
+
+def _learned(state: State, examples: Examples) -> list[Binding]:
+    """For a prior from elsewhere, the knowledge that it names and that a few labelled rows can speak to."""
+    if (kept := state.compiled.learned.get(state.prior._record.learned_from)) is not None:
+        return kept
+    found = []
+    for piece in filter(catalogue.is_scale_free, state.prior.knowledge if len(examples) >= _FEWEST_ROWS else []):
+        with contextlib.suppress(ValueError):  # These rows lack a column that it reads, or do not vary in it.
+            found.append(Binding(piece, state.built, examples.table, _REVIEWED_ROWS, state.seed))
+    return found
+
+
+def of(phase: Inference, fitted: Fitted, state: State, examples: Examples) -> list[Finding]:
+    """How far the enforced knowledge holds in the posterior, and that which the prior has learned."""
     found = phase.density.review(phase.progress.arrays["measures"], draws := fitted.pooled())
-    entries = {entry["name"]: entry for entry in (prior._record.report or {}).get("knowledge", [])}
-    for binding in learned:
+    entries = {entry["name"]: entry for entry in (state.prior._record.report or {}).get("knowledge", [])}
+    for binding in _learned(state, examples) if entries else []:
         if (name := str(binding.knowledge)) in entries and all(name != own["name"] for own in found):
             tolerance = entries[name]["tolerance"]
-            rows = binding.rows if binding.knowledge._reference_rows else _REVIEWED_ROWS
-            each = binding.survey(fitted.pooled(min(len(draws), _REVIEWED_DRAWS)), rows)[:, 1]
+            each = binding.survey(fitted.pooled(min(len(draws), _REVIEWED_DRAWS)), binding.rows)[:, 1]
             violation, error = each.mean(), each.std() / np.sqrt(len(each))
             found.append(binding.finding(violation, tolerance, violation <= _SLACK * tolerance))
             if violation - error > _BROKEN * tolerance and entries[name]["met"]:
@@ -44,8 +65,11 @@ def warn_of_crippling(fitted: Fitted, examples: Examples) -> None:
     examples = examples.take(np.flatnonzero(examples.weights))
     if len(examples) < _FEWEST_ROWS:
         return
-    means = fitted.predictive.apply(lambda own: tf.reduce_mean(own.means(), 0), fitted.pooled(), [examples.table], None)
-    for head, mean, labels in zip(fitted.predictor.heads, means, examples.labels, strict=True):
+    draws = fitted.pooled(min(fitted.draws[..., 0].size, _REVIEWED_DRAWS))
+    for ensemble, labels in zip(
+        fitted.predictive(draws, examples.features, examples.columns), examples.labels, strict=True
+    ):
+        head, mean = ensemble.head, np.mean(ensemble.means(), 0)
         y = np.eye(head.width)[labels] if labels.dtype.kind == "i" and head.is_softmax else labels
         if not head.likelihood._has_distribution or y.size != mean.size or not np.ptp(y):
             continue

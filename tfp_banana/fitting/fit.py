@@ -118,9 +118,10 @@ class Fit:
             problem = self._bind()
         count = min(DEFAULT_EPOCHS, steps := plan.priors[0].settings.steps)
         epochs, logs = Epochs(0, count, steps / count, 0), dict[str, float]()
-        if (phase := self._pretraining(self._begin(problem, epochs, {}))) is not None:
+        if (phase := self._pretraining(problem := self._begin(problem, epochs, {}))) is not None:
             logs = session.runner.run(phase, epochs, lambda epoch: {})
             self._adopt(phase)
+            findings.remember(self._state, problem.learning)
         return session.end(logs, None)
 
     def posterior(
@@ -151,7 +152,7 @@ class Fit:
         if (learning := self._pretraining(problem)) is not None:
             curves = session.runner.prepare(learning)
             self._adopt(learning)
-        learned = problem.learning.bindings if problem.learning else list
+        findings.remember(state, problem.learning)
         learning = problem.learning = None  # Its optimiser's state is several times the size of the prior.
         phase = self._inference(training, run, problem, parts)
         session.agree(phase.progress)
@@ -177,7 +178,7 @@ class Fit:
         session.agree(phase.progress)
         if phase.done:
             fitted = state.fitted(self._mode.eager)
-            knowledge = findings.of(phase, fitted, learned(), state.prior)
+            knowledge = findings.of(phase, fitted, state, sample)
             judged = verdict.judge(phase, method, fitted, schedule, batch_size == len(training))
             if judged["converged"] and state.prior._record.report:
                 findings.warn_of_crippling(fitted, sample)
@@ -198,9 +199,8 @@ class Fit:
         prior, progress, monitor = self._state.prior, phase.progress, phase.density.monitor
         if prior._weighted and len(monitor.weights):
             owners = posterior.owners(progress.arrays["healthy"], prior._count)
-            progress.commit(
-                {}, shares=shares.of(monitor, posterior.by_chain(progress), owners, prior._count, self._state.seed)
-            )
+            found = shares.of(monitor, posterior.by_chain(progress), owners, prior._count, self._state.seed)
+            progress.commit({}, shares=found)
 
     def _method(self, rows: int, schedule: Schedule) -> tuple[Method, int]:
         """The method and the batch size. What is left out stays as in the last `fit`."""

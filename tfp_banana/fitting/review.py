@@ -44,7 +44,8 @@ def rehearse(state: State, evaluator: Evaluator, examples: Examples, validation:
 
 def warn_of_conflicts(state: State, plan: Plan, examples: Examples) -> None:
     requests: list[PriorRequest | TermRequest] = [*plan.priors, *plan.terms]
-    pieces = {str(piece): (piece, False) for piece in state.base.knowledge}
+    held = [] if state.base._weighted else state.base.knowledge  # The labels can take all weight from a component.
+    pieces = {str(piece): (piece, False) for piece in held}
     pieces.update({str(piece): (piece, own.rows is None) for own in requests for piece in own.pieces})
     for piece, aligned in pieces.values():
         consistency.warn_of_conflict(piece, state.built, examples, aligned)

@@ -16,6 +16,7 @@ from tfp_banana.inference import posterior
 from tfp_banana.inference.density import Density, Term
 from tfp_banana.inference.method import Inference, Method
 from tfp_banana.inference.phase import Progress
+from tfp_banana.knowledge.binding import Binding
 from tfp_banana.likelihoods import FromLoss, Likelihood, catalogue
 from tfp_banana.likelihoods.base import UNSET
 from tfp_banana.likelihoods.losses import Losses
@@ -65,11 +66,15 @@ class Run:
 
 @dataclasses.dataclass
 class Compiled:
-    """Graphs and terms, kept from one call to the next. `network` and `shape` are hashes of what they hold for."""
+    """Graphs and terms, kept from one call to the next. `network` and `shape` are hashes of what they hold for.
+
+    `learned` has a few rows of the last pretraining's knowledge, under its key.
+    """
 
     network: str | None = None
     predictive: Predictive | None = None
     terms: dict[tuple[str | None, str], list[Term]] = dataclasses.field(default_factory=dict)
+    learned: dict[str | None, list[Binding]] = dataclasses.field(default_factory=dict)
     shape: str | None = None
     density: Density | None = None
     inference: Inference | None = None

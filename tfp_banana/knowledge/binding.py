@@ -86,6 +86,14 @@ class Binding:
     def take(self, index: tf.Tensor) -> dict[str, Any]:
         return tf.nest.map_structure(lambda values: tf.gather(values, index), self.data)
 
+    def reduced(self, rows: int) -> "Binding":
+        """A copy that holds at most `rows` of its rows, unless it needs them all for a statistic of a population."""
+        found = copy.copy(self)
+        if not self.knowledge._reference_rows:
+            index = np.random.default_rng(0).permutation(self.rows)[:rows]
+            found.data, found.rows, found.strata = self.take(index), len(index), self.strata[index]
+        return found
+
     def function(self, outputs: Outputs, data: dict[str, Any]) -> Function:
         data = {**data, "shared": self._shared}
         return Function(self.predictor, outputs, self._sampled, data, self.knowledge, self._others)

@@ -20,7 +20,7 @@ class Invariant(Staged):
 
     The measure is the share of the output's variance that the transform moves: 0 if it changes nothing, 1
     if it might as well give another row. Shrinking the output does not lower it. The default tolerance is a
-    tenth of the base prior's.
+    tenth of the base prior's, and pretraining goes far below it if a few directions are enough.
 
     Args:
         transform: Takes a batch of raw inputs, as NumPy arrays, and returns one. It runs once on each row,

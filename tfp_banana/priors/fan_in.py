@@ -27,7 +27,7 @@ class FanIn(Prior):
     Args:
         scale: Multiplies every standard deviation.
         center: "zero", or "weights" to centre on the network's current values, as for a pretrained one.
-            Use a small `scale` with it, such as 0.1.
+            Use a small `scale` with it, such as 0.1. A regressor that predicts in the labels' units keeps them.
     """
 
     def __init__(self, scale: float = 1.0, center: str = "zero", **kwargs: Any) -> None:

@@ -49,7 +49,8 @@ class PriorTransfer(keras.Model):
             so it may use any library.
         match: Which of "outputs", "contrasts" and "sensitivities" to compare. By default all for "mmd", and for the
             other methods the outputs, as in "Bayesian Neural Networks with Domain Knowledge Priors".
-        rank: How many directions can be tightened; for "swag", the number of snapshots.
+        rank: How many directions the matching can tighten, besides those that the first layer takes over from the
+            prior's; with 0 it takes none. For "swag", the number of snapshots.
         draws: Draws of the target's weights in each step.
         inputs: The target's, as in `BayesianModel`. By default the prior's.
         preprocess: The target's, as in `BayesianModel`. By default the prior's, unless the inputs differ.

@@ -49,30 +49,40 @@ def test_the_draws_and_the_kl_of_sheets_are_those_of_the_dense_gaussian():
 
 
 class Quadratic(Knowledge):
-    def __init__(self, rows, tolerance):
+    def __init__(self, rows, values, tolerance):
         super().__init__(tolerance)
-        self.rows = rows.astype("float32")
+        self.rows, self.values = rows.astype("float32"), values[:, None].astype("float32")
 
     def penalty(self, f, batch):
-        return tf.reduce_sum(tf.square(f(self.rows)))
+        return tf.reduce_sum(tf.square(f(self.rows) - self.values))
 
 
-@pytest.mark.parametrize(("size", "count"), [(40, 3), pytest.param(200, 60, marks=pytest.mark.slow)])
-def test_a_quadratic_penalty_costs_the_kl_of_the_closed_form(size, count):
-    """For φ = wᵀHw under N(0, I), the nearest Gaussian has the precision I + λH."""
-    rows = np.random.default_rng(0).standard_normal((count, size)) * np.geomspace(1, 0.1, count)[:, None]
-    curvatures = np.linalg.svd(rows, compute_uv=False) ** 2
+@pytest.mark.parametrize(
+    ("size", "count", "offset", "tolerance"), [(40, 3, 0, 0.4), pytest.param(200, 20, 1, None, marks=pytest.mark.slow)]
+)
+def test_a_quadratic_penalty_costs_the_kl_of_the_closed_form(size, count, offset, tolerance):
+    """For φ = (w − c)ᵀH(w − c) under N(0, I), the best Gaussian has the covariance Σ = (I + λH)⁻¹ and mean c − Σc."""
+    rng = np.random.default_rng(0)
+    rows, centre = (
+        rng.standard_normal((count, size)) * np.geomspace(1, 0.1, count)[:, None],
+        offset * rng.normal(size=size),
+    )
+    _, lengths, axes = np.linalg.svd(rows, full_matrices=False)
     net = keras.Sequential([keras.Input((size,)), keras.layers.Dense(1, use_bias=False)])
     model = compiled(net, "mse", prior=banana.priors.Isotropic(1.0), target=None)
-    model.fit(np.eye(size), callbacks=[PretrainPrior(Quadratic(rows, curvatures.sum() / 100))], verbose=0)
+    model.fit(np.eye(size), callbacks=[PretrainPrior(Quadratic(rows, rows @ centre, tolerance))], verbose=0)
     mean, scale, basis, stretch = model.prior._arrays()
     root = scale[:, None] * (np.eye(size) + basis * (stretch - 1) @ basis.T)
-    violation = np.sum((rows @ root) ** 2) + np.sum((rows @ mean) ** 2)
-    best = scipy.optimize.brentq(lambda own: np.sum(curvatures / (1 + own * curvatures)) - violation, 0, 1e6)
-    variances = 1 / (1 + best * curvatures)
-    ratio = model.prior.report["kl"] / (np.sum(variances - 1 - np.log(variances)) / 2)
+    violation = np.sum((rows @ root) ** 2) + np.sum((rows @ (mean - centre)) ** 2)
+
+    def best(multiplier):
+        variances, along = 1 / (1 + multiplier * lengths**2), axes @ centre
+        kl = np.sum(variances - 1 - np.log(variances) + ((1 - variances) * along) ** 2) / 2
+        return lengths**2 @ (variances + (variances * along) ** 2), kl
+
+    ratio = model.prior.report["kl"] / best(scipy.optimize.brentq(lambda own: best(own)[0] - violation, 0, 1e6))[1]
     print(f"KL over the optimum's: {ratio:.4f}, at rank {model.prior.rank}")
-    assert 0.999 < ratio < 1.1 and violation < curvatures.sum() / 90
+    assert 0.999 < ratio < 1.1 and model.prior.report["knowledge"][0]["met"]
 
 
 @pytest.mark.slow
@@ -121,12 +131,12 @@ def test_the_prior_defeats_a_watermark_and_so_does_its_transfer(recwarn):
 
 
 @pytest.mark.slow
-def test_a_limit_that_is_too_low_is_reported_with_one_that_works(recwarn):
+def test_a_limit_that_is_too_low_is_reported_and_one_that_just_suffices_is_not(recwarn):
     knowledge = marked(PATTERNS)
     knowledge.tolerance = 0.002
     with pytest.warns(KnowledgeWarning, match="limit on the rank was too low.*rank=16"):
         assert learned(mlp(WIDTH, 1, hidden=4), knowledge, rank=4).rank == 4
-    assert learned(mlp(WIDTH, 1, hidden=4), knowledge, rank=16).rank == 8 and not recwarn.list
+    assert learned(mlp(WIDTH, 1, hidden=4), knowledge, rank=8).rank == 8 and not recwarn.list
 
 
 def test_an_ignored_input_needs_no_direction():

@@ -18,8 +18,8 @@ Arrays = dict[str, np.ndarray]
 class Drawn(NamedTuple):
     """Draws of the weights, and KL(q ‖ base).
 
-    `update(gradients, step, decay, moves)` gives the state after a step down KL + E[energy], from the energy's gradient
-    at each draw. `decay` is the factor on a learning rate that anneals. The mean may rest unless it `moves`.
+    `update(gradients, step, decay, on_mean)` gives the state after a step down KL + E[energy], from the energy's gradient
+    at each draw. `decay` is the factor on a learning rate, and `on_mean` one on the energy that the mean feels.
     """
 
     weights: tf.Tensor
@@ -67,7 +67,7 @@ class ByGradient:
             tape.watch(parameters)
             weights, kl = family.draw(parameters, z, extra)
 
-        def update(gradients: tf.Tensor, step: tf.Tensor, decay: tf.Tensor, moves: tf.Tensor) -> Tensors:
+        def update(gradients: tf.Tensor, step: tf.Tensor, decay: tf.Tensor, on_mean: tf.Tensor) -> Tensors:
             rate, outer = self._rate * (decay if family.anneals else 1.0), [gradients / z.shape[0], tf.ones_like(kl)]
             found = tape.gradient([weights, kl], parameters, outer, unconnected_gradients="zero")
             return family.after_step(adam.update(state, found, step, rate), step, rate)

@@ -22,8 +22,8 @@ _BY_ROW = (0.2, 1.0)  # What each unlabeled row adds to both prices, where a tra
 def _prices(aim: Aim, network: Network, trained: bool) -> tuple[float, float]:
     """Up to the first, a piece goes on past its default tolerance. At the second it stops short of it."""
     piece = aim.binding.knowledge
-    # To hold every direction would cost half of this, so only a ratio that has reached its floor costs more.
-    dear = network.size + 10 if piece._removes and piece.tolerance is None else math.inf
+    # To hold every direction would cost about this, so only a ratio that has reached its floor costs more.
+    dear = network.size / 2 + 10 if piece._removes and piece.tolerance is None else math.inf
     if trained:
         return _FEW * network.size / 2 + _BY_ROW[0] * aim.binding.rows, dear + _BY_ROW[1] * aim.binding.rows
     # Unless a penalty is scale-free it falls as a layer shrinks, whose variance loses twice the price over its size.
@@ -42,7 +42,7 @@ class Multipliers:
         def furthest(aim: Aim) -> float:
             piece = aim.binding.knowledge
             free = trained or catalogue.is_scale_free(piece)
-            safe = free or not (guided or len(aims) > 1)  # Another piece would keep the mean moving; see `needs_mean`.
+            safe = free or not (guided or len(aims) > 1)  # Another piece would keep the mean moving; see `on_mean`.
             if not (safe and piece._exact and piece.tolerance is None):
                 return aim.tolerance
             return max((_FURTHEST if free else _FURTHEST_BY_SIZE) * aim.baseline, 1e-12)
@@ -50,7 +50,8 @@ class Multipliers:
         self.units = np.array([aim.penalty or 1.0 for aim in aims], predictor.dtype)
         self._aims = np.array([(aim.tolerance, furthest(aim)) for aim in aims], predictor.dtype).T
         self._log_prices = np.log([_prices(aim, predictor.network, trained) for aim in aims]).astype(predictor.dtype).T
-        self._always = np.array(trained or guided or all(furthest(aim) == aim.tolerance for aim in aims))
+        linear = sum(len(block.shape) > 1 for block in predictor.network.blocks) < 2  # It has no units to switch off.
+        self._always = np.array(trained or guided or linear or all(furthest(aim) == aim.tolerance for aim in aims))
         self.slots = slots.of(self, "units", "_aims", "_log_prices", "_always")
 
     @staticmethod
@@ -72,9 +73,10 @@ class Multipliers:
         cheap, dear = tf.unstack(self._room(state) / 2)
         return tf.minimum(tf.maximum(over[0], tf.minimum(over[1], cheap)), dear)
 
-    def needs_mean(self, state: Tensors) -> tf.Tensor:
-        """Not while every piece is well past its tolerance. The mean would get further by switching units off."""
-        return tf.reduce_any(state["smoothed"] > self._aims[0] / 2) | self._always
+    def on_mean(self, state: Tensors) -> tf.Tensor:
+        """The share of the energy that the mean feels. Past all tolerances it would go on by switching units off."""
+        share = tf.minimum(2 * tf.reduce_max(state["smoothed"] / self._aims[0]), 1)
+        return tf.where(self._always, tf.ones_like(share), share)
 
     def now(self, state: Tensors) -> tf.Tensor:
         """The proportional part damps the swings that a pure integrator makes against the prior's lag."""

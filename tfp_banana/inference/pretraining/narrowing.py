@@ -48,11 +48,10 @@ class Narrowing:
         self._white = Whitening((base.loc, base.scale, base.basis, base.stretch), base.dtype.name)
         self._size, self._rate = base.loc.shape[0], rate or RATE
         self._names = [f"factor_{i}" for i in range(len(sheets))]
-        self.extra, self.slots = (
-            sum(sheet.rank for sheet in sheets),
-            [*self._white.slots, *(mover.slots if mover else [])],
-        )
-        self.key: Hashable = (moves := mover.key if mover else "still") and (tied, tuple(sheets), moves)
+        self.extra = sum(sheet.rank for sheet in sheets)
+        self.slots = [*self._white.slots, *(mover.slots if mover else [])]
+        moves = mover.key if mover else "still"
+        self.key: Hashable = moves and (tied, tuple(sheets), moves)
 
     def init(self, rng: np.random.Generator) -> Arrays:
         state = {**adam.init({"log_scale": np.zeros(self._tied.count)}), "dropped": np.zeros(())}
@@ -64,7 +63,7 @@ class Narrowing:
         root = Root(self._tied.spread(state["log_scale"]), self._sheets, [state[name] for name in self._names])
         unscaled, shift, count = root.unscaled(noise), state.get("shift", tf.zeros_like(root.scale)), noise.shape[0]
 
-        def update(gradients: tf.Tensor, step: tf.Tensor, decay: tf.Tensor, moves: tf.Tensor) -> Tensors:
+        def update(gradients: tf.Tensor, step: tf.Tensor, decay: tf.Tensor, on_mean: tf.Tensor) -> Tensors:
             gradients, rate = self._white.gradient_to_white(gradients), self._rate * decay
             residual = root.scale * (gradients + root.scale * unscaled) - root.score(noise)
             if self._mover and count > 1:  # What the draws have in common is the mean's affair, and only noise here.
@@ -74,8 +73,9 @@ class Narrowing:
             moved["log_scale"] = tf.clip_by_value(moved["log_scale"], -12, 0)
             for name, (sheet, part, z, extra) in zip(self._names, root.by_sheet(noise), strict=True):
                 moved[name] += _factor_step(part, sheet.columns(residual), part.seen(z, extra), rate / RATE)
-            rate *= tf.cast(moves, rate.dtype)
-            return self._mover.step(moved, tf.reduce_mean(gradients, 0), root, step, rate) if self._mover else moved
+            if self._mover is None:
+                return moved
+            return self._mover.step(moved, on_mean * tf.reduce_mean(gradients, 0), root, step, rate)
 
         return Drawn(self._white.to_weights(shift + root.scale * unscaled), root.kl() + tf.nn.l2_loss(shift), update)
 

@@ -44,14 +44,15 @@ class Aim:
     def outcome(self, draws: np.ndarray, stopped: bool) -> dict[str, Any]:
         measures, knowledge = self.binding.survey(draws, self.rows)[:, 1], self.binding.knowledge
         violation, error = float(measures.mean()), float(measures.std() / np.sqrt(len(draws)))
+        met = bool(violation - 2 * error <= _SLACK * self.tolerance)
         return {
             "name": str(knowledge),
             "unit": knowledge.unit,
             "base": self.first,
             "violation": violation,
             "tolerance": float(self.tolerance),
-            "met": bool(violation - 2 * error <= _SLACK * self.tolerance),
-            "stopped": bool(stopped),
+            "met": met,
+            "stopped": bool(stopped and not met),
         }
 
 

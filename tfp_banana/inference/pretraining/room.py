@@ -1,5 +1,6 @@
 """Where in a network the search looks for directions, and for how many."""
 
+import dataclasses
 import itertools
 import math
 
@@ -25,13 +26,18 @@ def layers(network: Network) -> list[Sheet]:
 def sheets(network: Network, tied: bool, rank: int, asked: bool) -> list[Sheet]:
     """Those of the first layers, or one with all the weights in a column if their units cannot share directions.
 
-    A step's cost grows with the square of a sheet's width, so a `rank` is used in full only if it was `asked` for.
+    A step's cost grows with the square of a sheet's width, so a `rank` is used in full only if it was `asked` for. One
+    direction more than it allows shows whether it was too low.
     """
+
+    def sheet(own: Sheet, usual: int) -> Sheet:
+        allowed = rank // own.units + 1 if rank >= own.units else 0
+        return dataclasses.replace(own, width=min(own.rows, allowed, usual))
+
     found, size = layers(network)[:_LAYERS], network.size
-    whole = min(size, rank, rank if asked else min(_WHOLE_WIDTH, max(_LAYER_WIDTH, math.isqrt(_WHOLE_WORK // size))))
-    if not tied or not found or rank < found[0].units or (len(found) == 1 and (found[0].units == 1 or whole == size)):
-        found = [Sheet(0, size, 1, whole)]
+    whole = rank + 1 if asked else min(_WHOLE_WIDTH, max(_LAYER_WIDTH, math.isqrt(_WHOLE_WORK // size)))
+    if not tied or not found or rank < found[0].units or (len(found) == 1 and (found[0].units == 1 or whole >= size)):
+        found = [sheet(Sheet(0, size, 1, 0), whole)]
     else:
-        most = max(_LAYER_WIDTH, rank // found[0].units if asked else 0)
-        found = [Sheet(own.start, own.rows, own.units, min(own.rows, rank // own.units, most)) for own in found]
-    return [sheet for sheet in found if sheet.width]
+        found = [sheet(own, max(_LAYER_WIDTH, rank // found[0].units + 1 if asked else 0)) for own in found]
+    return [own for own in found if own.width]

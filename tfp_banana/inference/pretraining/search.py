@@ -170,18 +170,18 @@ class Pretraining:
         noise = randomness.normal((settings.draws, size + self._learner.extra), self._keys[0], step, dtype)
         draws, kl, update = self._learner.draw(state, noise)
         multipliers, kl_weight, pull = self._multipliers.now(state), settings.beta or 1.0, self._no_pull
+        on_mean = self._multipliers.on_mean(state)
         if settings.beta is not None:
-            multipliers = self._table_rows * tf.ones_like(multipliers)
+            multipliers, on_mean = self._table_rows * tf.ones_like(multipliers), tf.ones_like(on_mean)
         if self._guarded:
             pull = self._guards.pull(
                 draws, self._white.to_weights(noise[:, :size]), multipliers, multipliers * state["penalty"]
             )
         found, guided, gradients = self._over_draws(draws, self._batch(step), multipliers, pull)
         penalties, measures, _ = tf.unstack(tf.reduce_mean(found, 0), axis=1)
-        decay, moves = adam.decay(step, settings.steps, dtype), self._multipliers.needs_mean(state)
-        moves |= settings.beta is not None
+        decay = adam.decay(step, settings.steps, dtype)
         state = {
-            **update(gradients / kl_weight, step, decay, moves),
+            **update(gradients / kl_weight, step, decay, on_mean),
             **self._multipliers.after(state, penalties, measures, decay),
         }
         terms = tf.stack([kl_weight * kl, tf.reduce_sum(multipliers * penalties), tf.reduce_mean(guided)])
@@ -217,14 +217,18 @@ class Pretraining:
         states = list(map(self._state, self._runs))
         normals = [normal for state in states for normal in self._learner.result(state)]
         self.result = prior = prior_of(normals, weighted=not self._settings.is_swag)
-        scales = self._settings.sigma is None and not isinstance(prior, Mixture)  # The paper's family has its own.
-        report.remember(prior, self._base, self._bindings, scales, bool(self._guides))
         draws = prior._draw(randomness.generator(self._seed, "report"), 2 * _SURVEY_DRAWS)
         stopped = np.any(list(map(self._multipliers.stopped, states)), 0)
+        outcomes = [aim.outcome(draws, own) for aim, own in zip(self._aims, stopped, strict=True)]
+        # The paper's family has its own scale. And where the search gave up, scales would find what it has left.
+        fixed = (
+            self._settings.sigma is not None or isinstance(prior, Mixture) or any(own["stopped"] for own in outcomes)
+        )
+        report.remember(prior, self._base, self._bindings, not fixed, bool(self._guides))
         prior._record.learned_from = self.progress.key
         prior._record.report = {
             "kl": prior._kl_bound(self._base),
             "spread": self._guards.spread(draws) / max(self._base_spread, 1e-30),
             "wanted_rank": max(filter(None, map(self._learner.wanted_rank, states)), default=None),
-            "knowledge": [aim.outcome(draws, own) for aim, own in zip(self._aims, stopped, strict=True)],
+            "knowledge": outcomes,
         }
