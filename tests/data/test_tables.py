@@ -82,7 +82,7 @@ def test_a_prior_file_brings_its_columns_and_target_map(model, tmp_path):
     prior = banana.load_prior(tmp_path / "prior.keras")
     other = compiled(mlp(model.preprocess.width, 1), "mse", prior=prior, preprocess=model.preprocess)
     np.testing.assert_array_equal(other.predict_draws(X, "prior"), model.predict_draws(X, "prior"))
-    assert banana.audit(prior, prior.knowledge, X_TEST).holds.all()
+    assert banana.audit(prior, prior.knowledge, X_TEST).draws_mean.iloc[0] < prior.report["knowledge"][0]["base"] / 30
 
 
 @pytest.mark.parametrize(

@@ -16,14 +16,16 @@ X, Y = classes(400)
 
 
 def test_labels_that_override_the_prior_are_reported_and_enforce_is_a_remedy():
-    knowledge, y = Ignore(LAST, tolerance=0.02), np.digitize(X[:, 3] + X[:, 0] / 2, [-0.5, 0.5])
-    (model := compiled(mlp())).fit(X, callbacks=[pretrain(knowledge)], verbose=0)
+    knowledge, rng = Ignore(LAST, tolerance=0.02), np.random.default_rng(0)
+    y = (X[:, :3] + rng.normal(size=(len(X), 3))).argmax(1)
+    x = np.where(LAST, y[:, None] - 1 + X / 3, X).astype("float32")  # The last column is a shortcut.
+    (model := compiled(mlp())).fit(x, callbacks=[pretrain(knowledge)], verbose=0)
     for each, callbacks in ((model, []), (model, [pretrain(knowledge)]), (compiled(mlp(), prior=model.prior), [])):
         with pytest.warns(KnowledgeWarning, match="labels have overridden it.*Enforce"):
-            each.fit(X, y, callbacks=[*callbacks, quick()], verbose=0)
+            each.fit(x, y, callbacks=[*callbacks, quick()], verbose=0)
     with warnings.catch_warnings():
         warnings.simplefilter("error", KnowledgeWarning)
-        model.fit(X, y, callbacks=[pretrain(knowledge), Enforce(knowledge), quick(burn_in=1000)], verbose=0)
+        model.fit(x, y, callbacks=[pretrain(knowledge), Enforce(knowledge), SGHMC()], verbose=0)
 
 
 def test_knowledge_that_leaves_nothing_to_learn_from_is_reported_and_labels_of_pure_noise_are_not():

@@ -77,7 +77,7 @@ def learned(knowledge, **settings):
 
 
 def mixture():
-    return banana.priors.Mixture([banana.priors.FanIn(), banana.priors.Isotropic(0.3)])
+    return banana.priors.Mixture([banana.priors.FanIn(), banana.priors.Isotropic(0.3)], weighted=False)
 
 
 RUNS = {

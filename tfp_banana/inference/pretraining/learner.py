@@ -18,8 +18,8 @@ Arrays = dict[str, np.ndarray]
 class Drawn(NamedTuple):
     """Draws of the weights, and KL(q ‖ base).
 
-    `update(gradients, step, decay, on_mean)` gives the state after a step down KL + E[energy], from the energy's gradient
-    at each draw. `decay` is the factor on a learning rate, and `on_mean` one on the energy that the mean feels.
+    `update(gradients, step, decay, on_mean)` gives the state after a step down KL + E[energy], from the energy's
+    gradient at each draw. `decay` is the factor on a learning rate, and `on_mean` that on the energy for the mean.
     """
 
     weights: tf.Tensor
