@@ -20,6 +20,7 @@ class Odd(Knowledge):
         return tf.reduce_sum(tf.square(here + there)) / (2 * tf.reduce_sum(here**2 + there**2))
 
 
+@pytest.mark.filterwarnings("ignore:The prior met its tolerance, but")
 @pytest.mark.parametrize("callback", [Enforce, pytest.param(PretrainPrior, marks=pytest.mark.slow)])
 def test_it_carries_the_labels_to_where_there_are_none(callback):
     rng = np.random.default_rng(0)

@@ -16,6 +16,7 @@ _MARGIN = 0.85  # Noise in the last steps must not end above the tolerance.
 _MAX_LOG = 18.0
 _FURTHEST, _FURTHEST_BY_SIZE = 1e-4, 1e-3  # Of the base's violation. The second is for a penalty that sees the scale.
 _FEW = 0.05  # The share of all directions that it is cheap to hold.
+_FLAT = 0.35  # For independent inputs, 0.25 would just do.
 _BY_ROW = (0.2, 1.0)  # What each unlabeled row adds to both prices, where a trained network's predictions resist.
 
 
@@ -24,6 +25,8 @@ def _prices(aim: Aim, network: Network, trained: bool) -> tuple[float, float]:
     piece = aim.binding.knowledge
     # To hold every direction would cost about this, so only a ratio that has reached its floor costs more.
     dear = network.size / 2 + 10 if piece._removes and piece.tolerance is None else math.inf
+    if catalogue.is_scale_free(piece):  # A share near 1 is flat, and on its way down costs more for a while.
+        dear *= max(1, _FLAT / max(1 - aim.baseline, 1e-3))
     if trained:
         return _FEW * network.size / 2 + _BY_ROW[0] * aim.binding.rows, dear + _BY_ROW[1] * aim.binding.rows
     # Unless a penalty is scale-free it falls as a layer shrinks, whose variance loses twice the price over its size.
