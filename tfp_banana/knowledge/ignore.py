@@ -37,7 +37,7 @@ class Ignore(Staged):
     moves_mean = False
     unit = "share of sensitivity"
     _arguments = ("where", "method", "relative")
-    _exact = _removes = True
+    _exact = True
     _unavoidable, _aligned = 0.0, True  # Until it has met its rows.
 
     def __init__(self, where: Any, method: str | None = None, relative: bool = True, **kwargs: Any) -> None:
@@ -114,6 +114,7 @@ class Ignore(Staged):
         return np.broadcast_to(mask.astype(bool).reshape(mask.shape + (1,) * (len(shape) - mask.ndim)), shape)
 
     def _prepare(self, rows: Rows) -> dict[str, Any]:
+        self._removes = bool(rows.encoder.backbone)  # Any other network can give these inputs no weight.
         raw = rows.raw()
         masks = self._masks(rows, raw)
         if not any(mask.any() for mask in masks.values()) or all(mask.all() for mask in masks.values()):
