@@ -60,9 +60,8 @@ def run(runner: Runner) -> None:
             return {"accuracy, %": accuracy(net, *problem.held)}
         if "fine-tuned" in case:  # The strength and the time to stop are chosen on 10,000 further labels.
             nets = (own for strength in _STRENGTHS for own in fine_tuned(net, problem, strength))
-            return {
-                "accuracy, %": max((accuracy(own, *problem.spare), accuracy(own, *problem.held)) for own in nets)[1]
-            }
+            scores = [(accuracy(own, *problem.spare), accuracy(own, *problem.held)) for own in nets]
+            return {"accuracy, %": max(scores, key=lambda pair: pair[0])[1]}
         prior = None if case == "from scratch" else banana.priors.FanIn(0.1, center="weights")
         unlabeled = problem.spare[0] if "wrong" in case else problem.unlabeled
         model = problem.model(net, seed, prior)

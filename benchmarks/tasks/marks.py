@@ -48,6 +48,6 @@ def load(kind: str, data: Path | None, validation: bool, seed: int, clean: bool 
     return Problem(Invariant(again), *rows, networks.LOGITS, (direction.size, 10), HIDDEN)
 
 
-def cnn(shape: tuple[int, ...], padding: str = "valid") -> keras.Model:
-    layers = [keras.layers.Conv2D(8, 4, 2, padding, activation="relu")]
+def cnn(shape: tuple[int, ...]) -> keras.Model:
+    layers = [keras.layers.Conv2D(8, 4, 2, activation="relu")]
     return keras.Sequential([keras.Input(shape), *layers, keras.layers.Flatten(), keras.layers.Dense(10)])

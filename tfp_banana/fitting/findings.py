@@ -11,13 +11,14 @@ from tfp_banana.fitting.fitted import Fitted
 from tfp_banana.fitting.problem import Learning
 from tfp_banana.fitting.state import State
 from tfp_banana.inference.method import Inference
+from tfp_banana.inference.pretraining.report import SLACK
 from tfp_banana.knowledge import catalogue
 from tfp_banana.knowledge.binding import Binding, Finding
 from tfp_banana.prediction.predictor import Examples
 from tfp_banana.support import checks
 
 _REVIEWED_ROWS, _REVIEWED_DRAWS = 256, 16
-_SLACK, _BROKEN = 1.25, 2.0  # Times the tolerance.
+_BROKEN = 2.0  # Times the tolerance.
 _LITTLE = 0.25  # A share of the labels' variance.
 _FEWEST_ROWS, _LINEAR_COLUMNS = 32, 4096
 
@@ -49,7 +50,7 @@ def of(phase: Inference, fitted: Fitted, state: State, examples: Examples) -> li
             tolerance = entries[name]["tolerance"]
             each = binding.survey(fitted.pooled(min(len(draws), _REVIEWED_DRAWS)), binding.rows)[:, 1]
             violation, error = each.mean(), each.std() / np.sqrt(len(each))
-            found.append(binding.finding(violation, tolerance, violation <= _SLACK * tolerance))
+            found.append(binding.finding(violation, tolerance, violation <= SLACK * tolerance))
             if violation - error > _BROKEN * tolerance and entries[name]["met"]:
                 checks.warn(
                     f"The prior met its tolerance, but the labels have overridden it: in the posterior {name} is at "
@@ -66,11 +67,9 @@ def warn_of_crippling(fitted: Fitted, examples: Examples) -> None:
     if len(examples) < _FEWEST_ROWS:
         return
     draws = fitted.pooled(min(fitted.draws[..., 0].size, _REVIEWED_DRAWS))
-    for ensemble, labels in zip(
-        fitted.predictive(draws, examples.features, examples.columns), examples.labels, strict=True
-    ):
-        head, mean = ensemble.head, np.mean(ensemble.means(), 0)
-        y = np.eye(head.width)[labels] if labels.dtype.kind == "i" and head.is_softmax else labels
+    means = fitted.predictive.apply(lambda ensemble: tf.reduce_mean(ensemble.means(), 0), draws, [examples.table], None)
+    for head, mean, labels in zip(fitted.predictor.heads, means, examples.labels, strict=True):
+        y = head.like_means(labels)
         if not head.likelihood._has_distribution or y.size != mean.size or not np.ptp(y):
             continue
         y, mean = y.reshape(len(y), -1), mean.reshape(len(y), -1)

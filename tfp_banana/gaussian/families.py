@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
 import numpy as np
 import tensorflow as tf
 
 from tfp_banana.gaussian.distribution import LowRankNormal, arrays, compose, from_covariance, principal_axes
+from tfp_banana.gaussian.tightening import stretch_of, tightened
 from tfp_banana.gaussian.whitening import Whitening
 from tfp_banana.support import checks
 from tfp_banana.support.unknown import Shape
@@ -36,7 +37,7 @@ class Family:
 
     def __init__(self, base: LowRankNormal) -> None:
         self._base, self._dtype, self._size = base, base.dtype.name, base.loc.shape[0]
-        self._white = Whitening((base.loc, base.scale, base.basis, base.stretch), self._dtype)
+        self._white = Whitening.of(base)
         self.slots = self._white.slots
 
     def init(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -57,46 +58,6 @@ class Family:
     def result(self, parameters: dict[str, np.ndarray]) -> list[LowRankNormal]:
         """The Gaussian that `parameters` stand for, or the components of an even mixture."""
         raise NotImplementedError
-
-
-@tf.custom_gradient
-def inverted(matrix: tf.Tensor) -> tuple[tuple[tf.Tensor, tf.Tensor], Callable[..., tf.Tensor]]:
-    """The inverse and the log-determinant of a positive definite matrix, by sweeping each pivot in turn.
-
-    XLA takes seconds to compile a Cholesky factorisation, its solves and their gradients.
-    """
-
-    def sweep(k: tf.Tensor, a: tf.Tensor, log_determinant: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        row, here = tf.gather(a, k), tf.one_hot(k, a.shape[0], dtype=a.dtype)
-        pivot, others = tf.gather(row, k), 1 - here
-        line = row * others - here
-        return k + 1, a * others * others[:, None] - line * line[:, None] / pivot, log_determinant + tf.math.log(pivot)
-
-    start = (0, tf.stop_gradient(matrix), tf.zeros((), matrix.dtype))
-    _, swept, log_determinant = tf.while_loop(lambda k, *_: k < matrix.shape[0], sweep, start)
-
-    def gradient(of_inverse: tf.Tensor, of_log_determinant: tf.Tensor) -> tf.Tensor:
-        return -of_log_determinant * swept - swept @ of_inverse @ swept
-
-    return (-swept, log_determinant), gradient
-
-
-def tightened(log_scale: tf.Tensor, factor: tf.Tensor, z: tf.Tensor, extra: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Draws from N(0, S (I + AAᵀ)⁻¹ S) with S = exp(log_scale), and its KL to N(0, I).
-
-    (I + AAᵀ)⁻¹(z + A·extra) has the covariance (I + AAᵀ)⁻¹, and needs only an r×r solve, in float64.
-    """
-    scale, rank = tf.exp(log_scale), factor.shape[1]
-    kl = tf.reduce_sum((tf.square(scale) - 1) / 2 - log_scale)
-    if rank == 0:
-        return scale * z, kl
-    gram = tf.cast(tf.matmul(factor, factor, transpose_a=True), tf.float64)
-    # The ridge grows with the Gram matrix, whose float32 rounding could otherwise make it indefinite.
-    inverse, log_determinant = inverted(gram + (1 + 1e-7 * tf.linalg.trace(gram)) * tf.eye(rank, dtype=tf.float64))
-    solved = tf.matmul(factor, tf.cast(inverse, z.dtype))
-    draws = z - tf.matmul(tf.matmul(z, factor) - extra, solved, transpose_b=True)
-    kl += tf.cast(log_determinant / 2, z.dtype)
-    return scale * draws, kl - tf.reduce_sum(tf.square(scale)[:, None] * solved * factor) / 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -169,7 +130,7 @@ class Narrowed(Family):
     def result(self, parameters: dict[str, np.ndarray]) -> list[LowRankNormal]:
         shrink = np.exp(np.asarray(self._tied.spread(parameters["log_scale"]), np.float64))
         basis, values = principal_axes(np.array(parameters["factor"], np.float64, order="F"))
-        return [narrowed(self._base, shrink, basis, 1 / np.hypot(1, values), parameters.get("shift"))]
+        return [narrowed(self._base, shrink, basis, stretch_of(values), parameters.get("shift"))]
 
 
 class FixedSigma(Family):

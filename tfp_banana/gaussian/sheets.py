@@ -5,14 +5,13 @@ the factor B, each column has the precision S⁻² + BBᵀ. A layer's sheet is i
 """
 
 import dataclasses
-import math
 from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
 
 from tfp_banana.gaussian.distribution import principal_axes
-from tfp_banana.gaussian.families import inverted
+from tfp_banana.gaussian.tightening import Tightening, diagonal_kl, stretch_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,45 +48,10 @@ class Sheet:
         """The orthonormal directions of S·B, tightest first, and their lengths."""
         return principal_axes(np.array(self.by_row(scale)[:, None] * factor, np.float64, order="F"))
 
-    def spread(self, directions: np.ndarray, size: int) -> np.ndarray:
-        """`(size, directions × units)`: each direction in each unit, among all the weights."""
-        return np.pad(np.kron(directions, np.eye(self.units)), [(self.start, size - self.stop), (0, 0)])
-
-
-def stretch_of(length: np.ndarray) -> np.ndarray:
-    return 1 / np.hypot(1, length)
-
-
-class Tightening:
-    """N(0, (I + AAᵀ)⁻¹) for A = S·B, which is a column of a sheet in units of its scales. Vectors lie along rows.
-
-    (I + AAᵀ)⁻¹(z + A·extra) has that covariance if z and `extra` are standard normal, and needs only a small inverse.
-    """
-
-    def __init__(self, scale: tf.Tensor, factor: tf.Tensor) -> None:
-        self.scale, self.factor = scale, scale[:, None] * factor
-        gram = tf.cast(tf.matmul(self.factor, self.factor, transpose_a=True), tf.float64)
-        # The ridge grows with each column, whose float32 rounding could otherwise make the matrix indefinite.
-        ridge = 1 + 1e-7 * math.sqrt(gram.shape[0]) * tf.linalg.diag_part(gram)
-        inverse, log_determinant = inverted(gram + tf.linalg.diag(ridge))
-        self.inverse, self._log_determinant = tf.cast(inverse, scale.dtype), tf.cast(log_determinant, scale.dtype)
-        self._solved = self.factor @ self.inverse
-
-    def draw(self, z: tf.Tensor, extra: tf.Tensor | float = 0.0) -> tf.Tensor:
-        """Without `extra`, this multiplies by the covariance."""
-        return z - tf.matmul(z @ self.factor - extra, self._solved, transpose_b=True)
-
-    def along(self, z: tf.Tensor) -> tf.Tensor:
-        """The gradient that `extra` gets from that of a draw."""
-        return z @ self._solved
-
-    def seen(self, z: tf.Tensor, extra: tf.Tensor) -> tf.Tensor:
-        """Aᵀ times the draw, without the cancellation of that product."""
-        return extra + self.along(z) - extra @ self.inverse
-
-    def extra_kl(self) -> tf.Tensor:
-        """What the factor adds to a column's KL from N(0, I)."""
-        return (self._log_determinant - tf.reduce_sum(tf.square(self.scale)[:, None] * self._solved * self.factor)) / 2
+    def spread(self, directions: np.ndarray, lengths: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The basis among all `size` weights that has each of these `axes` in each unit, and its stretch."""
+        basis = np.pad(np.kron(directions, np.eye(self.units)), [(self.start, size - self.stop), (0, 0)])
+        return basis, np.repeat(stretch_of(lengths), self.units)
 
 
 class Root:
@@ -95,7 +59,8 @@ class Root:
 
     def __init__(self, log_scale: tf.Tensor, sheets: list[Sheet], factors: list[tf.Tensor]) -> None:
         self._log_scale, self.scale, self._sheets = log_scale, tf.exp(log_scale), sheets
-        self.parts = [Tightening(sheet.by_row(self.scale), own) for sheet, own in zip(sheets, factors, strict=True)]
+        scales = (sheet.by_row(self.scale) for sheet in sheets)
+        self.parts = [Tightening(scale, scale[:, None] * own) for scale, own in zip(scales, factors, strict=True)]
 
     def by_sheet(self, noise: tf.Tensor) -> Iterator[tuple[Sheet, Tightening, tf.Tensor, tf.Tensor]]:
         """Each sheet with its tightening, and with the columns of its z and of its extra."""
@@ -132,4 +97,4 @@ class Root:
     def kl(self) -> tf.Tensor:
         """From N(0, I)."""
         of_sheets = (sheet.units * part.extra_kl() for sheet, part in zip(self._sheets, self.parts, strict=True))
-        return sum(of_sheets, tf.reduce_sum((tf.square(self.scale) - 1) / 2 - self._log_scale))
+        return sum(of_sheets, diagonal_kl(self._log_scale))

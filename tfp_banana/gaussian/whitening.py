@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
+from tfp_banana.gaussian.distribution import LowRankNormal
 from tfp_banana.support import slots
 
 
@@ -20,6 +21,10 @@ class Whitening:
         self.mean, self.scale, basis, self.stretch = (tf.cast(part, dtype) for part in parts)
         self.rank = basis.shape[-1]
         self._directions = tf.linalg.matrix_transpose(basis)  # Long rows make faster products than 30-wide ones.
+
+    @classmethod
+    def of(cls, normal: LowRankNormal) -> "Whitening":
+        return cls((normal.loc, normal.scale, normal.basis, normal.stretch), normal.dtype.name)
 
     @property
     def slots(self) -> list[slots.Slot]:

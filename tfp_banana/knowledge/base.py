@@ -51,7 +51,6 @@ class Knowledge:
     _copies = 1  # How many changed copies of each row it holds, if that grows with its arguments.
     _guarded = False  # Pretraining holds the spread of the functions near the base's.
     _exact = True  # A network may be able to meet it exactly, so pretraining passes its tolerance while that is cheap.
-    _removes = False  # Takes a dependence away, so that a tolerance out of reach would take all the others too.
     _needs_units = False  # Speaks in the user's units, and so needs the target map.
     _scale_free = False  # Holds whatever the size of the output, so that labels may still set that size.
 
@@ -80,6 +79,10 @@ class Knowledge:
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         """`baseline` is the measure under the base prior; `enforcing` tells Enforce from pretraining."""
         return baseline / 100
+
+    def _may_have_floor(self, rows: Rows) -> bool:
+        """Whether it takes away a dependence that the network may be able to lose only with all the others."""
+        return False
 
     def _select(self, selection: Selection) -> Selection:
         return selection

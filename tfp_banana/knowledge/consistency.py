@@ -34,9 +34,7 @@ def warn_of_conflict(piece: Knowledge, predictor: Predictor, examples: Examples,
     index = np.flatnonzero(examples.weights > 0)
     rows = dataclasses.replace(rows, index=index[:: -(-len(index) // _MAX_ROWS)])
     number, head = next(iter(rows.selection.heads.items()))
-    labels = examples.labels[number][rows.index]
-    if head.is_softmax and labels.dtype.kind == "i":
-        labels = np.eye(head.width)[labels]
+    labels = head.like_means(examples.labels[number][rows.index])
     if not head.likelihood._has_distribution or (head.trial and labels[0].size != np.prod(head.mean_shape)):
         return  # The labels are not what the model predicts.
     labels = labels.reshape(-1, *head.mean_shape) if head.trial else labels

@@ -67,6 +67,9 @@ class Ignore(Staged):
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         return max(baseline / 100, min(self._unavoidable, _MOST_LEFT * baseline))
 
+    def _may_have_floor(self, rows: Rows) -> bool:
+        return bool(rows.encoder.backbone)  # Any other network can give these inputs no weight.
+
     def _is_data(self) -> bool:
         return type(self.where) is list or (isinstance(self.where, np.ndarray) and not self._aligned)
 
@@ -114,7 +117,6 @@ class Ignore(Staged):
         return np.broadcast_to(mask.astype(bool).reshape(mask.shape + (1,) * (len(shape) - mask.ndim)), shape)
 
     def _prepare(self, rows: Rows) -> dict[str, Any]:
-        self._removes = bool(rows.encoder.backbone)  # Any other network can give these inputs no weight.
         raw = rows.raw()
         masks = self._masks(rows, raw)
         if not any(mask.any() for mask in masks.values()) or all(mask.all() for mask in masks.values()):

@@ -30,7 +30,7 @@ class Invariant(Staged):
 
     unit = "share of variance"
     _arguments = ("transform",)
-    _exact = _guarded = _removes = _scale_free = True
+    _exact = _guarded = _scale_free = True
 
     def __init__(self, transform: Callable[[Any], Any], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -40,6 +40,9 @@ class Invariant(Staged):
 
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         return baseline / 10
+
+    def _may_have_floor(self, rows: Rows) -> bool:
+        return True
 
     def _prepare(self, rows: Rows) -> dict[str, Any]:
         what = f"the result of the transform of {self}"

@@ -35,7 +35,7 @@ class Parity(Staged):
     moves_mean = False
     unit = "gap in mean score"
     _arguments = ("groups", "between")
-    _reference_rows, _removes = 4096, True
+    _reference_rows = 4096
 
     def __init__(self, groups: ByRow, between: Sequence[Any] | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -78,6 +78,9 @@ class Parity(Staged):
                 KnowledgeWarning,
             )
         return strata
+
+    def _may_have_floor(self, rows: Rows) -> bool:
+        return True
 
     def _prepare(self, rows: Rows) -> dict[str, Any]:
         codes = pd.Index(self._levels).get_indexer(rows.vector(self.groups, "groups"))

@@ -148,6 +148,10 @@ class Head:
             raise
         return labels
 
+    def like_means(self, labels: np.ndarray) -> np.ndarray:
+        """With the number of a class written out as probabilities."""
+        return np.eye(self.width)[labels] if self.is_softmax and labels.dtype.kind == "i" else labels
+
     def to_network(self, labels: np.ndarray) -> np.ndarray:
         return labels if labels.dtype.kind == "i" else self.mapping.to_network(labels).astype(self.dtype)
 

@@ -11,7 +11,7 @@ from tfp_banana.data.tables import Table
 from tfp_banana.exceptions import KnowledgeWarning
 from tfp_banana.gaussian.distribution import LowRankNormal, arrays, principal_axes
 from tfp_banana.gaussian.families import check_rank, narrowed
-from tfp_banana.gaussian.sheets import Sheet, stretch_of
+from tfp_banana.gaussian.sheets import Sheet
 from tfp_banana.inference.pretraining import room
 from tfp_banana.inference.pretraining.settings import default_rank
 from tfp_banana.priors import Prior
@@ -57,8 +57,7 @@ def start(sides: Sides, table: Table) -> LowRankNormal:
         check_rank(count * sheet.units, size)
         sums = np.pad(sums, [(0, 1), (0, 0)])[: sheet.rows, :count]  # One of the layers may lack a bias.
         axes, lengths = sheet.axes(arrays(base)[1], sums * np.sqrt(1 / stretch[:count] ** 2 - 1))
-        stretches = np.repeat(stretch_of(lengths), sheet.units)
-        base = narrowed(base, np.ones(size), sheet.spread(axes, size), stretches, None)
+        base = narrowed(base, np.ones(size), *sheet.spread(axes, lengths, size), None)
     if lost := int(np.sum(stretch[count:] < _MISSED)):
         cause = "is too large to hold them all" if count else "has a first layer of another kind, or other features"
         checks.warn(

@@ -41,7 +41,7 @@ def test_the_draws_and_the_kl_of_sheets_are_those_of_the_dense_gaussian():
     rng, sheet = np.random.default_rng(0), Sheet(start=1, rows=3, units=2, width=2)
     log_scale, factor = -np.repeat(rng.random(5), [1, 2, 2, 2, 1]), 3 * rng.standard_normal((3, 2))
     root = Root(tf.constant(log_scale), [sheet], [tf.constant(factor)])
-    covariance = np.linalg.inv(np.diag(np.exp(-2 * log_scale)) + (own := sheet.spread(factor, 8)) @ own.T)
+    covariance = np.linalg.inv(np.diag(np.exp(-2 * log_scale)) + (own := sheet.spread(factor, factor[0], 8)[0]) @ own.T)
     images = (root.scale * root.unscaled(tf.eye(12, dtype=tf.float64))).numpy()
     np.testing.assert_allclose(images.T @ images, covariance, atol=1e-6)
     np.testing.assert_allclose(root.gradient_to_noise(tf.eye(8, dtype=tf.float64)), images.T, atol=1e-6)

@@ -6,6 +6,7 @@ import tensorflow as tf
 import tfp_banana as banana
 from tests.helpers import LAST, classes, compiled, fitted, mlp, pretrain, quick
 from tfp_banana.exceptions import KnowledgeWarning
+from tfp_banana.inference.pretraining import verdict
 from tfp_banana.knowledge import Ignore, Knowledge
 
 
@@ -144,3 +145,15 @@ def test_a_phi_may_take_its_own_input_gradients():
     model.fit(classes()[0], callbacks=[pretrain(phi)], verbose=0)
     entry = model.prior.report["knowledge"][0]
     assert entry["name"] == "phi" and entry["violation"] < entry["base"] / 70
+
+
+@pytest.mark.parametrize(("shift", "spread", "frozen"), [(2, 0.1, True), (0, 0.1, False), (2, 1, False)])
+def test_a_layer_that_is_held_far_from_its_base_is_called_frozen(shift, spread, frozen, recwarn):
+    model = compiled(mlp())
+    base, network = model.prior, model._state.network
+    scale, first = base._arrays()[1], np.arange(network.size) < network.sizes[0]
+    prior = banana.priors.LowRank(shift * scale * first, scale * np.where(first, spread, 1))
+    prior._record.report = {"knowledge": [], "wanted_rank": None, "spread": 1.0}
+    verdict.warn(prior, base, network, pretrain()._settings)
+    said = [str(own.message) for own in recwarn]
+    assert len(said) == frozen and all(f"frozen the layer {model.net.layers[0].name!r}" in text for text in said)

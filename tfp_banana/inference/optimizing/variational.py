@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.exceptions import DivergenceError
-from tfp_banana.gaussian.families import tightened
+from tfp_banana.gaussian.tightening import tightened
 from tfp_banana.inference import adam
 from tfp_banana.inference.density import Density
 from tfp_banana.inference.feeding import Batches, default_batch_size

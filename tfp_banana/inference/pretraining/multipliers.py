@@ -24,7 +24,7 @@ def _prices(aim: Aim, network: Network, trained: bool) -> tuple[float, float]:
     """Up to the first, a piece goes on past its default tolerance. At the second it stops short of it."""
     piece = aim.binding.knowledge
     # To hold every direction would cost about this, so only a ratio that has reached its floor costs more.
-    dear = network.size / 2 + 10 if piece._removes and piece.tolerance is None else math.inf
+    dear = network.size / 2 + 10 if piece._may_have_floor(aim.binding.source) and piece.tolerance is None else math.inf
     if catalogue.is_scale_free(piece):  # A share near 1 is flat, and on its way down costs more for a while.
         dear *= max(1, _FLAT / max(1 - aim.baseline, 1e-3))
     if trained:
@@ -54,7 +54,7 @@ class Multipliers:
         self._aims = np.array([(aim.tolerance, furthest(aim)) for aim in aims], predictor.dtype).T
         self._log_prices = np.log([_prices(aim, predictor.network, trained) for aim in aims]).astype(predictor.dtype).T
         linear = sum(len(block.shape) > 1 for block in predictor.network.blocks) < 2  # It has no units to switch off.
-        self._always = np.array(trained or guided or linear or all(furthest(aim) == aim.tolerance for aim in aims))
+        self._always = np.array(trained or guided or linear or np.array_equal(*self._aims))
         self.slots = slots.of(self, "units", "_aims", "_log_prices", "_always")
 
     @staticmethod

@@ -14,7 +14,8 @@ import tensorflow as tf
 
 from tfp_banana.gaussian.distribution import LowRankNormal
 from tfp_banana.gaussian.families import Tied, narrowed
-from tfp_banana.gaussian.sheets import Root, Sheet, Tightening, stretch_of
+from tfp_banana.gaussian.sheets import Root, Sheet
+from tfp_banana.gaussian.tightening import Tightening, stretch_of
 from tfp_banana.gaussian.whitening import Whitening
 from tfp_banana.inference import adam
 from tfp_banana.inference.pretraining.learner import Arrays, Drawn, Tensors
@@ -45,7 +46,7 @@ class Narrowing:
         self, base: LowRankNormal, tied: Tied, sheets: list[Sheet], rank: int, mover: Mover | None, rate: float | None
     ) -> None:
         self._base, self._tied, self._sheets, self._rank, self._mover = base, tied, sheets, rank, mover
-        self._white = Whitening((base.loc, base.scale, base.basis, base.stretch), base.dtype.name)
+        self._white = Whitening.of(base)
         self._size, self._rate = base.loc.shape[0], rate or RATE
         self._names = [f"factor_{i}" for i in range(len(sheets))]
         self.extra = sum(sheet.rank for sheet in sheets)
@@ -106,11 +107,10 @@ class Narrowing:
 
     def result(self, state: Arrays) -> list[LowRankNormal]:
         scale, axes = self._axes(state)
-        bases, stretches = [np.zeros((self._size, 0))], [np.zeros(0)]
-        for sheet, (basis, lengths), count in zip(self._sheets, axes, self._kept(axes, _LOOSEST)[0], strict=True):
-            bases.append(sheet.spread(basis[:, :count], self._size))
-            stretches.append(np.repeat(stretch_of(lengths[:count]), sheet.units))
-        return [narrowed(self._base, scale, np.hstack(bases), np.hstack(stretches), state.get("shift"))]
+        kept = zip(self._sheets, axes, self._kept(axes, _LOOSEST)[0], strict=True)
+        parts = [sheet.spread(basis[:, :count], lengths[:count], self._size) for sheet, (basis, lengths), count in kept]
+        basis, stretch = map(np.hstack, zip((np.zeros((self._size, 0)), np.zeros(0)), *parts, strict=True))
+        return [narrowed(self._base, scale, basis, stretch, state.get("shift"))]
 
     def wanted_rank(self, state: Arrays) -> int | None:
         """A sheet has run out of room if even its last direction is tight."""

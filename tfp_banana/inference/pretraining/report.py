@@ -9,7 +9,7 @@ from tfp_banana.knowledge import catalogue
 from tfp_banana.knowledge.binding import Binding
 from tfp_banana.priors import FanIn, Prior, units
 
-_SLACK = 1.25
+SLACK = 1.25  # A tolerance counts as met up to this many times itself.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Aim:
     def outcome(self, draws: np.ndarray, stopped: bool) -> dict[str, Any]:
         measures, knowledge = self.binding.survey(draws, self.rows)[:, 1], self.binding.knowledge
         violation, error = float(measures.mean()), float(measures.std() / np.sqrt(len(draws)))
-        met = bool(violation - 2 * error <= _SLACK * self.tolerance)
+        met = bool(violation - 2 * error <= SLACK * self.tolerance)
         return {
             "name": str(knowledge),
             "unit": knowledge.unit,

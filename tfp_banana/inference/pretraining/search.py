@@ -55,7 +55,7 @@ class Pretraining:
         self._bindings, self._table_rows, self._guides = bindings, len(table), guides
         consistency.refuse_contradictions(bindings)
         draws = base._draw(randomness.generator(seed, "survey"), _SURVEY_DRAWS)
-        batch = settings.sizes(predictor, table)[0]
+        batch, pool = settings.sizes(predictor, table)
         self._aims = [report.Aim.of(binding, batch, draws, base._is_centred) for binding in bindings]
         self._multipliers = Multipliers(self._aims, predictor, base._is_centred, bool(guides))
         self._fix_units()
@@ -63,7 +63,7 @@ class Pretraining:
         # A summary guards, and so do a trained network's own predictions.
         self._guarded = self._guards.active and settings.beta is None and not guides and not base._is_centred
         self._base_spread = self._guards.spread(draws)
-        self._learner, self._keys = self._choose_learner(mode), self._keys_of(0)
+        self._learner, self._keys = self._choose_learner(batch, pool, mode), self._keys_of(0)
         self._runs = ["", *(f"{run}:" for run in range(1, settings.runs))]  # What the names of its arrays start with.
         rng, state = randomness.generator(seed, "pretraining"), Arrays()
         for run in self._runs:
@@ -72,7 +72,7 @@ class Pretraining:
         self._names, self.progress = list(own), Progress({"step": 0}, state)
         self._compile(tf.constant(draws[0]), mode)
 
-    def _choose_learner(self, mode: Mode) -> Learner:
+    def _choose_learner(self, batch: int, pool: int, mode: Mode) -> Learner:
         settings, network, base = self._settings, self._predictor.network, self._base.distribution
         rank, pieces = settings.most_rank(network.size), [binding.knowledge for binding in self._bindings]
         if settings.sigma is not None:
@@ -82,8 +82,7 @@ class Pretraining:
             return ByGradient(family, settings.learning_rate)
         mover: mean.Mover | None = None
         if self._base._is_centred and settings.beta is None:
-            sizes = settings.sizes(self._predictor, self._bindings[0].source.whole)
-            mover = Repair(self._bindings[0], self._base, *sizes, self._seed, mode)
+            mover = Repair(self._bindings[0], self._base, batch, pool, self._seed, mode)
         elif self._guides or any(piece.moves_mean for piece in pieces):
             mover = mean.Free()
         # Knowledge about one output of several needs units that differ, to serve it and the others.
