@@ -19,6 +19,7 @@ from tfp_banana.knowledge.function import Outputs
 from tfp_banana.likelihoods import Gaussian
 from tfp_banana.likelihoods.losses import from_activation, from_keras
 from tfp_banana.model import BayesianModel
+from tfp_banana.network.carrying import weights_of
 from tfp_banana.network.devices import unscoped
 from tfp_banana.network.network import Network, check_keras
 from tfp_banana.prediction.heads import Output
@@ -95,7 +96,7 @@ def _plain(net: Any, table: Table, names: Any, preprocess: Any, loss: Any) -> Fi
     features = encoder.features(table.take(slice(2)))
     # Every float weight counts, so that a model that was frozen after training can be audited too.
     network = Network(
-        net, None if net.trainable_weights else [i for i, v in enumerate(net.weights) if "float" in v.dtype]
+        net, None if net.trainable_weights else [i for i, v in enumerate(weights_of(net)) if "float" in v.dtype]
     )
     predictor, weights = Predictor(network, encoder, features), network.current_weights()
     given = getattr(net, "loss", None) if loss is None else loss

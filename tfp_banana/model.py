@@ -19,17 +19,20 @@ from tfp_banana.fitting.fitted import Fitted
 from tfp_banana.fitting.plan import Plan, Schedule, listed
 from tfp_banana.fitting.session import Session
 from tfp_banana.fitting.state import Compiled, State, read_names, read_seed
+from tfp_banana.hosting import reading
+from tfp_banana.inference.backups import Backups
+from tfp_banana.layers import whole
 from tfp_banana.likelihoods import catalogue
 from tfp_banana.likelihoods.base import UNSET
 from tfp_banana.likelihoods.losses import from_keras, map_losses
-from tfp_banana.network import definitions
+from tfp_banana.network import carrying, definitions
 from tfp_banana.network.compiler import Mode
 from tfp_banana.network.devices import Replicas, unscoped
 from tfp_banana.network.network import check_keras, refresh, refuse_keras_2
 from tfp_banana.prediction import serving
 from tfp_banana.prediction.classes import AVERAGES
 from tfp_banana.prediction.ensemble import Ensemble
-from tfp_banana.prediction.predictor import Examples
+from tfp_banana.prediction.predictor import Examples, signature
 from tfp_banana.prediction.target import TargetMap
 from tfp_banana.priors import FanIn, Prior, loading, units
 from tfp_banana.support import checks, files, randomness
@@ -46,7 +49,8 @@ class BayesianModel(keras.Model):
 
     Args:
         net: Any Keras 3 model: Sequential, Functional or subclassed.
-        prior: One of `tfp_banana.priors`, or the result of `load_prior`. By default `FanIn().with_learned_scales()`.
+        prior: One of `tfp_banana.priors`, or the result of `load_prior`. By default `FanIn().with_learned_scales()`,
+            except for the weights of any `tfp_banana.layers`, which bring their own.
         seed: Fixes every random choice. None takes one from Python's `random`.
         inputs: Which columns or keys reach the network; by default all. Knowledge sees the rest too.
         preprocess: A fixed Keras layer or model in front of the network. It runs once per row, outside the
@@ -87,18 +91,39 @@ class BayesianModel(keras.Model):
         names, replicas = read_names(inputs), Replicas.current()
         with unscoped():
             super().__init__(name=name)
-            prior = FanIn().with_learned_scales() if prior is None else prior
-            self._state = State(net, prior, read_seed(seed, replicas), names, preprocess, target)
+            start = FanIn().with_learned_scales() if prior is None else prior
+            self._state = State(net, start, read_seed(seed, replicas), names, preprocess, target)
+            self._state.from_layers = prior is None
             if net.built and net.weights:
                 self._state.attach_network()
         self._evaluator = Evaluator(self._state)
         self._mode = Mode(replicas=replicas)
+        self._configured_outputs: str | None = None
         self.optimizer = None
         self.built = True
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "BayesianModel":
         # Keras would take `inputs=` for the start of a Functional model.
         return super().__new__(cls)
+
+    @classmethod
+    @unscoped()
+    def from_fitted(cls, net: keras.Model, x: Any = None) -> "BayesianModel":
+        """The posterior that the `tfp_banana.layers` of a plain model hold, with its averages, intervals and export.
+
+        That is the draws of its last `fit`; or if it was trained with `layers.kl_divergence` since, 200 draws of the
+        layers' Gaussians. Ordinary layers keep their values. Nothing that happens to `net` later changes the result.
+
+        Args:
+            x: A few rows. They are needed only after a loop of your own, for a model with no `keras.Input`.
+        """
+        prior, model = whole.get_prior(net), cls(net, FanIn(), target=None)
+        state = model._state
+        state.given, state.network, state.random = prior, None, carrying.carried(net)
+        if getattr(net, "loss", None) is not None:
+            model.compile(loss=net.loss, **reading.metrics_of(net))
+        reading.read(state, x)
+        return model
 
     @property
     def net(self) -> keras.Model:
@@ -218,12 +243,13 @@ class BayesianModel(keras.Model):
         """
         schedule = Schedule(batch_size, epochs, initial_epoch, steps_per_epoch, validation_freq)
         rows = None if num_examples is None else checks.count("num_examples", num_examples)
+        plan, verbosity = Plan.of(listed(callbacks)), 1 if verbose == "auto" else int(verbose)
         split = bool(validation_split) and validation_data is None
-        table, y, sample_weight, survey = labelled.read(x, y, sample_weight, rows, split)
+        table, y, sample_weight, survey = labelled.read(x, y, sample_weight, rows or plan.rows, split)
         predictor = self._state.build(table)
         self._state.check_units(table)
-        plan, verbosity = Plan.of(listed(callbacks)), 1 if verbose == "auto" else int(verbose)
-        session = Session(self, self._state, listed(callbacks), self._mode.replicas, verbosity)
+        backups = Backups(listed(callbacks), (replicas := self._mode.replicas) is None or replicas.is_chief)
+        session = Session(self, self._state, backups, replicas, verbosity)
         run = Fit(self._state, session, plan, table, self._mode)
         if y is None:
             return run.prior_only()
@@ -389,8 +415,21 @@ class BayesianModel(keras.Model):
         return {**found, "weights": layout.weights(fitted.draws).swapaxes(0, 1).copy()} if weights else found
 
     def __call__(self, inputs: Any, training: bool | None = None) -> Any:
-        """`predict` on one batch of tensors, differentiable in them."""
+        """`predict` on one batch of tensors, differentiable in them. So it can be a layer of a larger model."""
+        if any(map(keras.backend.is_keras_tensor, tf.nest.flatten(inputs))):
+            return super().__call__(inputs)
         return self.call(inputs)
+
+    def compute_output_spec(self, inputs: Any) -> Any:
+        """A file's larger model is built before this one has its draws back, so the configuration holds the shapes."""
+        rows, outputs = tf.nest.flatten(inputs)[0].shape[0], signature(self._outputs())
+        return tf.nest.map_structure(lambda own: keras.KerasTensor((rows, *own.shape[1:]), own.dtype.name), outputs)
+
+    def _outputs(self) -> Any:
+        """What `call` returns, as `predictor.describe` gives it."""
+        if self._state.predictor is None and self._configured_outputs:
+            return json.loads(self._configured_outputs)
+        return self._state.built.prediction_spec
 
     def call(self, inputs: Any) -> Any:
         fitted = self._fitted()
@@ -536,6 +575,7 @@ class BayesianModel(keras.Model):
             "seed": state.seed,
             "inputs": state.names,
             "target": json.dumps(state.target),
+            "returns": json.dumps(self._outputs()) if state.predictor else self._configured_outputs,
         }
 
     @classmethod
@@ -543,8 +583,8 @@ class BayesianModel(keras.Model):
         files.check_version(config.get("format_version"))
         net, preprocess = (definitions.build(own, custom_objects) for own in _layers_in(config).values())
         # The prior meets the network later, once that has its frozen weights.
-        model = cls(net, None, config["seed"], inputs=config["inputs"], preprocess=preprocess, name=config["name"])
-        state = model._state
+        model = cls(net, FanIn(), config["seed"], inputs=config["inputs"], preprocess=preprocess, name=config["name"])
+        state, model._configured_outputs = model._state, config.get("returns")
         state.given = state.base = state.prior = loading.restore(json.loads(config["prior"]))
         state.target, state.network, state.owns_net = json.loads(config["target"]), None, True
         return model

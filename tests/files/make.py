@@ -77,6 +77,21 @@ def write_calibrated(folder):
     np.savez(folder / "conformal.npz", probability=model.predict_proba(x), sets=conformal.predict_set(x))
 
 
+def write_layers(folder):
+    """A learned prior with a rank, an ordinary layer, a wrapped one, and a likelihood as the loss."""
+    inner = [
+        banana.layers.Dense(4, "tanh", rank=4),
+        keras.layers.Dense(3),
+        banana.layers.Bayesian(keras.layers.Dense(1)),
+    ]
+    net, x = keras.Sequential([keras.Input((4,)), *inner]), classes()[0]
+    net.compile("adam", banana.likelihoods.Gaussian(0.5))
+    net.fit(x, x[:, 0], epochs=100, callbacks=[pretrain(rank=None), quick()], verbose=0)
+    net.save(folder / "layers.keras")
+    expected = {"draws": banana.BayesianModel.from_fitted(net).predict_draws(x[:5]), "one": net(x[:5])}
+    np.savez(folder / "layers.npz", density=banana.layers.get_prior(net)(np.zeros(24)), **expected)
+
+
 def swag():
     return banana.callbacks.SWAG(2, rank=3, warm_up=200, steps=100, draws=3)
 
@@ -85,6 +100,6 @@ if __name__ == "__main__":
     folder = Path(__file__).parent / f"v{files.FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
     writers = {"model": write_model, "mixture": write_mixture, "own": write_own, "conformal": write_calibrated}
-    for name, write in writers.items():
+    for name, write in {**writers, "layers": write_layers}.items():
         if not (folder / f"{name}.keras").exists():
             write(folder)

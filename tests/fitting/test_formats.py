@@ -1,5 +1,6 @@
 """A file of every released format version opens whole."""
 
+import keras
 import numpy as np
 import pytest
 
@@ -62,3 +63,12 @@ def test_released_files_with_calibration_open(version):
     expected, conformal = np.load(folder / "conformal.npz"), banana.calibration.load(folder / "conformal.keras")
     np.testing.assert_allclose(conformal.model.predict_proba(x), expected["probability"], atol=1e-5)
     np.testing.assert_array_equal(conformal.predict_set(x), expected["sets"])
+
+
+@pytest.mark.parametrize("version", range(3, files.FORMAT_VERSION + 1))
+def test_released_files_with_layers_open(version):
+    folder, x = ROOT / "tests" / "files" / f"v{version}", classes()[0][:5]
+    expected, net = np.load(folder / "layers.npz"), keras.models.load_model(folder / "layers.keras")
+    np.testing.assert_allclose(net(x), expected["one"], atol=1e-5)
+    np.testing.assert_allclose(banana.BayesianModel.from_fitted(net).predict_draws(x), expected["draws"], atol=1e-5)
+    np.testing.assert_allclose(banana.layers.get_prior(net)(np.zeros(24)), expected["density"], rtol=1e-5)

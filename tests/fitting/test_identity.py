@@ -13,7 +13,9 @@ import tfp_banana as banana
 from tests.helpers import LAST, classes, compiled, mlp, pretrain, steps
 from tfp_banana.callbacks import MAP, Enforce, Kernel, Sampler
 from tfp_banana.data import tables
+from tfp_banana.data.inputs import Encoder
 from tfp_banana.fitting import identity
+from tfp_banana.fitting.labelled import Training
 from tfp_banana.fitting.plan import Plan
 from tfp_banana.knowledge import Bounds, Ignore, Invariant, Knowledge, Monotone, NonIncreasing, Parity, Rule
 from tfp_banana.likelihoods import FromDistribution, FromLoss, Gaussian
@@ -297,3 +299,26 @@ def test_a_fit_that_could_not_resume_says_so_if_it_has_a_backup(tmp_path):
 
     with pytest.warns(UserWarning, match=r"cannot resume from its backup.*Enforce\(shaken\)"):
         fit(linear(), Enforce(shaken, weight=10), keras.callbacks.BackupAndRestore(tmp_path))
+
+
+@pytest.mark.parametrize("front", ["preprocess", "backbone"])
+def test_the_last_bits_of_features_do_not_count_and_what_makes_them_does(front, monkeypatch):
+    def parts(layer):
+        frozen = keras.Sequential([keras.Input((4,)), layer, keras.layers.Dense(3)])
+        state = (compiled(frozen) if front == "backbone" else compiled(mlp(), preprocess=layer))._state
+        predictor = state.build(table := tables.read(X))
+        training = Training(predictor, predictor.examples(table, classes(40)[1]), None, None)
+        pieces = Invariant(lambda x: -x), Bounds(0, 0.9, lambda x: x[:, 0] > 0, output=0)
+        knowledge = [of_knowledge(piece, predictor, X) for piece in pieces]
+        return identity.of_labelled(training), identity.of_rows(predictor.encoder, table), knowledge
+
+    layer, exact = keras.layers.Dense(4, trainable=False), Encoder.features
+    before = parts(layer)
+
+    def rounded(*arguments, **options):
+        return tf.nest.map_structure(lambda own: np.nextafter(own, own + 1), exact(*arguments, **options))
+
+    monkeypatch.setattr(Encoder, "features", rounded)
+    assert parts(layer) == before
+    layer.bias.assign(layer.bias + 1e-3)
+    assert parts(layer)[0] != before[0]

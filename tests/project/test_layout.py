@@ -8,7 +8,18 @@ from tests.helpers import ROOT
 PACKAGE = ROOT / "tfp_banana"
 ORDER = [
     *("demo", "plots", "datasets", "preprocessing", "transfer", "auditing", "calibration", "comparison", "measures"),
-    *("callbacks", "model", "fitting", "inference", "priors", "summary", "knowledge", "prediction"),
+    *(
+        "callbacks",
+        "model",
+        "hosting",
+        "fitting",
+        "inference",
+        "layers",
+        "priors",
+        "summary",
+        "knowledge",
+        "prediction",
+    ),
     *("likelihoods", "data", "network", "gaussian", "support", "exceptions"),
 ]
 INFERENCE = ["pretraining", "optimizing", "sampling", "terms"]

@@ -22,6 +22,8 @@ assert scores.ECE["with the rate"] < scores.ECE["plain"] / 2 and scores.AUROC["w
     "5_transfer_and_serve": """
 assert error["moved prior"] < error["plain prior"] / 2
 assert answer["unseen"].numpy().tolist() == [False, False, True]""",
+    "6_layers": """
+assert falling[1] < falling[0] / 3 and np.array_equal(loaded.predict(grid), informed.predict(grid))""",
 }
 
 

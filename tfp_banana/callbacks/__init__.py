@@ -1,4 +1,4 @@
-"""Callbacks for `BayesianModel.fit`. Their order does not matter."""
+"""Callbacks for the `fit` of a `BayesianModel`, or of a model with `layers`. Their order does not matter."""
 
 from tfp_banana.callbacks.enforce import Enforce
 from tfp_banana.callbacks.optimizers import MAP, SWAG, Variational

@@ -16,17 +16,25 @@ class Variational(Method):
         steps: The length of a `fit` without `epochs`. The learning rate falls over their second half.
         samples: Draws of the weights in each step, in antithetic pairs.
         draws: Draws kept to predict with.
-        learning_rate: Adam's, in units of the prior's standard deviations. An optimizer given to `compile`
-            replaces Adam and its schedule.
+        learning_rate: Adam's, in units of the prior's standard deviations. An optimizer given to a BayesianModel's
+            `compile` replaces Adam and its schedule.
+        num_examples: As for `SGLD`.
 
     Example:
         >>> model.fit(x, y, callbacks=[Variational(rank=10)])
     """
 
     def __init__(
-        self, rank: int = 0, *, steps: int = 3000, samples: int = 4, draws: int = 200, learning_rate: float = 0.03
+        self,
+        rank: int = 0,
+        *,
+        steps: int = 3000,
+        samples: int = 4,
+        draws: int = 200,
+        learning_rate: float = 0.03,
+        num_examples: int | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(num_examples)
         self._settings = variational.Settings(
             point=False,
             steps=checks.count("steps", steps),
@@ -45,11 +53,11 @@ class MAP(Method):
 
     Args:
         steps: As for `Variational`.
-        learning_rate: As for `Variational`.
+        learning_rate: As for `Variational`, and so is `num_examples`.
     """
 
-    def __init__(self, *, steps: int = 3000, learning_rate: float = 0.03) -> None:
-        super().__init__()
+    def __init__(self, *, steps: int = 3000, learning_rate: float = 0.03, num_examples: int | None = None) -> None:
+        super().__init__(num_examples)
         rate = checks.positive("learning_rate", learning_rate)
         self._settings = variational.Settings(point=True, steps=checks.count("steps", steps), learning_rate=rate)
 
@@ -70,6 +78,7 @@ class SWAG(Method):
         draws: Draws kept from each run's Gaussian.
         learning_rate: That of the warm-up, as for `Variational`. An optimizer given to `compile` takes all the
             steps instead, and its learning rate then sets the spread.
+        num_examples: As for `SGLD`.
 
     Example:
         >>> model.fit(x, y, callbacks=[SWAG(runs=5)])
@@ -85,8 +94,9 @@ class SWAG(Method):
         thin: int = 25,
         draws: int = 50,
         learning_rate: float = 0.03,
+        num_examples: int | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(num_examples)
         self._settings = swag.Settings(
             point=True,
             steps=checks.count("steps", steps),

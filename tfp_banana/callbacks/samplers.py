@@ -18,6 +18,8 @@ class SGLD(Method):
     Learning via Stochastic Gradient Langevin Dynamics", with successive noises averaged, which removes the
     step-size bias of the variance on a Gaussian.
 
+    Under a plain model's `fit`, burn-in is among the epochs, and by default takes their first half.
+
     Args:
         step_size: ε. None tunes it during burn-in, against both curvature and minibatch noise, and then
             holds it. A number applies in the coordinates that `precondition` chooses.
@@ -38,6 +40,7 @@ class SGLD(Method):
             the network and the batch grow. A `SamplingWarning` says if it was not enough.
         calibrate: Whether to correct the predictions from the labels themselves. None does for a fit that learns its
             prior's scales and runs until it has converged, unless that could break some knowledge.
+        num_examples: The rows in one pass of a data set that repeats forever or is of unknown size.
 
     Example:
         >>> model.fit(x, y, callbacks=[SGLD(chains=8)])
@@ -59,8 +62,9 @@ class SGLD(Method):
         precondition: str | None = "adaptive",
         max_steps: int | None = None,
         calibrate: bool | None = None,
+        num_examples: int | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(num_examples)
         self._settings = dataclasses.replace(
             _DEFAULT,
             step_size=checks.optional(checks.positive, "step_size", step_size),
@@ -108,7 +112,7 @@ class Sampler(Method):
 
     Args:
         kernel: An instance of a subclass of `Kernel`.
-        chains: As for `SGLD`, and so are `burn_in`, `draws` and `thin`.
+        chains: As for `SGLD`, and so are `burn_in`, `draws`, `thin` and `num_examples`.
     """
 
     def __init__(
@@ -119,8 +123,9 @@ class Sampler(Method):
         burn_in: int | None = None,
         draws: int | None = None,
         thin: int | None = None,
+        num_examples: int | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(num_examples)
         if not isinstance(kernel, Kernel):
             raise TypeError(f"`kernel` must be an instance of a subclass of Kernel. Received: {kernel!r:.60}")
         checked = SGLD(chains=chains, burn_in=burn_in, draws=draws, thin=thin, precondition="prior")._settings

@@ -6,7 +6,7 @@ import dataclasses
 import gc
 import math
 from collections.abc import Iterable, Iterator
-from typing import cast
+from typing import NamedTuple, cast
 
 import keras
 import numpy as np
@@ -38,6 +38,18 @@ from tfp_banana.support import checks, randomness
 
 _MONITORED_ROWS = 1024
 _LARGE = 100_000
+
+Curves = dict[str, list[float]]
+
+
+class Started(NamedTuple):
+    """The phase that gives the draws, the labelled rows that it is judged on, and the curves of any pretraining."""
+
+    phase: Inference
+    method: Method
+    training: Training
+    sample: Examples
+    curves: Curves
 
 
 class Fit:
@@ -106,8 +118,8 @@ class Fit:
         self._session.backups.save()
         prior_verdict.warn(state.prior, state.base, self._predictor.network, self._plan.priors[0].settings)
 
-    def prior_only(self) -> keras.callbacks.History:
-        plan, session = self._plan, self._session
+    def _for_prior(self) -> Problem:
+        plan = self._plan
         if not plan.priors or plan.methods or not all(term.settings.guides_prior for term in plan.terms):
             raise ValueError(
                 "`y` is missing. Without labels `fit` can only learn a prior, with PretrainPrior and perhaps a "
@@ -115,8 +127,12 @@ class Fit:
             )
         with self._all_or_nothing():
             self._state.settle(self._rows(plan.priors[0].rows))
-            problem = self._bind()
-        count = min(DEFAULT_EPOCHS, steps := plan.priors[0].settings.steps)
+            return self._bind()
+
+    def prior_only(self) -> keras.callbacks.History:
+        """Learns the prior in the epochs."""
+        problem, session = self._for_prior(), self._session
+        count = min(DEFAULT_EPOCHS, steps := self._plan.priors[0].settings.steps)
         epochs, logs = Epochs(0, count, steps / count, 0), dict[str, float]()
         if (phase := self._pretraining(problem := self._begin(problem, epochs, {}))) is not None:
             logs = session.runner.run(phase, epochs, lambda epoch: {})
@@ -124,10 +140,21 @@ class Fit:
             findings.remember(self._state, problem.learning)
         return session.end(logs, None)
 
-    def posterior(
+    def prior_before(self, problem: Problem | None = None) -> Curves:
+        """Learns any prior that is asked for, outside the epochs."""
+        problem, curves = problem or self._for_prior(), Curves()
+        if (phase := self._pretraining(problem)) is not None:
+            curves = self._session.runner.prepare(phase)
+            self._adopt(phase)
+        findings.remember(self._state, problem.learning)
+        problem.learning = None  # Its optimiser's state is several times the size of the prior.
+        return curves
+
+    def start(
         self, training: Training, validation: Iterable[Examples] | None, schedule: Schedule, evaluator: Evaluator
-    ) -> keras.callbacks.History:
-        state, plan, session, examples = self._state, self._plan, self._session, training.examples
+    ) -> Started:
+        """Checks the request, learns any prior, and makes the phase that gives the draws."""
+        state, plan, examples = self._state, self._plan, training.examples
         method, batch_size = self._method(len(training), schedule)
         epochs = schedule.epochs_for(method.length, math.ceil(len(training) / batch_size))
         components = (plan.priors[0].settings.components or 1) if plan.priors else state.prior._count
@@ -142,30 +169,32 @@ class Fit:
             review.warn_of_conflicts(state, plan, examples)
             pairs = zip(self._predictor.heads, examples.labels, strict=True)
             run = Run(method, batch_size, len(training), 0, [describe(head.to_network(y[:1])) for head, y in pairs])
-            parts = self._parts(training, run)
+            parts = {"rows": identity.of_labelled(training), **self._parts(run)}
         if (bound := self._begin(problem, epochs, parts)) is not problem:
-            problem, parts = bound, self._parts(training, run)
+            problem, parts = bound, {**parts, **self._parts(run)}
         state.settled = True
         state.write_record()
-
-        curves: dict[str, list[float]] = {}
-        if (learning := self._pretraining(problem)) is not None:
-            curves = session.runner.prepare(learning)
-            self._adopt(learning)
-        findings.remember(state, problem.learning)
-        learning = problem.learning = None  # Its optimiser's state is several times the size of the prior.
+        curves = self.prior_before(problem)
         phase = self._inference(training, run, problem, parts)
-        session.agree(phase.progress)
+        self._session.agree(phase.progress)
         sample = examples.take(randomness.generator(state.seed, "monitor").permutation(len(examples))[:_MONITORED_ROWS])
         phase.density.monitor = Monitor(state.predictive(self._mode.eager), sample)
+        return Started(phase, method, training, sample, curves)
+
+    def posterior(
+        self, training: Training, validation: Iterable[Examples] | None, schedule: Schedule, evaluator: Evaluator
+    ) -> keras.callbacks.History:
+        """All the phases, with the preparations before the epochs."""
+        state, session, started = self._state, self._session, self.start(training, validation, schedule, evaluator)
+        phase, run = started.phase, cast(Run, state.run)
         for preparation in phase.preparations:
             session.runner.prepare(preparation)
-        self._calibrate(phase, method, training)
-        session.announce(epochs := schedule.epochs_for(phase.length, math.ceil(len(training) / batch_size)))
+        self.calibrate(started)
+        session.announce(epochs := schedule.epochs_for(phase.length, math.ceil(run.rows / run.batch_size)))
 
         def measure(epoch: int) -> dict[str, float]:
             self._weigh(phase)
-            logs = evaluator.metrics_of(sample, posterior.latest(phase.progress))
+            logs = evaluator.metrics_of(started.sample, posterior.latest(phase.progress))
             if validation is not None and schedule.validates(epoch):
                 session.callbacks.on_test_begin()
                 fitted = state.fitted(self._mode.eager)
@@ -174,20 +203,24 @@ class Fit:
                 logs.update({f"val_{name}": value for name, value in found.items()})
             return logs
 
-        logs = session.runner.run(phase, dataclasses.replace(epochs, origin=cast(Run, state.run).origin), measure)
+        logs = session.runner.run(phase, dataclasses.replace(epochs, origin=run.origin), measure)
         session.agree(phase.progress)
         if phase.done:
-            fitted = state.fitted(self._mode.eager)
-            knowledge = findings.of(phase, fitted, state, sample)
-            judged = verdict.judge(phase, method, fitted, schedule, batch_size == len(training))
-            if judged["converged"] and state.prior._record.report:
-                findings.warn_of_crippling(fitted, sample)
-            phase.progress.commit({}, knowledge=knowledge, verdict=judged)
-        return session.end(logs, curves)
+            self.conclude(started, verdict.remedy(phase, started.method, schedule))
+        return session.end(logs, started.curves)
 
-    def _calibrate(self, phase: Inference, method: Method, training: Training) -> None:
+    def conclude(self, started: Started, remedy: str) -> None:
+        """Judges the draws. `remedy` is for a fit that has not converged."""
+        state, phase, fitted = self._state, started.phase, self._state.fitted(self._mode.eager)
+        knowledge = findings.of(phase, fitted, state, started.sample)
+        judged = verdict.judge(phase, fitted, remedy)
+        if judged["converged"] and state.prior._record.report:
+            findings.warn_of_crippling(fitted, started.sample)
+        phase.progress.commit({}, knowledge=knowledge, verdict=judged)
+
+    def calibrate(self, started: Started) -> None:
         """Once for a run of chains, before its first draw, so that validation and checkpoints have the result."""
-        state, progress = self._state, phase.progress
+        state, (phase, method, training, *_), progress = self._state, started, started.phase.progress
         if isinstance(method, sampling.Settings) and not phase.done and "corrections" not in progress.values:
             calibrator = folds.Calibrator(cast(Chains, phase), state.predictive(self._mode.eager), training, state.seed)
             if found := calibrator.corrections(method, state.prior):
@@ -217,9 +250,8 @@ class Fit:
     def _optimizer(self, method: Method) -> keras.optimizers.Optimizer | None:
         return None if method.has_chains else self._state.optimizer
 
-    def _parts(self, training: Training, run: Run) -> identity.Parts:
+    def _parts(self, run: Run) -> identity.Parts:
         return {
-            "rows": identity.digest(training.identity, training.examples.columns if training.survey is None else None),
             "method": identity.of_method(run.method, run.batch_size, self._optimizer(run.method), self._predictor),
             **identity.of_likelihoods(self._predictor, run.labels),
         }

@@ -76,9 +76,8 @@ class Calibrator:
             return []
         # Other probabilities could break a bound, a rate or a summary.
         harmless = prior._is_scale_free and all(term.scale_free for term in self.chains.density.terms)
-        powers = (
-            (asked or harmless) and self.training.survey is None and np.count_nonzero(self.examples.weights) >= _FOLDS
-        )
+        allowed = asked or (harmless and method.total is None)  # Folds would take steps beyond that total.
+        powers = allowed and self.training.survey is None and np.count_nonzero(self.examples.weights) >= _FOLDS
         heads = self.predictive.predictor.heads
         found = [Correction(smoothing=_SMOOTHING * (head.likelihood._smooths and head.trial is None)) for head in heads]
         if wanted := [i for i, h in enumerate(heads) if powers and h.classifies and (asked or self._is_promising(i))]:

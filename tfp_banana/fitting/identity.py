@@ -17,6 +17,8 @@ import tensorflow as tf
 from tfp_banana.data.categories import tables_of
 from tfp_banana.data.inputs import Encoder
 from tfp_banana.data.tables import Table
+from tfp_banana.data.tabular import Tabular
+from tfp_banana.fitting.labelled import Training
 from tfp_banana.inference.density import Evaluation
 from tfp_banana.inference.method import Method
 from tfp_banana.inference.sampling.chains import first_state
@@ -35,7 +37,7 @@ from tfp_banana.support import randomness
 Parts = dict[str, str | None]
 
 _CHUNK_ROWS = 4096
-_OPTIONAL = ("max_steps", "calibrate")  # A file may be from before a method had these fields.
+_OPTIONAL = ("max_steps", "calibrate", "total")  # A file may be from before a method had these fields.
 
 
 def parts_of(saved: str | None) -> Parts:
@@ -74,11 +76,33 @@ def _joined(described: object, graphs: Sequence[str | None]) -> str | None:
     return None if None in graphs else digest(described, graphs)
 
 
+def _of_preprocess(encoder: Encoder, table: Table) -> list[str | None]:
+    """What it computes. Only if that cannot be seen, what it makes of these rows."""
+    if (layer := encoder.preprocess) is None:
+        return []
+    if type(layer) is Tabular:
+        return [randomness.digest(list(layer._columns.items()))]
+    examples = tf.nest.map_structure(tf.constant, encoder.raw(table.take(slice(2))))
+    if graph := tracing.digest(encoder.__call__, examples, tables=tables_of([layer])):
+        return [graph]
+    starts = range(0, 0 if table.sample_of else len(table), _CHUNK_ROWS)
+    return [digest(encoder.features(table.take(slice(i, i + _CHUNK_ROWS)), cached=False)) for i in starts]
+
+
 def of_rows(encoder: Encoder, table: Table) -> str:
-    """Unlabeled rows, and what `preprocess` makes of them. A long stream counts by its own checksum."""
-    starts = range(0, len(table) if encoder.preprocess is not None and not table.sample_of else 0, _CHUNK_ROWS)
-    chunks = (encoder.features(table.take(slice(i, i + _CHUNK_ROWS)), "x_unlabeled", cached=False) for i in starts)
-    return digest(table.identity, [digest(chunk) for chunk in chunks])
+    """Unlabeled rows, and the `preprocess` that they pass. A long stream counts by its own checksum."""
+    return digest(table.identity, _of_preprocess(encoder, table))
+
+
+def of_labelled(training: Training) -> str:
+    """Features count by what they are computed from, since on a GPU their last bits differ from run to run."""
+    predictor, examples, rows = training.predictor, training.examples, training.identity
+    encoder, columns = predictor.encoder, examples.columns if training.survey is None else None
+    if encoder.preprocess is None and encoder.backbone is None:
+        return digest(rows, columns)
+    if training.survey is None:
+        rows = encoder.raw(examples.table), examples.labels, examples.weights
+    return digest(rows, columns, _of_preprocess(encoder, examples.table), predictor.network.backbone_state())
 
 
 def of_prior(prior: Prior) -> str:

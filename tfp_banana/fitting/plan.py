@@ -60,11 +60,12 @@ class TermRequest:
 
 @dataclasses.dataclass
 class Plan:
-    """What the callbacks of one `fit` ask for."""
+    """What the callbacks of one `fit` ask for. `rows` is their `num_examples`."""
 
     priors: list[PriorRequest] = dataclasses.field(default_factory=list)
     methods: list[Method] = dataclasses.field(default_factory=list)
     terms: list[TermRequest] = dataclasses.field(default_factory=list)
+    rows: int | None = None
 
     @classmethod
     def of(cls, callbacks: Sequence[keras.callbacks.Callback]) -> "Plan":

@@ -21,16 +21,19 @@ class Session:
         self,
         model: keras.Model,
         state: State,
-        callbacks: list[keras.callbacks.Callback],
+        backups: Backups,
         replicas: Replicas | None,
         verbose: int,
     ) -> None:
         self._model, self._state, self._replicas, self._verbose = model, state, replicas, verbose
-        self.backups = Backups(callbacks, replicas is None or replicas.is_chief)
-        self.callbacks = keras.callbacks.CallbackList(
-            self.backups.callbacks, add_history=True, add_progbar=verbose != 0, model=model
+        self.backups = backups
+        self.callbacks = self._listeners()
+        self.runner = Runner(model, self.callbacks, backups, verbose)
+
+    def _listeners(self) -> keras.callbacks.CallbackList:
+        return keras.callbacks.CallbackList(
+            self.backups.callbacks, add_history=True, add_progbar=self._verbose != 0, model=self._model
         )
-        self.runner = Runner(model, self.callbacks, self.backups, verbose)
 
     def begin(self, epochs: Epochs, parts: identity.Parts) -> None:
         """Starts the callbacks. BackupAndRestore may replace the whole state here. `parts` are the request's."""

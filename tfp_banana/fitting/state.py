@@ -17,6 +17,7 @@ from tfp_banana.inference.density import Density, Term
 from tfp_banana.inference.method import Inference, Method
 from tfp_banana.inference.phase import Progress
 from tfp_banana.knowledge.binding import Binding
+from tfp_banana.layers import parts
 from tfp_banana.likelihoods import FromLoss, Likelihood, catalogue
 from tfp_banana.likelihoods.base import UNSET
 from tfp_banana.likelihoods.losses import Losses
@@ -89,6 +90,8 @@ class State:
         prior: The prior in force: `base`, or what pretraining learned.
         network: None until the user's network is built.
         predictor: None until the model has seen data.
+        random: Which of the network's weights are random. By default all that are trainable.
+        from_layers: Whether `given` only stands in for the prior that the network's layers carry.
         owns_net: Whether the network came from a file or a clone, so that writing to it harms no one.
     """
 
@@ -110,7 +113,8 @@ class State:
         self.pretraining: Progress | None = None
         self.inference: Progress | None = None
         self.run: Run | None = None
-        self.settled = self.restored = self.owns_net = False
+        self.random: list[int] | None = None
+        self.settled = self.restored = self.owns_net = self.from_layers = False
         self.compiled = Compiled()
 
     @property
@@ -140,9 +144,11 @@ class State:
 
     def attach_network(self) -> Network:
         if self.network is None:
-            network = Network(self.net)
+            network = Network(self.net, self.random)
             if not network.size:
                 raise ValueError("The network has no trainable weights to make random. Unfreeze a layer.")
+            if self.from_layers and parts.of(network):
+                self.given = parts.gather(network)
             self._take_fixed_state(network)
             self.base = self.prior = self.given._tied_to(network)
             rebuilding.write_network(self.prior._record, network)

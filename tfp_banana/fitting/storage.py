@@ -1,6 +1,7 @@
 """The form of a model's state in a file."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from tfp_banana.inference.phase import Progress
 from tfp_banana.inference.sampling import settings
 from tfp_banana.likelihoods import FromLoss, catalogue
 from tfp_banana.likelihoods.base import UNSET
+from tfp_banana.network.carrying import weights_of
 from tfp_banana.network.network import Network, call_layer
 from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.predictor import Predictor, placeholders
@@ -63,14 +65,28 @@ def to_arrays(state: State, with_prior: bool) -> dict[str, np.ndarray]:
     return {"meta": files.to_bytes(meta), **arrays}
 
 
-def load(state: State, arrays: Mapping[str, np.ndarray]) -> None:
+def _meta(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     if "meta" not in arrays:
         raise ValueError("These weights are not those of a BayesianModel.")
     meta = files.from_bytes(arrays["meta"])
     files.check_version(meta["format_version"])
+    return meta
 
-    def group(name: str) -> dict[str, np.ndarray]:
-        return {key.partition(".")[2]: arrays[key] for key in arrays if key.startswith(f"{name}.")}
+
+def _group(arrays: Mapping[str, np.ndarray], name: str) -> dict[str, np.ndarray]:
+    return {key.partition(".")[2]: arrays[key] for key in arrays if key.startswith(f"{name}.")}
+
+
+def load_progress(state: State, arrays: Mapping[str, np.ndarray]) -> None:
+    """Only how far the phases have come, and with which seed."""
+    meta = _meta(arrays)
+    for name in ("pretraining", "inference"):
+        setattr(state, name, Progress(**meta[name], arrays=_group(arrays, name)) if name in meta else None)
+    state.seed, state.run, state.compiled.inference = meta["seed"], _restore_run(meta["run"]), None
+
+
+def load(state: State, arrays: Mapping[str, np.ndarray]) -> None:
+    meta, group = _meta(arrays), functools.partial(_group, arrays)
 
     def compiled_for() -> object:
         return state.predictor, state.fingerprint(), randomness.digest(state.base._state())
@@ -87,10 +103,8 @@ def load(state: State, arrays: Mapping[str, np.ndarray]) -> None:
     state.prior._record.predictor = state.predictor
     if state.given._pending:
         state.given = state.base
-    for name in ("pretraining", "inference"):
-        setattr(state, name, Progress(**meta[name], arrays=group(name)) if name in meta else None)
-    state.seed, state.settled, state.restored = meta["seed"], meta["settled"], True
-    state.run, state.compiled.inference = _restore_run(meta["run"]), None
+    load_progress(state, arrays)
+    state.settled, state.restored = meta["settled"], True
     if before and before != compiled_for():
         state.compiled = Compiled()
 
@@ -100,7 +114,7 @@ def _load_network(state: State, meta: dict[str, Any], fixed: dict[str, np.ndarra
     if features is not None and state.predictor is None:
         call_layer(state.net, features)
     drawn, shapes = meta["network"]["random"], meta["network"]["shapes"]
-    actual = [list(variable.shape) for variable in state.net.weights]
+    actual = [list(variable.shape) for variable in weights_of(state.net)]
     if len(actual) != len(drawn) + len(fixed) or [actual[i] for i in drawn] != shapes:
         raise ValueError(
             f"The weights are for a network with trainable shapes {shapes}, and this one has the shapes "

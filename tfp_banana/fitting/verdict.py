@@ -21,30 +21,39 @@ Verdict = dict[str, Any]
 """Has `converged` (None if there is too little to judge), its `reason` in words, and the `step` that it was made at."""
 
 
-def judge(phase: Inference, method: Method, fitted: Fitted, schedule: Schedule, full_batch: bool) -> Verdict:
-    if isinstance(phase, Descent):
-        converged, reason, remedy = _of_descent(phase, schedule)
-    else:
-        assert isinstance(method, Settings)
-        converged, reason = _of_chains(phase, method, fitted)
-        remedy = _remedy(method, phase.progress.values, schedule, full_batch)
+def judge(phase: Inference, fitted: Fitted, remedy: str) -> Verdict:
+    converged, reason = _of_descent(phase) if isinstance(phase, Descent) else _of_chains(phase, fitted)
     if converged is False:
         checks.warn(f"{reason} {remedy}", SamplingWarning)
     return {"converged": converged, "reason": reason, "step": phase.progress.values["step"]}
 
 
-def _of_descent(phase: Descent, schedule: Schedule) -> tuple[bool | None, str, str]:
+def remedy(phase: Inference, method: Method, schedule: Schedule) -> str:
+    """For a `BayesianModel`. It names only what this fit has set, or could set."""
+    if isinstance(phase, Descent):
+        return _for_descent(phase, schedule)
+    assert isinstance(method, Settings)
+    return _for_chains(
+        method, phase.progress.values, schedule, phase.density.feed.batch_size == phase.density.feed.rows
+    )
+
+
+def _of_descent(phase: Descent) -> tuple[bool | None, str]:
     if (gain := phase.further_gain()) is None:
-        return None, "There were too few steps to judge.", ""
+        return None, "There were too few steps to judge."
     if gain <= _STILL_FALLING:
-        return True, "More steps hardly lower the loss.", ""
+        return True, "More steps hardly lower the loss."
     steps = phase.progress.values["step"]
-    remedy = f"Set `{'warm_up' if isinstance(phase, Swag) else 'steps'}` to {_MORE * steps} or more"
+    return False, f"The fit has not converged in {steps:,} steps: a quarter more would lower its loss by {gain:.2g}."
+
+
+def _for_descent(phase: Descent, schedule: Schedule) -> str:
+    steps = _MORE * phase.progress.values["step"]
+    remedy = f"Set `{'warm_up' if isinstance(phase, Swag) else 'steps'}` to {steps} or more"
     remedy += ", and leave `epochs` out." if schedule.epochs is not None else "."
     if phase.settings.point and any(head.unknowns for head in phase.density.predictor.heads):
         remedy += " A network that can fit every label shrinks its noise without end: give the likelihood its scale."
-    reason = f"The fit has not converged in {steps:,} steps: a quarter more would lower its loss by {gain:.2g}."
-    return False, reason, remedy
+    return remedy
 
 
 def _limits(values: dict[str, Any]) -> convergence.Limits:
@@ -56,10 +65,12 @@ def _limits(values: dict[str, Any]) -> convergence.Limits:
     if "budget" in values:
         return convergence.ALARM
     trend = min(max(math.sqrt(values["step"]) / 1500, _STILL_FALLING), convergence.ALARM.trend)
-    return dataclasses.replace(convergence.ALARM, trend=trend, gap=-1)
+    return dataclasses.replace(
+        convergence.ALARM, trend=trend, gap=convergence.ALARM.gap if values.get("warmed") else -1
+    )
 
 
-def _of_chains(phase: Inference, method: Settings, fitted: Fitted) -> tuple[bool | None, str]:
+def _of_chains(phase: Inference, fitted: Fitted) -> tuple[bool | None, str]:
     assert fitted.owners is not None
     values, limits = phase.progress.values, _limits(phase.progress.values)
     signs = phase.density.monitor.signs(fitted.draws, fitted.owners)
@@ -88,8 +99,7 @@ def _of_chains(phase: Inference, method: Settings, fitted: Fitted) -> tuple[bool
     return True, f"The log-likelihood shows no trend{agree}."
 
 
-def _remedy(method: Settings, values: dict[str, Any], schedule: Schedule, full_batch: bool) -> str:
-    """It names only what this fit has set, or could set."""
+def _for_chains(method: Settings, values: dict[str, Any], schedule: Schedule, full_batch: bool) -> str:
     if isinstance(method, OwnKernel):
         return "Raise `burn_in` and `thin`, or lengthen the kernel's step."
     chosen = {name: getattr(method, name) for name in ("step_size", "burn_in", "cycle_length")}

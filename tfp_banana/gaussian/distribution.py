@@ -54,8 +54,10 @@ class LowRankNormal(tfd.Distribution):
     def _white(self) -> tfd.Distribution:
         return tfd.Sample(tfd.Normal(tf.constant(0, tf.float64), 1), self.loc.shape)
 
-    def _whiten(self, w: tf.Tensor) -> tf.Tensor:
-        return stretch_along((tf.cast(w, tf.float64) - self.loc) / self.scale, self.basis, 1.0 / self.stretch)
+    def _distance(self, w: tf.Tensor) -> tf.Tensor:
+        """The squared length of `w` where the distribution is standard normal."""
+        white = stretch_along((tf.cast(w, tf.float64) - self.loc) / self.scale, self.basis, 1.0 / self.stretch)
+        return tf.reduce_sum(tf.square(white), -1)
 
     def _log_volume(self) -> tf.Tensor:
         return tf.reduce_sum(tf.math.log(self.scale)) + tf.reduce_sum(tf.math.log(self.stretch))
@@ -65,7 +67,8 @@ class LowRankNormal(tfd.Distribution):
         return tf.cast(self.loc + self.scale * stretch_along(z, self.basis, self.stretch), self.dtype)
 
     def _log_prob(self, w: tf.Tensor) -> tf.Tensor:
-        return tf.cast(self._white().log_prob(self._whiten(w)) - self._log_volume(), self.dtype)
+        constant = self.loc.shape[0] * math.log(2 * math.pi)
+        return tf.cast(-(self._distance(w) + constant) / 2 - self._log_volume(), self.dtype)
 
     def _mean(self) -> tf.Tensor:
         return tf.cast(self.loc, self.dtype)
@@ -85,7 +88,11 @@ def _diagonal(basis: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
     return 1 + tf.linalg.matvec(tf.square(basis), factor - 1)
 
 
-def _as_low_rank(distribution: tfd.Distribution) -> LowRankNormal:
+def as_low_rank(distribution: tfd.Distribution, like: tfd.Distribution) -> LowRankNormal:
+    """For its KL with `like`."""
+    if distribution.event_shape != like.event_shape:
+        sizes = distribution.event_shape[0], like.event_shape[0]
+        raise ValueError(f"The priors cover {sizes[0]} and {sizes[1]} weights, so have no KL.")
     if isinstance(distribution, LowRankNormal):
         return distribution
     loc, scale = (tf.cast(part, tf.float64) for part in (distribution.mean(), distribution.stddev()))
@@ -97,16 +104,13 @@ def _as_low_rank(distribution: tfd.Distribution) -> LowRankNormal:
 @tfd.RegisterKL(LowRankNormal, tfd.MultivariateNormalDiag)
 @tfd.RegisterKL(tfd.MultivariateNormalDiag, LowRankNormal)
 def _kl(q: tfd.Distribution, p: tfd.Distribution, name: str | None = None) -> tf.Tensor:
-    q, p = _as_low_rank(q), _as_low_rank(p)
-    if q.event_shape != p.event_shape:
-        raise ValueError(f"The priors cover {q.event_shape[0]} and {p.event_shape[0]} weights, so have no KL.")
+    q, p = as_low_rank(q, p), as_low_rank(p, q)
     ratio = tf.convert_to_tensor(q.scale) / p.scale
     covariance, precision = tf.square(q.stretch), 1 / tf.square(p.stretch)
     overlap = tf.matmul(p.basis, ratio[:, None] * q.basis, transpose_a=True)
     trace = tf.reduce_sum(ratio**2 * (_diagonal(q.basis, covariance) + _diagonal(p.basis, precision) - 1))
     trace += tf.reduce_sum((precision - 1)[:, None] * overlap**2 * (covariance - 1))
-    distance = tf.reduce_sum(p._whiten(q.loc) ** 2)
-    return tf.cast((trace + distance - q.loc.shape[0]) / 2 + p._log_volume() - q._log_volume(), q.dtype)
+    return tf.cast((trace + p._distance(q.loc) - q.loc.shape[0]) / 2 + p._log_volume() - q._log_volume(), q.dtype)
 
 
 def arrays(normal: LowRankNormal) -> list[np.ndarray]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 import keras
+import numpy as np
 
 from tfp_banana.inference.density import Density
 from tfp_banana.inference.phase import Phase, Progress
@@ -17,6 +18,12 @@ class Inference(Phase, Protocol):
 
     @property
     def preparations(self) -> Sequence[Phase]: ...
+
+    def standing(self) -> np.ndarray:
+        """One draw for each healthy chain or run: where it is now, or the mean of its Gaussian."""
+
+    def spread(self) -> np.ndarray | None:
+        """The scale of each entry of a draw, if the method fits a Gaussian by its scales."""
 
 
 class Method(Protocol):
@@ -46,6 +53,16 @@ class Method(Protocol):
     @property
     def length(self) -> int:
         """The steps of a `fit` without `epochs`, unless its preparations show that it needs more."""
+
+    @property
+    def total(self) -> int | None:
+        """The steps that all its phases must share, if they run inside Keras' own loop."""
+
+    @property
+    def redraws(self) -> bool:
+        """Whether its draws all come from where it stands at the end, and not from along its way."""
+
+    def within(self, total: int) -> "Method": ...
 
     def batch_size(self, rows: int, weights: int) -> int: ...
 

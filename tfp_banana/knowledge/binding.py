@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
@@ -71,6 +71,8 @@ class Binding:
         if "batch" not in prepared and not catalogue.is_built_in(knowledge):
             prepared.update(Knowledge._prepare(knowledge, self._sampled))  # A user's subclass may read its batch.
         self.data, self._shared = to_tensors(prepared, predictor.dtype)
+        self._returned = [randomness.digest(self.source.returned)]
+        self.source.returned.clear()
         self._others: dict[str, Any] = {}
         self._graphs: dict[tuple[int, int], Callable[..., tf.Tensor]] = {}
         self.used_units = knowledge._needs_units
@@ -79,8 +81,10 @@ class Binding:
     def slots(self) -> list[slots.Slot]:
         return slots.of(self, "data", "_shared")
 
-    def contents(self) -> list[np.ndarray]:
-        """All that it has made of the rows, and so of whatever the user's functions returned for them."""
+    def contents(self) -> Sequence[np.ndarray | str]:
+        """What the user's functions returned for the rows. For a class of the user's, all that it has made of them."""
+        if catalogue.is_built_in(self.knowledge):
+            return self._returned
         return [self._all_strata, *map(np.asarray, tf.nest.flatten([self.data, self._shared]))]
 
     def take(self, index: tf.Tensor) -> dict[str, Any]:

@@ -52,6 +52,7 @@ class Invariant(Staged):
         if moved.kind == "named":
             for name in moved.columns:
                 rows.whole.column(name, f"The transform of {self}")
+        rows.returned.extend([np.array(list(moved.columns), object), *moved.columns.values()])
         features, changed = rows.features(), rows.encoder.features(rows.table.replace(moved.columns), what)
         pairs = zip(tf.nest.flatten(features), tf.nest.flatten(changed), strict=True)
         if all(np.array_equal(*pair) for pair in pairs):

@@ -21,7 +21,10 @@ Column = str | int
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """The rows `index` of the table `whole`. `owner` names the knowledge in errors."""
+    """The rows `index` of the table `whole`. `owner` names the knowledge in errors.
+
+    `returned` collects what the user's functions have returned for them, by which a request is recognised.
+    """
 
     whole: Table
     index: np.ndarray
@@ -29,6 +32,7 @@ class Rows:
     selection: Selection
     owner: str
     rng: np.random.Generator
+    returned: list[np.ndarray] = dataclasses.field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -60,6 +64,7 @@ class Rows:
             return self.column(spec)
         if callable(spec):
             values = tables.to_array(spec(tables.as_given(self.whole.kind, self.whole.columns)))
+            self.returned.append(values)
         elif self.whole.streamed:
             raise ValueError(
                 f"{self.owner} has `{what}` as an array aligned with the rows, but a tf.data.Dataset may shuffle "

@@ -96,6 +96,21 @@ class Likelihood:
         """What `Ignore`, `Invariant` and a transfer compare: the output, less whatever changes no prediction."""
         return output
 
+    def __call__(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
+        """Minus the log-likelihood of each row, with any unknown at its median. So it is a loss for a plain model."""
+        if self.columns:
+            raise ValueError(f"{self} reads the columns {list(self.columns)}, which only a BayesianModel can give it.")
+        y_true, y_pred = tf.convert_to_tensor(y_true), tf.convert_to_tensor(y_pred)
+        named = {own.name: own.constrain(tf.zeros(own.shape, y_pred.dtype)) for own in self.unknowns(y_pred.shape[1:])}
+        given = self._in_units(named, tf.ones(1, y_pred.dtype), np.ones(1))
+        values = tf.cast(self.log_prob(self._as_labels(y_true, y_pred, given), y_pred, given), y_pred.dtype)
+        return -tf.reduce_sum(values, list(range(1, values.shape.rank)))
+
+    def _as_labels(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
+        """A batch of labels from Keras, in the form that `check_labels` would give."""
+        found = self._distribution(output, given)
+        return tf.reshape(y, tf.concat([found.batch_shape_tensor(), found.event_shape_tensor()], 0))
+
     def get_config(self) -> dict[str, Any]:
         return dict(vars(self))
 

@@ -20,6 +20,9 @@ from tfp_banana.support.unknown import Shape, Unknown
 BUILT_IN: dict[str, type[Likelihood]] = {k.__name__: k for k in (Bernoulli, Categorical, FromLoss, Gaussian, Laplace)}
 """Each of them checks its own labels, and takes its unknowns with a value for each row too."""
 
+for _kind in (*BUILT_IN.values(), FromDistribution):  # As the loss of a plain model, each is in Keras' own file.
+    keras.saving.register_keras_serializable("tfp_banana")(_kind)
+
 # `own` is the name of the user's class or function, and `config` is None if that cannot be rebuilt from a file.
 Described = TypedDict("Described", {"class": str, "config": dict[str, Any] | None, "own": NotRequired[str]})
 

@@ -49,6 +49,10 @@ class Categorical(Classification):
         y = y * (1 - self.label_smoothing) + self.label_smoothing / classes
         return y * tf.nn.log_softmax(self._logits(output))
 
+    def _as_labels(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
+        one_hot = y.shape.rank == output.shape.rank and y.shape[-1] == output.shape[-1]
+        return y if one_hot else tf.cast(super()._as_labels(y, output, given), tf.int32)
+
     def score(self, output: tf.Tensor) -> tf.Tensor:
         logits = self._logits(output)
         return logits - tf.reduce_mean(logits, -1, keepdims=True)

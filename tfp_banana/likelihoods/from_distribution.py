@@ -1,7 +1,9 @@
 """Any TFP distribution as a likelihood."""
 
 from collections.abc import Callable
+from typing import Any, Self
 
+import keras
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
@@ -31,6 +33,11 @@ class FromDistribution(Likelihood):
 
     def distribution(self, output: tf.Tensor, given: Given) -> tfd.Distribution:
         return self.make(output)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """Keras has written `make` by its name, if this was the loss of a plain model."""
+        return cls(keras.saving.deserialize_keras_object(config["make"]))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(make={getattr(self.make, '__name__', type(self.make).__name__)})"

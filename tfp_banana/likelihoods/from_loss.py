@@ -44,6 +44,9 @@ class FromLoss(Raw):
     def check_labels(self, y: np.ndarray, shape: Shape) -> np.ndarray:
         return y.reshape(shape) if y.size == math.prod(shape) else y
 
+    def _as_labels(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
+        return y
+
     def log_prob(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
         values = getattr(self.loss, "call", self.loss)(y, output)
         if values.shape.rank == 0:

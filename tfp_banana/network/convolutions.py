@@ -10,12 +10,15 @@ from collections.abc import Iterator, Sequence
 import keras
 import tensorflow as tf
 
+from tfp_banana.network.carrying import Carrier
+
 _MOST_TAPS, _MOST_INPUTS = 25, 150  # Of one output. Beyond them, the library's own convolution is faster.
 _REWRITTEN: contextvars.ContextVar[list[keras.layers.Layer] | None] = contextvars.ContextVar("rewritten", default=None)
 
 
 def is_thin(layer: keras.layers.Layer) -> bool:
-    if type(layer) not in (keras.layers.Conv1D, keras.layers.Conv2D) or not layer.built:
+    kind = type(layer).__bases__[-1] if isinstance(layer, Carrier) else type(layer)
+    if kind not in (keras.layers.Conv1D, keras.layers.Conv2D) or not layer.built:
         return False
     plain = layer.data_format == "channels_last" and layer.groups == 1 and layer.padding in ("valid", "same")
     return plain and math.prod(layer.kernel_size) <= _MOST_TAPS and math.prod(layer.kernel.shape[:-1]) <= _MOST_INPUTS

@@ -17,6 +17,7 @@ _STOCK = (
     *("keras", "keras.layers", "keras.initializers", "keras.regularizers", "keras.constraints"),
     *("keras.src.models.functional", "keras.src.ops.numpy"),
 )
+_OURS = [f"tfp_banana>{name}" for name in ("Tabular", "Dense", "Conv1D", "Conv2D", "Embedding", "Bayesian")]
 LAMBDA = "<lambda>"
 
 Definition = dict[str, Any]
@@ -42,7 +43,7 @@ def is_plain(definition: Definition) -> bool:
         _is_lambda(node)
         or node.get("class_name") in _WITH_CODE
         or isinstance(node.get("vocabulary"), str)
-        or (node.get("module", "keras") not in _STOCK and node.get("registered_name") != "tfp_banana>Tabular")
+        or (node.get("module", "keras") not in _STOCK and node.get("registered_name") not in _OURS)
         for node in _nodes(definition)
     )
 

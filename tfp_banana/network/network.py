@@ -1,15 +1,17 @@
 """A Keras model as a pure function of one flat weight vector and its inputs."""
 
+import contextlib
 import dataclasses
 import inspect
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.network import backbone, convolutions
+from tfp_banana.network import backbone, carrying, convolutions, recurrent
 
 _NO_EFFECT = ("InputLayer", "Flatten", "Reshape", "Identity", "GaussianNoise", "Dropout")
 _GEOMETRY = ("strides", "padding", "dilation_rate", "pool_size")
@@ -33,8 +35,8 @@ def check_keras(name: str, value: Any) -> None:
 
 
 def layers_of(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
-    """The layer and all that it contains, in a fixed order."""
-    return list(layer._flatten_layers())
+    """The layer and all that it contains, in a fixed order. What only describes a layer's weights is left out."""
+    return [part for part in layer._flatten_layers() if not isinstance(part, carrying.Attachment)]
 
 
 def refresh(layer: keras.layers.Layer) -> None:
@@ -45,9 +47,10 @@ def refresh(layer: keras.layers.Layer) -> None:
 
 
 def call_layer(layer: keras.layers.Layer, inputs: Any, training: bool = False) -> Any:
-    if "training" in inspect.signature(layer.call).parameters or training:
-        return layer(inputs, training=training)
-    return layer(inputs)
+    with recurrent.without_cudnn(layers_of(layer)):
+        if "training" in inspect.signature(layer.call).parameters or training:
+            return layer(inputs, training=training)
+        return layer(inputs)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,34 +69,73 @@ class Block:
         return math.prod(self.shape)
 
 
-class Network:
+def _blocks_of(net: keras.layers.Layer) -> list[Block]:
+    """In the order of `net.weights`. Inner layers come later, and so are the owners."""
+    return list({id(v): Block(v, layer) for layer in layers_of(net) for v in carrying.weights_of(layer)}.values())
+
+
+class Weights:
+    """Variables as one flat vector.
+
+    Attributes:
+        last_kernel: That of the network's output, if it is known.
+    """
+
+    def __init__(self, blocks: list[Block]) -> None:
+        self.blocks, self.sizes = blocks, [block.size for block in blocks]
+        self.size = sum(self.sizes)
+        self.dtype = "float64" if any(block.variable.dtype == "float64" for block in blocks) else "float32"
+        self.last_kernel: keras.Variable | None = None
+
+    @staticmethod
+    def of(layer: keras.layers.Layer, variables: list[keras.Variable]) -> "Weights":
+        wanted = set(map(id, variables))
+        return Weights([block for block in _blocks_of(layer) if id(block.variable) in wanted])
+
+    def current_weights(self) -> np.ndarray:
+        parts = [np.ravel(block.variable.numpy()) for block in self.blocks]
+        return np.concatenate([np.zeros(0), *parts]).astype(self.dtype)
+
+    def by_variable(self, weights: tf.Tensor) -> list[tuple[keras.Variable, tf.Tensor]]:
+        parts = tf.split(weights, self.sizes) if self.sizes else []
+        return [
+            (block.variable, tf.cast(tf.reshape(part, block.shape), block.variable.dtype))
+            for block, part in zip(self.blocks, parts, strict=True)
+        ]
+
+
+class Network(Weights):
     """Calls `net` with given weights, in inference mode, without ever changing it.
 
     Which variables are random is recorded once. The others are copied, so that draws keep predicting
     with the state that they were sampled under, whatever happens to `net` later.
+
+    Attributes:
+        tuned: Beside layers that carry a prior, the places in `fixed` of the weights that an optimizer trains.
     """
 
     def __init__(self, net: keras.layers.Layer, random: list[int] | None = None) -> None:
         self.net = net
-        # Inner layers come later, and so win. The order stays that of `net.weights`.
-        owners = {id(v): Block(v, layer) for layer in layers_of(net) for v in layer.weights}
-        self.all_blocks = list(owners.values())
+        self.all_blocks = _blocks_of(net)
         if random is None:
             trainable = {id(variable) for variable in net.trainable_weights}
             random = [i for i, block in enumerate(self.all_blocks) if id(block.variable) in trainable]
         self.random = random
-        self.blocks = [self.all_blocks[i] for i in random]
+        super().__init__([self.all_blocks[i] for i in random])
         self.fixed_blocks = [block for i, block in enumerate(self.all_blocks) if i not in set(random)]
-        self.sizes = [block.size for block in self.blocks]
-        self.size = sum(self.sizes)
-        self.dtype = "float64" if any(b.variable.dtype == "float64" for b in self.blocks) else "float32"
+        beside = bool(carrying.carriers_of(net))
+        self.tuned = [i for i, block in enumerate(self.fixed_blocks) if beside and block.variable.trainable]
+        self._learned = {id(block.variable) for block in (*self.blocks, *(self.fixed_blocks[i] for i in self.tuned))}
+        variables = (block.variable for block in reversed(self.all_blocks))
+        self.last_kernel = next((v for v in variables if v.name == "kernel" and id(v) in self._learned), None)
         self.fixed = [tf.Variable(block.variable.value, trainable=False) for block in self.fixed_blocks]
         self._cut: backbone.Cut | None = None
-        self._half = any(layer.compute_dtype == "float16" for layer in layers_of(net))
-        self._thin = list(filter(convolutions.is_thin, layers_of(net)))
+        self._layers = layers_of(net)
+        self._half = any(layer.compute_dtype == "float16" for layer in self._layers)
+        self._thin = list(filter(convolutions.is_thin, self._layers))
 
     def __call__(self, weights: tf.Tensor, features: Any) -> Any:
-        with keras.StatelessScope(self._mapping(weights)), convolutions.rewriting(self._thin):
+        with self._scope(self._mapping(weights)), convolutions.rewriting(self._thin):
             if self._cut is not None and isinstance(features, backbone.Cached):
                 outputs = self._cut.head(list(features.parts))
             else:
@@ -114,12 +156,19 @@ class Network:
         if self._cut is None or isinstance(features, backbone.Cached):
             return features
         pairs = zip(tf.nest.flatten(features), self._cut.backbone.inputs, strict=True)
-        with keras.StatelessScope(self._fixed_mapping()):
+        with self._scope(self._fixed_mapping()):
             return backbone.Cached(list(self._cut.backbone([tf.cast(part, own.dtype) for part, own in pairs])))
+
+    def backbone_state(self) -> list[np.ndarray]:
+        """The fixed values that `cache` reads."""
+        operations = self._cut.backbone.operations if self._cut else []
+        read = {id(variable) for own in operations for variable in getattr(own, "weights", [])}
+        pairs = zip(self.fixed_blocks, self.fixed, strict=True)
+        return [np.asarray(value) for block, value in pairs if id(block.variable) in read]
 
     def find_backbone(self, features: Any) -> bool:
         """Sets a frozen backbone apart, if that gives the same outputs and its features are worth keeping."""
-        self._cut = backbone.cut(self.net, {id(block.variable) for block in self.blocks})
+        self._cut = backbone.cut(self.net, self._learned)
         if self._cut is None:
             return False
         weights = tf.constant(0.1 * np.random.default_rng(0).standard_normal(self.size), self.dtype)
@@ -133,22 +182,17 @@ class Network:
         self._cut = self._cut if usable else None
         return usable
 
+    @contextlib.contextmanager
+    def _scope(self, mapping: list[tuple[keras.Variable, tf.Tensor]]) -> Iterator[keras.StatelessScope]:
+        with keras.StatelessScope(mapping) as scope, recurrent.without_cudnn(self._layers), carrying.taking({}):
+            yield scope
+
     def _fixed_mapping(self) -> list[tuple[keras.Variable, tf.Tensor]]:
-        return [
-            (block.variable, value.read_value()) for block, value in zip(self.fixed_blocks, self.fixed, strict=True)
-        ]
+        pairs = zip(self.fixed_blocks, self.fixed, strict=True)
+        return [(block.variable, tf.convert_to_tensor(value)) for block, value in pairs]
 
     def _mapping(self, weights: tf.Tensor) -> list[tuple[keras.Variable, tf.Tensor]]:
-        parts = tf.split(weights, self.sizes) if self.sizes else []
-        random = [
-            (block.variable, tf.cast(tf.reshape(part, block.shape), block.variable.dtype))
-            for block, part in zip(self.blocks, parts, strict=True)
-        ]
-        return random + self._fixed_mapping()
-
-    def current_weights(self) -> np.ndarray:
-        parts = [np.ravel(block.variable.numpy()) for block in self.blocks]
-        return np.concatenate([np.zeros(0), *parts]).astype(self.dtype)
+        return self.by_variable(weights) + self._fixed_mapping()
 
     def fixed_state(self) -> list[np.ndarray]:
         return [np.asarray(value) for value in self.fixed]
@@ -161,7 +205,7 @@ class Network:
         self.set_fixed_state([block.variable.numpy() for block in self.fixed_blocks])
 
     def write_fixed_state(self) -> None:
-        """Copies the fixed state into `net`. Only for a network that was rebuilt here, not a user's."""
+        """Copies the fixed state into `net`. Not for one that a BayesianModel was given."""
         for block, value in zip(self.fixed_blocks, self.fixed, strict=True):
             block.variable.assign(value)
         refresh(self.net)
@@ -190,7 +234,7 @@ class Network:
         seen: dict[int, list[np.ndarray]] = {i: [] for i in statistics}
         for draw in draws:
             mapping = self._mapping(tf.constant(draw)) + [(v, tf.zeros(v.shape, v.dtype)) for v in zeroed]
-            with keras.StatelessScope(mapping) as scope:
+            with self._scope(mapping) as scope:
                 call_layer(self.net, features, training=True)
             for i, block in statistics.items():
                 update = np.asarray(scope.get_current_value(block.variable))

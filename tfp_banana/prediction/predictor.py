@@ -119,6 +119,12 @@ class Predictor:
         return sum(math.prod(head.shape) for head in self.heads)
 
     @property
+    def prediction_spec(self) -> Any:
+        """What `predict` gives for a row, in the form of `describe`."""
+        own = (head.shape if head.trial is None else head.trial.label_shape() for head in self.heads)
+        return self.pack([f"{self.dtype}:{','.join(map(str, shape))}" for shape in own])
+
+    @property
     def layers(self) -> list[keras.layers.Layer]:
         """The network, and `preprocess` if there is one."""
         return [self.network.net, *filter(None, [self.encoder.preprocess])]

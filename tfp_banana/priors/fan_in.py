@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfp_banana.network.network import Block, Network
+from tfp_banana.network.network import Block, Weights
 from tfp_banana.priors.prior import Prior
 from tfp_banana.support import checks
 
@@ -47,11 +47,11 @@ class FanIn(Prior):
     def _is_scale_free(self) -> bool:
         return self.center == "zero"
 
-    def _moments(self, network: Network) -> tuple[np.ndarray, np.ndarray]:
-        spreads = [_spread(block) for block in network.blocks]
-        last = max((i for i, block in enumerate(network.blocks) if block.variable.name == "kernel"), default=None)
-        if last is not None:
-            spreads[last] *= math.sqrt(math.log2(max(2, network.blocks[last].shape[-1])))
+    def _moments(self, network: Weights) -> tuple[np.ndarray, np.ndarray]:
+        spreads = [
+            _spread(own) * (math.sqrt(math.log2(max(2, own.shape[-1]))) if own.variable is network.last_kernel else 1)
+            for own in network.blocks
+        ]
         spread = self.scale * np.repeat(spreads, network.sizes)
         if self.center == "weights":
             return network.current_weights(), spread

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfp_banana.network.network import Network
+from tfp_banana.network.network import Weights
 from tfp_banana.priors.prior import Prior
 from tfp_banana.support import checks
 
@@ -25,5 +25,5 @@ class Isotropic(Prior):
     def _arguments(self) -> dict[str, Any]:
         return {"scale": self.scale}
 
-    def _moments(self, network: Network) -> tuple[np.ndarray, np.ndarray]:
+    def _moments(self, network: Weights) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(network.size), np.full(network.size, self.scale)

@@ -13,7 +13,7 @@ from tfp_banana.gaussian.distribution import LowRankNormal, stretch_along
 from tfp_banana.gaussian.whitening import Whitening
 from tfp_banana.knowledge import Knowledge, catalogue
 from tfp_banana.network.devices import unscoped
-from tfp_banana.network.network import Network
+from tfp_banana.network.network import Network, Weights
 from tfp_banana.priors.record import Record
 from tfp_banana.support import checks, files
 
@@ -137,7 +137,7 @@ class Prior(keras.layers.Layer):
     def _blank(cls, arguments: dict[str, Any], **kwargs: Any) -> Self:
         return cls(**arguments, **kwargs)
 
-    def _moments(self, network: Network) -> tuple[np.ndarray, np.ndarray]:
+    def _moments(self, network: Weights) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of each weight of `network`."""
         raise NotImplementedError
 

@@ -42,7 +42,7 @@ def _read_alike(sides: Sides, table: Table) -> bool:
     if [own.shape for own in old] != [own.shape for own in new] or not all(map(np.allclose, old, new)):
         return False
     first, second = (own.network.blocks[0] for own in (source, target))
-    return type(first.layer) is type(second.layer) and first.shape[:-1] == second.shape[:-1] != ()
+    return type(first.layer).__name__ == type(second.layer).__name__ and first.shape[:-1] == second.shape[:-1] != ()
 
 
 def start(sides: Sides, table: Table) -> LowRankNormal:

@@ -11,6 +11,7 @@ from tfp_banana.data import tables
 from tfp_banana.data.inputs import declared_inputs
 from tfp_banana.data.tables import Table
 from tfp_banana.fitting.state import State
+from tfp_banana.network.carrying import carriers_of
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.priors import FanIn, Prior, rebuilding
 from tfp_banana.support import randomness
@@ -57,6 +58,8 @@ class Sides:
         logs = any(target is not None and target.log for target in prior._record.targets)
         net = _source_net(prior) if source_net is None else source_net
         self.source = State(net, prior, seed, None, theirs, "log" if logs else "standardize")
+        if prior._record.network and carriers_of(net):  # Its ordinary layers may be no part of the prior.
+            self.source.random = prior._record.network.random
         if net.built and net.weights:
             self.source.attach_network()
         self.to_source, self._chosen = to_source, names is not None

@@ -35,6 +35,7 @@ class Settings(variational.Settings):
     thin: int = 1
 
     name = "swag"
+    redraws = False
 
     @property
     def title(self) -> str:

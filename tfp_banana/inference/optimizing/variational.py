@@ -7,7 +7,7 @@ using a Dirichlet process likelihood approach".
 """
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -35,11 +35,12 @@ class Settings:
     rank: int = 0
     samples: int = 1
     draws: int = 1
+    total: int | None = None
 
     name = "descent"
     has_chains = learns_scales = False
     beta = 1.0
-    whiten = True
+    whiten = redraws = True
 
     @property
     def title(self) -> str:
@@ -48,6 +49,9 @@ class Settings:
     @property
     def length(self) -> int:
         return self.steps
+
+    def within(self, total: int) -> Self:
+        return dataclasses.replace(self, total=total, steps=total)
 
     def batch_size(self, rows: int, weights: int) -> int:
         return default_batch_size(rows, weights)
@@ -114,6 +118,10 @@ class Descent:
         runs: int = 1,
         warm_up: int = 0,
     ) -> None:
+        warm_up = max(warm_up, _WARM_UP if any(term.adapts for term in density.terms) else 0)
+        if settings.total is not None:
+            warm_up = min(warm_up, settings.total // 2)
+            settings = dataclasses.replace(settings, steps=settings.total - warm_up)
         self.density, self.settings, self._seed = density, settings, seed
         self.title = "Finding the mode" if settings.point else "Fitting the variational posterior"
         self.length, self.block = settings.steps, density.longest
@@ -229,6 +237,16 @@ class Descent:
     def finish(self) -> None:
         pass
 
+    def standing(self) -> np.ndarray:
+        if "latest" in self.progress.arrays:
+            return self.progress.arrays["latest"]
+        return self.density.to_draws(tf.reshape(self.progress.arrays["mean"], (self._copies, -1))).numpy()
+
+    def spread(self) -> np.ndarray | None:
+        if self.settings.point:
+            return None
+        return self.density.units(1).numpy()[0] * np.exp(self.progress.arrays["log_scale"])
+
     def further_gain(self) -> float | None:
         """By how much the loss of a row would fall if the last quarter of the steps were taken again.
 
@@ -249,9 +267,8 @@ class WarmUp:
 
     title = "Weighing the knowledge"
 
-    def __init__(self, descent: Descent, least: int) -> None:
-        self._descent, self.block = descent, descent.block
-        self.length = max(least, _WARM_UP if any(term.adapts for term in descent.density.terms) else 0)
+    def __init__(self, descent: Descent, length: int) -> None:
+        self._descent, self.block, self.length = descent, descent.block, length
 
     @property
     def done(self) -> int:

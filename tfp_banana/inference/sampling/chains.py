@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfp_banana.inference import posterior
 from tfp_banana.inference.density import Density
@@ -73,9 +72,14 @@ class Chains:
         return self._stopping.sampling(self._supervisor.burn_in)
 
     def standing(self) -> np.ndarray:
-        """The draws at which the healthy chains are."""
-        arrays = self.progress.arrays
-        return self.density.to_draws(tf.constant(arrays["position"])).numpy()[arrays["healthy"] > 0]
+        arrays, density = self.progress.arrays, self.density
+        if "latest" in arrays:
+            return posterior.latest(self.progress)
+        draws = density.compile(density.to_draws, "draws", self.schedule.chains)(arrays["position"])
+        return np.asarray(draws)[arrays["healthy"] > 0]
+
+    def spread(self) -> None:
+        return None
 
     def again(self, seed: int) -> "Chains":
         """New chains like these, with half of the preparation that these have needed."""

@@ -1,7 +1,9 @@
 """The sampling methods, as `fit` sees them."""
 
 import dataclasses
+from typing import Self
 
+from tfp_banana.exceptions import SamplingWarning
 from tfp_banana.inference.density import Density
 from tfp_banana.inference.feeding import default_batch_size
 from tfp_banana.inference.phase import Progress
@@ -12,6 +14,7 @@ from tfp_banana.inference.sampling.langevin import Langevin
 from tfp_banana.support import checks
 
 BURN_IN, DRAWS, _STEPS_PER_DRAW = 2000, 50, 64
+_WARM_SHARE = 0.2  # Of a given total of steps. Burn-in takes the rest of its first half.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,9 +33,11 @@ class Settings:
     precondition: str | None = "adaptive"
     max_steps: int | None = None
     calibrate: bool | None = None
+    total: int | None = None
 
     name = "chains"
     has_chains = True
+    redraws = False
 
     @property
     def title(self) -> str:
@@ -57,6 +62,18 @@ class Settings:
     def length(self) -> int:
         return (self.draws or DRAWS) * (self.thin or _STEPS_PER_DRAW) * (2 if self.cycle_length else 1)
 
+    def within(self, total: int) -> Self:
+        if self.max_steps is not None:
+            raise ValueError("Under a plain model's `fit`, `epochs` sets the length. Leave `max_steps` out.")
+        if self.burn_in is not None and self.burn_in >= total:
+            checks.warn(
+                f"The fit has {total:,} steps, which are too few for burn_in={self.burn_in}, so burn-in gets half of "
+                "them. Raise `epochs`, or leave `burn_in` out.",
+                SamplingWarning,
+            )
+            return dataclasses.replace(self, total=total, burn_in=total // 2)
+        return dataclasses.replace(self, total=total)
+
     def batch_size(self, rows: int, weights: int) -> int:
         return default_batch_size(rows, weights)
 
@@ -72,11 +89,18 @@ class Settings:
         return Langevin(density, schedule, seed, self.step_size, self.momentum, self.precondition == "adaptive")
 
     def start(self, density: Density, seed: int, progress: Progress | None, optimizer: object) -> Chains:
-        count = self.chains * density.components
-        sizes = BURN_IN if self.burn_in is None else self.burn_in, self.draws or DRAWS, self.thin, self.cycle_length
-        budget = (self.max_steps or stopping.default_budget(density, self.chains)) if self.is_open else None
-        stretches = self.is_open and self.draws is None and self.thin is None
-        schedule = Schedule(count, *sizes, self.temperature, self.length, budget, stretches)
+        count, burn_in = self.chains * density.components, BURN_IN if self.burn_in is None else self.burn_in
+        schedule = Schedule(
+            count, burn_in, self.draws or DRAWS, self.thin, self.cycle_length, self.temperature, self.length
+        )
+        if self.total is not None:
+            warm_start = int(_WARM_SHARE * self.total) * self.is_open
+            burn_in = self.total // 2 - warm_start if self.burn_in is None else burn_in
+            length = self.total - warm_start - burn_in
+            schedule = dataclasses.replace(schedule, burn_in=burn_in, warm_start=warm_start, length=length)
+        elif self.is_open:
+            budget = self.max_steps or stopping.default_budget(density, self.chains)
+            schedule = dataclasses.replace(schedule, budget=budget, stretches=self.draws is None and self.thin is None)
         return Chains(density, self._kernel, schedule, seed, progress)
 
 

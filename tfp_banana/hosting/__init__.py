@@ -1,0 +1,1 @@
+"""Runs a fit inside Keras' own `fit`, on a model whose layers carry the prior."""

@@ -1,0 +1,123 @@
+"""The layers of one model, taken together."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.gaussian.distribution import LowRankNormal
+from tfp_banana.gaussian.marginal import Marginal
+from tfp_banana.layers import parts
+from tfp_banana.layers.base import Carrying, check_gaussian
+from tfp_banana.layers.origin import Origin
+from tfp_banana.network import carrying
+from tfp_banana.network.devices import unscoped
+from tfp_banana.network.network import Network, check_keras
+from tfp_banana.prediction.target import TargetMap
+from tfp_banana.priors import Prior, compatibility
+
+
+def carriers(net: keras.layers.Layer) -> list[Carrying]:
+    """Those that are not frozen. There must be one, and it must be built."""
+    check_keras("net", net)
+    if not (found := carrying.carriers_of(net)):
+        raise ValueError(
+            "The model has no layer of banana.layers. Use Dense, Conv1D, Conv2D, Embedding or Bayesian(layer) from "
+            "there, or wrap the whole model in banana.BayesianModel(net)."
+        )
+    if not any(layer.posterior.weights for layer in found):
+        raise ValueError("The model has no weights yet. Start it with keras.Input, or call it on some rows.")
+    if not (found := [layer for layer in found if any(variable.trainable for variable in layer._covered())]):
+        raise ValueError("All the model's layers of banana.layers are frozen. Unfreeze one.")
+    return found
+
+
+def network_of(net: keras.layers.Layer) -> Network:
+    """That in which only the carriers' weights are random."""
+    carriers(net)
+    return Network(net, carrying.carried(net))
+
+
+@unscoped()
+def get_prior(net: keras.layers.Layer) -> Prior:
+    """A copy of the prior that the layers of `net` hold together, to save, audit or transfer.
+
+    Example:
+        >>> get_prior(net).save("frame.keras")
+    """
+    return parts.gather(network_of(net))
+
+
+@unscoped()
+def set_prior(net: keras.layers.Layer, prior: Prior) -> None:
+    """Gives each layer of `net` its part of `prior`, and drops the draws of any earlier `fit`.
+
+    Args:
+        prior: For the weights of those layers, or for all trainable weights. Ordinary layers then ignore their part.
+
+    Example:
+        >>> set_prior(net, banana.load_prior("frame.keras"))
+    """
+    check_gaussian(prior)
+    network, everything = network_of(net), Network(net)
+    if prior._informative and len(prior._arrays()[0]) == everything.size:
+        network = everything
+    if not prior._informative:
+        prior = Origin.of(prior).bare().blank()
+    compatibility.check_network(prior, network)
+    prior = prior._tied_to(network)
+    if not all(target is None or target.close_to(TargetMap()) and not target.log for target in prior._record.targets):
+        if not prior._is_scale_free:
+            raise ValueError(
+                f"The prior is for a network whose output goes through the target map {prior._record.targets}, and a "
+                "plain model has none. Learn it with target=None, or use it in BayesianModel."
+            )
+        prior._record.outputs = [{**own, "target": None} for own in prior._record.outputs]
+    compatibility.adopt_statistics(prior, network)
+    network.write_fixed_state()
+    parts.write(prior, network)
+    for layer in carrying.carriers_of(net):
+        layer.posterior.kept = None
+
+
+def kl_divergence(net: keras.layers.Layer) -> tf.Tensor:
+    """KL(posterior ‖ prior) over all the layers' weights, for a `train_step` or loop of your own.
+
+    That posterior is a Gaussian with independent weights, from which each call with `training=True` takes a draw.
+    Divide the result by the number of training rows, and add it to the mean negative log-likelihood of a batch.
+
+    Example:
+        >>> with tf.GradientTape() as tape:
+        ...     loss = nll(y, net(x, training=True)) + kl_divergence(net) / rows
+    """
+    layers = carriers(net)
+    if any(layer.prior._start is None for layer in layers):
+        with tf.init_scope(), unscoped():
+            parts.settle(network_of(net))
+    stretches = parts.stretches_of(layers)
+    rows = [_rows(layer, stretches) for layer in layers]
+    mean, log_scale, centre, scale, factor = (tf.concat(own, 0) for own in zip(*rows, strict=True))
+    kind, stretch = Marginal if factor.shape[1] else LowRankNormal, tf.concat(list(stretches.values()), 0)
+    posterior = LowRankNormal(mean, tf.exp(log_scale), factor[:, :0], stretch[:0], layers[0].prior.dtype)
+
+    @tf.custom_gradient
+    def noted(value: tf.Tensor) -> tuple[tf.Tensor, object]:
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
+            for layer in layers:
+                layer._guard.weigh()
+            return upstream
+
+        return tf.identity(value), gradient
+
+    return noted(posterior.kl_divergence(kind(centre, tf.abs(scale), factor, stretch, posterior.dtype)))
+
+
+def _rows(layer: Carrying, stretches: dict[str, tf.Variable]) -> list[tf.Tensor]:
+    """For each of its random weights: the posterior's mean and log scale, and the prior's mean, scale and factor."""
+    covered, held = layer._covered(), layer.prior
+    mean = tf.concat([tf.reshape(variable.value, [-1]) for variable in covered], 0)
+    widths = [own.shape[0] for own in stretches.values()]
+    before = sum(widths[: list(stretches).index(held._source)])
+    factor = tf.pad(held.factor.value, [(0, 0), (before, sum(widths) - before - held.factor.shape[1])])
+    found = [tf.cast(own, tf.float64) for own in (mean, layer.posterior.log_scale, held.mean, held.scale, factor)]
+    random = np.repeat([v.trainable for v in covered], [np.prod(v.shape, dtype=int) for v in covered])
+    return found if random.all() else [tf.gather(own, np.flatnonzero(random)) for own in found]
