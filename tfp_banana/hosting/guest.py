@@ -39,6 +39,7 @@ from tfp_banana.support.checks import warn
 _ALTERNATING = 16  # The steps of a block, while ordinary layers are trained in turn with the random ones.
 _FEWEST = 200  # Steps, below which no sign of convergence is to be trusted.
 _MORE = 4
+_MEASURED = 8  # While no ordinary layer is trained, one in so many of Keras' batches gives the metrics.
 
 
 class _Backups(Backups):
@@ -93,6 +94,7 @@ class Guest:
         self._pacer: Pacer | None = None
         self._held: Prior | None = None  # The prior that the layers were last given.
         self.curves: dict[str, list[float]] = {}
+        self._measured: dict[str, Any] = {}
         strategy = model.distribute_strategy
         self._mode = Mode(
             bool(model.run_eagerly), None, Replicas(strategy) if strategy.num_replicas_in_sync > 1 else None
@@ -194,7 +196,12 @@ class Guest:
         assert self._pacer is not None
         trains, model = self._trains_ordinary, self._model
         try:
-            logs = self._estimates.function(iterator) if trains and self._estimates else model.test_function(iterator)
+            if trains and self._estimates:
+                self._measured = self._estimates.function(iterator)
+            elif batch % _MEASURED and model.steps_per_execution == 1:
+                next(iterator)
+            else:
+                self._measured = model.test_function(iterator)
         except StopIteration:
             self._catch_up(trains)
             raise
@@ -203,7 +210,7 @@ class Guest:
         due = self._position - self._pacer.spent >= (_ALTERNATING if trains else self._phase.block)
         if due or batch + count == self._steps or trains != self._trains_ordinary:
             self._catch_up(trains)
-        return logs
+        return self._measured
 
     @unscoped()
     def _catch_up(self, trained: bool) -> None:

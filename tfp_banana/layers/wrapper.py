@@ -35,6 +35,9 @@ class Bayesian(Carrying):
         if layer.built:
             self._attach()
 
+    def build(self, input_shape: object) -> None:
+        """The layer is built by its first call, which has all its arguments."""
+
     def compute_mask(self, inputs: Any, previous_mask: Any) -> Any:
         return self.layer.compute_mask(inputs, previous_mask)
 

@@ -8,7 +8,7 @@ from tfp_banana.inference.sampling import tuning
 
 def rate(size, total_noise):
     """The step of SGLD at a curvature of 10, where the noisiest direction has a variance of 1,000."""
-    floor = tuning.thawing_step(np.ones(size), np.array([total_noise]), 0.0, 1.0)
+    floor = tuning.thawing_step(np.ones(size), np.array([total_noise]), 0.0, 1.0, np.inf)
     return tuning.step_size(np.array([10.0]), np.array([1000.0]), 0.0, 1.0, np.inf, floor)[0]
 
 
@@ -19,3 +19,8 @@ def rate(size, total_noise):
 )
 def test_noise_lowers_the_step(size, total_noise, expected):
     assert 0.9 * expected <= rate(size, total_noise) <= expected
+
+
+def test_the_floor_rises_where_the_velocity_remembers_several_passes():
+    floors = [tuning.thawing_step(np.ones(52_000), np.array([1e6]), 0.95, 1.0, n)[0] for n in (np.inf, 20, 10, 2)]
+    assert np.divide(floors, floors[0]) == pytest.approx([1, 1, 4, 16])

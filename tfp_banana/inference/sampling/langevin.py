@@ -151,7 +151,7 @@ class Langevin(Kernel):
         momentum, floor = _ARRIVING_MOMENTUM if arriving else self._momentum, np.zeros(1)
         if not feed.full_batch and fraction > _NOISE_COUNTS[0]:
             noise, total = self._probe.noise(state, window)
-            floor = tuning.thawing_step(state["preconditioner"], total, momentum, self._temperature)
+            floor = tuning.thawing_step(state["preconditioner"], total, momentum, self._temperature, feed.cycle)
             state["noise"] = np.where(state["noise"] > 0, (state["noise"] + noise) / 2, noise)
         heeded = state["noise"] * 10 ** np.interp(fraction, _NOISE_COUNTS, [-3, 0])
         sizes = tuning.step_size(peak, heeded, momentum, self._temperature, feed.cycle, floor)

@@ -18,6 +18,7 @@ _MAX_HEAT = 0.05
 _NOISE_BATCHES = 24
 _CROSSING = 500  # Steps in which a chain should cross the prior.
 _LARGE, _MEAN_HEAT = 2000, 0.005
+_MOST_CANCELLED = 16
 
 
 class Probe:
@@ -121,12 +122,14 @@ def momentum(step_sizes: np.ndarray, preconditioner: np.ndarray) -> np.ndarray:
 
 
 def thawing_step(
-    preconditioner: np.ndarray, total_noise: np.ndarray, momentum: float, temperature: float
+    preconditioner: np.ndarray, total_noise: np.ndarray, momentum: float, temperature: float, batches: float
 ) -> np.ndarray:
     """A floor on each chain's step, for a large network on many rows.
 
     There the step that keeps the stiffest direction cool leaves all the others frozen, which is the larger error. This
-    one crosses the prior in 500 steps, unless that adds over 0.5% to the mean variance of all directions.
+    one crosses the prior in 500 steps, unless that adds over 0.5% to the mean variance of all directions. Where the
+    velocity remembers several passes of `batches` steps, most of their errors cancel in it, and the floor is higher.
     """
     allowed = _MEAN_HEAT * max(0, len(preconditioner) - _LARGE) * 2 * temperature / np.maximum(total_noise, 1e-30)
-    return np.minimum(allowed, 1 / (_CROSSING * np.median(preconditioner))) * (1 - momentum) / (1 + momentum)
+    rate = np.minimum(allowed, 1 / (_CROSSING * np.median(preconditioner)))
+    return rate * np.clip((batches * (1 - momentum)) ** -2, 1, _MOST_CANCELLED) * (1 - momentum) / (1 + momentum)

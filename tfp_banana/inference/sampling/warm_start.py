@@ -58,8 +58,8 @@ class WarmStart:
     def advance(self, steps: int) -> dict[str, float]:
         density, arrays, stop = self._density, self._progress.arrays, self.done + steps
         state = {name: arrays.get(name, zeros) for name, zeros in adam.init({"position": arrays["position"]}).items()}
-        coldest = 0 if density.feed.full_batch else _MINIBATCH_TEMPERATURE
-        temperature = np.clip(density.size / density.feed.total_weight - 1, coldest, 1).astype(density.dtype)
+        excess = np.clip(density.size / density.feed.total_weight - 1, 0, 1)
+        temperature = np.asarray(excess if density.feed.full_batch else _MINIBATCH_TEMPERATURE, density.dtype)
         rate = np.clip(_RATE * np.sqrt(_SHORT / self.length), _LEAST_RATE, _RATE).astype(density.dtype)
         given, parts = {"temperature": temperature, "rate": rate, "length": np.int32(self.length)}, []
         for first in range(self.done, stop, self.block):
