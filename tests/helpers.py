@@ -29,6 +29,14 @@ def mlp(inputs=4, outputs=3, hidden=8, activation="relu", last=None):
     return keras.Sequential([keras.Input((inputs,)), *layers])
 
 
+def affine(kernel, bias=0.0):
+    """A plain Keras model that returns `x @ kernel + bias`."""
+    kernel = np.reshape(kernel, (len(kernel), -1))
+    net = keras.Sequential([keras.Input(kernel.shape[:1]), keras.layers.Dense(kernel.shape[1])])
+    net.set_weights([kernel, np.full(kernel.shape[1], bias)])
+    return net
+
+
 def compiled(net, loss=LOGITS, metrics=None, seed=0, **kwargs):
     model = banana.BayesianModel(net, seed=seed, **kwargs)
     model.compile(loss=loss, metrics=metrics)

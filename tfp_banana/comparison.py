@@ -43,25 +43,26 @@ def cross_validate(
 
     Returns:
         For each row its `fold`, its `weight`, and its `loss`: minus the log of the predictive density of its label.
+        A row of weight zero has the loss 0.
     """
     if not isinstance(model, BayesianModel) or not model.compiled:
         raise ValueError("`model` must be a BayesianModel on which `compile(loss=...)` has been called.")
     if streams.is_stream(x):
         raise ValueError("`cross_validate` needs every row at hand. Pass arrays or a DataFrame, not a data set.")
-    copy, table = model._afresh(), tables.read(x)
+    copy, table = model._afresh(), tables.read(x).weighted(sample_weight)
     predictor = copy._state.build(table)
-    examples = predictor.examples(table, y, sample_weight)
+    examples = predictor.examples(table, y)
     if checks.count("folds", folds, 2) > (rows := np.count_nonzero(examples.weights)):
         raise ValueError(f"folds={folds} needs at least that many labelled rows, and there are {rows}.")
     fold, loss = splitting.assign(examples, predictor.heads, folds, 0), np.zeros(len(examples))
-    for held in (fold == number for number in range(folds)):
+    for held in ((fold == number) & (examples.weights > 0) for number in range(folds)):
         copy.fit(x, y, batch_size, callbacks=callbacks, sample_weight=examples.weights * ~held, verbose=0)
-        fitted, scored = copy._fitted(), predictor.examples(table, y).take(np.flatnonzero(held))
+        fitted, scored = copy._fitted(), examples.take(np.flatnonzero(held))
         loss[held] = losses(fitted.predictive, fitted.pooled(), scored)
     found = pd.DataFrame(
         {"fold": fold, "weight": examples.weights, "loss": loss}, x.index if isinstance(x, pd.DataFrame) else None
     )
-    found.attrs["labels"] = randomness.digest([np.ravel(own).astype(float) for own in examples.labels])
+    found.attrs["labels"] = randomness.digest([np.ravel(own).astype(float) for own in examples.counted().labels])
     return found
 
 

@@ -35,7 +35,7 @@ from tfp_banana.prediction.ensemble import Ensemble
 from tfp_banana.prediction.predictor import Examples, signature
 from tfp_banana.prediction.target import TargetMap
 from tfp_banana.priors import FanIn, Prior, loading, units
-from tfp_banana.support import checks, files, randomness
+from tfp_banana.support import checks, files, randomness, remote
 
 _PRIOR_DRAWS = 100
 
@@ -132,7 +132,7 @@ class BayesianModel(keras.Model):
 
     @property
     def preprocess(self) -> keras.layers.Layer | None:
-        """The layer in front of the network: the one given, or the prior's."""
+        """The layer in front of the network: the one given, or the prior's. Of a `Tabular` it keeps a copy."""
         return self._state.preprocess
 
     @property
@@ -153,7 +153,8 @@ class BayesianModel(keras.Model):
 
     @property
     def metrics(self) -> list[keras.metrics.Metric]:
-        return self._evaluator.metrics
+        in_epochs = self.optimizer is not None
+        return [*self._evaluator.metrics, self._evaluator.directions] if in_epochs else self._evaluator.metrics
 
     def compile(
         self,
@@ -210,7 +211,7 @@ class BayesianModel(keras.Model):
         validation_split: float = 0.0,
         validation_data: Any = None,
         shuffle: bool = True,
-        class_weight: dict[int, float] | None = None,
+        class_weight: dict[int, float] | str | None = None,
         sample_weight: Any = None,
         initial_epoch: int = 0,
         steps_per_epoch: int | None = None,
@@ -233,7 +234,8 @@ class BayesianModel(keras.Model):
                 as it needs, and reports ten times. A second `fit` continues, if nothing that it asks for has changed.
             callbacks: `tfp_banana.callbacks` and any of Keras', in any order.
             shuffle: Has no effect: an unbiased gradient needs shuffled rows.
-            sample_weight: How many rows each row counts as.
+            class_weight: As in Keras, or "balanced" to give each class the same total weight.
+            sample_weight: How many rows each row counts as, for the labels and for knowledge on these rows.
             validation_batch_size: Has no effect: the size is chosen to bound memory.
             num_examples: The rows in one pass of a data set, if it repeats forever or is too long to count.
 
@@ -245,7 +247,7 @@ class BayesianModel(keras.Model):
         rows = None if num_examples is None else checks.count("num_examples", num_examples)
         plan, verbosity = Plan.of(listed(callbacks)), 1 if verbose == "auto" else int(verbose)
         split = bool(validation_split) and validation_data is None
-        table, y, sample_weight, survey = labelled.read(x, y, sample_weight, rows or plan.rows, split)
+        table, y, survey = labelled.read(x, y, sample_weight, rows or plan.rows, split)
         predictor = self._state.build(table)
         self._state.check_units(table)
         backups = Backups(listed(callbacks), (replicas := self._mode.replicas) is None or replicas.is_chief)
@@ -255,7 +257,7 @@ class BayesianModel(keras.Model):
             return run.prior_only()
         if any(head.likelihood is UNSET for head in predictor.heads):
             raise ValueError("The model has no likelihood. Call `compile(loss=...)` before `fit`.")
-        examples = predictor.examples(table, y, sample_weight)
+        examples = predictor.examples(table, y)
         validation: Iterable[Examples] | None = None
         if validation_data is not None:
             parts = validation_data if isinstance(validation_data, tuple | list) else (validation_data,)
@@ -434,6 +436,8 @@ class BayesianModel(keras.Model):
     def call(self, inputs: Any) -> Any:
         fitted = self._fitted()
         predictor, encoder = fitted.predictor, fitted.predictor.encoder
+        with tf.init_scope():
+            encoder.refuse_change()
         if any(tf.is_tensor(part) for part in tf.nest.flatten(inputs)):
             raw = encoder.schema.by_name(inputs)
             features, columns = encoder(raw), {name: tf.reshape(raw[name], [-1]) for name in predictor.column_names}
@@ -496,11 +500,13 @@ class BayesianModel(keras.Model):
 
     def _save(self, filepath: files.PathLike, overwrite: bool, calibration: dict[str, Any] | None = None) -> None:
         files.check_destination(filepath, ".keras", overwrite)
+        self._state.refuse_stale()
         obstacles.warn(self._state, {**_layers_in(self.get_config()), **(self.get_compile_config() or {})})
         files.write_keras(self, filepath, calibration)
 
     def save_weights(self, filepath: files.PathLike, overwrite: bool = True) -> None:
         """Writes all that the model has learned, without the network, to a `.weights.h5` file, atomically."""
+        self._state.refuse_stale()
         files.write_weights(self, filepath, overwrite)
 
     @unscoped()
@@ -509,7 +515,11 @@ class BayesianModel(keras.Model):
         # The values of the random weights play no part in the model, and `net` must keep its own.
         kept = [(variable, variable.numpy()) for variable in self.net.trainable_weights]
         try:
-            super().load_weights(filepath, skip_mismatch=skip_mismatch)
+            with remote.downloaded(filepath) as local:
+                storage.check_fits(self._state, files.read_meta(local))  # Keras would load the rest all the same.
+                super().load_weights(local, skip_mismatch=skip_mismatch)
+            if self._state.predictor is not None:
+                self._state.predictor.encoder.has_changed()
         finally:
             for variable, value in kept:
                 variable.assign(value)
@@ -627,6 +637,11 @@ def load_model(filepath: files.PathLike, custom_objects: dict[str, Any] | None =
 
 def read(filepath: files.PathLike, custom_objects: dict[str, Any] | None) -> tuple[BayesianModel, Any]:
     """The model in a file, and any calibration from held-out labels as plain data."""
+    with remote.downloaded(filepath) as local:
+        return _read(local, custom_objects)
+
+
+def _read(filepath: files.PathLike, custom_objects: dict[str, Any] | None) -> tuple[BayesianModel, Any]:
     described = files.read_config(filepath)
     if described.get("registered_name") != keras.saving.get_registered_name(BayesianModel):
         raise ValueError(

@@ -7,7 +7,7 @@ import pandas as pd
 import tensorflow as tf
 
 from tfp_banana import measures
-from tfp_banana.data import tables
+from tfp_banana.data import alignment, tables
 from tfp_banana.inference import convergence
 from tfp_banana.model import BayesianModel
 from tfp_banana.summary import Summary
@@ -126,6 +126,7 @@ def bands(
     ax.fill_between(at, lower, upper, alpha=0.3, linewidth=0, label=f"{level:.0%} interval")
     ax.plot(at, mean, label="prediction")
     if y is not None:
+        y = alignment.by_index(y, alignment.index_of(x), "`y`")
         ax.scatter(along, np.reshape(y, (len(along), -1))[:, 0], 10, "black", label="labels")
     ax.set(xlabel=str(column) if isinstance(column, str) else f"column {column}", ylabel="y")
     ax.legend()

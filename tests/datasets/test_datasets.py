@@ -75,6 +75,31 @@ def test_a_bad_person_file_is_named(tmp_path, table, message):
         datasets.acs_employment(tmp_path / "file.csv")
 
 
+@pytest.mark.parametrize("rows", ["51.279;1.500\n7;0,25", "51,279;1,500\n7;0.25", "51279;1.500,0\n7;,25"])
+def test_other_numbers_tell_thousands_from_decimals(rows, tmp_path):
+    (path := tmp_path / "events.csv").write_text(f"itemid;value\n{rows}\n")
+    assert sources.read_table(path, ["itemid", "value"]).to_numpy().tolist() == [[51279, 1500], [7, 0.25]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [("1;1.500\n7;30", "decimals or thousands"), ("1;1.5\n7;2,5", "decimals or"), ("1;1\n2;2\n3;3", "cuts a file off")],
+)
+def test_what_a_spreadsheet_has_left_unclear_is_named(rows, message, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "_SHEET_ROWS", 3)
+    (path := tmp_path / "events.csv").write_text(f"itemid;value\n{rows}\n")
+    with pytest.raises(ValueError, match=message):
+        sources.read_table(path, ["itemid", "value"])
+
+
+def test_every_vasopressor_of_the_dictionary_is_known():
+    items = pd.read_csv(real_data("mimic_iv_demo") / "icu" / "d_items.csv.gz").query("linksto == 'inputevents'")
+    named = items.label.str.contains(
+        "epinephrine|phenylephrine|vasopressin|angiotensin|dopamine|dobutamine", case=False
+    )
+    assert set(items.itemid[named]) == set(mimic._VASOPRESSORS)
+
+
 def test_a_download_is_checked_and_a_bad_one_is_not_kept(tmp_path, monkeypatch):
     remote = tmp_path / "remote.zip"
     monkeypatch.setenv("KERAS_HOME", str(tmp_path / "home"))

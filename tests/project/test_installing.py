@@ -43,7 +43,9 @@ def install(kind, tmp_path):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
-    if kind == "wheel":
+    if kind == "clone":
+        source, address = source.rename(work / "tfp_banana"), ""
+    elif kind == "wheel":
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", source, cwd=tmp_path)
         address = str(next(tmp_path.glob("tfp_banana-*.whl")))
     else:
@@ -61,11 +63,12 @@ def install(kind, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_git_url_installs_every_module(tmp_path):
+@pytest.mark.parametrize("kind", ["git", "clone"])
+def test_a_git_url_or_a_clone_beside_the_notebook_installs_every_module(kind, tmp_path):
     def modules(package):
         return {path.relative_to(package) for path in package.rglob("*.py")}
 
-    install("git", tmp_path)
+    install(kind, tmp_path)
     assert modules(next(tmp_path.glob("env/lib/*/site-packages/tfp_banana"))) == modules(ROOT / "tfp_banana")
 
 

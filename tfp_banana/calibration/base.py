@@ -2,9 +2,14 @@
 
 from typing import Any, Self
 
+import numpy as np
+
+from tfp_banana.data import tables
+from tfp_banana.fitting.fitted import Fitted
 from tfp_banana.model import BayesianModel
 from tfp_banana.network.devices import unscoped
 from tfp_banana.prediction import serving
+from tfp_banana.prediction.heads import Head
 from tfp_banana.support import files
 
 
@@ -12,8 +17,28 @@ class HeldOut:
     """A model, and some plain data that was found from held-out labels."""
 
     _name: str
-    _model: BayesianModel
     _level = 0.9
+
+    def __init__(self, model: BayesianModel) -> None:
+        self._model, self._stamp = model, model._fitted().stamp
+
+    def _fitted(self) -> Fitted:
+        if (fitted := self._model._fitted()).stamp != self._stamp:
+            raise ValueError(
+                f"The model has been fitted again or given other weights since this {self._name} was made, so the "
+                f"correction is stale. Make a new {self._name}."
+            )
+        return fitted
+
+    def _labels(self, head: Head, x: Any, y: Any, shape: tuple[int, ...]) -> np.ndarray:
+        """`y`, checked against the predictions for `x`, which have this shape."""
+        predictor, table = self._fitted().predictor, tables.read(x)
+        mask = (
+            predictor.masks(predictor.encoder.features(table))[predictor.heads.index(head)]
+            if predictor.is_masked
+            else None
+        )
+        return head.read_labels(y, table, shape, predictor.columns(table), mask)
 
     @property
     def model(self) -> BayesianModel:
@@ -22,12 +47,13 @@ class HeldOut:
 
     def save(self, filepath: files.PathLike, overwrite: bool = True) -> None:
         """Writes it with its model to one `.keras` file, atomically. `calibration.load` reads that."""
+        self._fitted()
         self._model._save(filepath, overwrite, {"class": self._name, "config": self._config()})
 
     @unscoped()
     def export(self, filepath: files.PathLike) -> None:
         """Writes the model's SavedModel with the corrected outputs, from all the draws."""
-        fitted = self._model._fitted()
+        fitted = self._fitted()
         serving.export(fitted.predictive, fitted.pooled(), filepath, self._level, self._amendment())
 
     def _config(self) -> dict[str, Any]:
@@ -42,6 +68,6 @@ class HeldOut:
     @classmethod
     def _from_config(cls, model: BayesianModel, config: dict[str, Any]) -> Self:
         found = cls.__new__(cls)
-        found._model = model
+        HeldOut.__init__(found, model)
         found._restore(config)
         return found

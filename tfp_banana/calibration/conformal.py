@@ -14,12 +14,20 @@ from tfp_banana.data import tables
 from tfp_banana.model import BayesianModel
 from tfp_banana.prediction import serving
 from tfp_banana.prediction.ensemble import Ensemble
+from tfp_banana.prediction.heads import Head
 from tfp_banana.support import checks
 
 
 def _width(lower: Any, upper: Any) -> Any:
     """Of arrays or tensors. An interval for a count can be a single number."""
     return tf.where(upper > lower, upper - lower, tf.ones_like(lower))
+
+
+def _widened(lower: Any, upper: Any, factor: Any, log: bool) -> tuple[tf.Tensor, tf.Tensor]:
+    """Under a log target that is done to the logarithms, so that both ends stay positive."""
+    lower, upper = (tf.math.log(own) if log else own for own in (lower, upper))
+    margin = factor * _width(lower, upper)
+    return (tf.exp(lower - margin), tf.exp(upper + margin)) if log else (lower - margin, upper + margin)
 
 
 class Conformal(HeldOut):
@@ -52,18 +60,27 @@ class Conformal(HeldOut):
     ) -> None:
         if not isinstance(groups, str | None):
             raise TypeError(f"`groups` must be the name of a column of `x`. Received: {groups!r:.60}")
-        self._model, self._level, self._column = model, checks.fraction("level", level), groups
+        super().__init__(model)
+        self._level, self._column = checks.fraction("level", level), groups
         self._groups = [] if groups is None else sorted(pd.unique(self._values(x)).tolist())
-        predictor, classes = model._fitted().predictor, 0
-        if predictor.heads[0].classifies:
-            labels, p = measures.with_labels(y, measures.only(model.predict_proba(x)))
+        head, classes = self._fitted().predictor.heads[0], 0
+        if head.classifies:
+            if len(head.shape) > 1 or (head.width > 1 and not head.is_softmax):
+                raise ValueError(
+                    "Conformal sets need one class for each row, and not a multi-label output or a sequence."
+                )
+            p = measures.only(model.predict_proba(x))
+            given = self._gapless(head, x, y, p.shape)
+            labels, p = measures.with_labels(given, p)
             scores, classes = 1 - p[np.arange(len(p)), labels, None], p.shape[1] * bool(per_class)
         elif per_class:
-            raise ValueError(f"`per_class` is for classifiers, and the likelihood is {predictor.heads[0].likelihood}.")
+            raise ValueError(f"`per_class` is for classifiers, and the likelihood is {head.likelihood}.")
         else:
             lower, upper = self._bounds(x)
-            columns = predictor.columns(tables.read(x)) if predictor.column_names else {}
-            values = predictor.heads[0].read_labels(y, lower.shape, columns)
+            values = self._gapless(head, x, y, lower.shape)
+            if head.mapping.log:
+                head.to_network(values)
+                lower, upper, values = np.log([lower, upper, values])
             scores = np.maximum(lower - values, values - upper) / _width(lower, upper).numpy()
         places, found = self._places(x, len(scores)), []
         for place, group in enumerate(self._groups or [None]):
@@ -71,6 +88,11 @@ class Conformal(HeldOut):
             each = [self._quantile(scores[rows & (labels == k), 0], f" of class {k}{where}") for k in range(classes)]
             found.append(each or self._quantile(scores[rows], where))
         self._thresholds = np.array(found)
+
+    def _gapless(self, head: Head, x: Any, y: Any, shape: tuple[int, ...]) -> np.ndarray:
+        if np.ma.is_masked(labels := self._labels(head, x, y, shape)):
+            raise ValueError("Conformal needs every label, and some are masked or ignored. Drop those rows.")
+        return np.ma.getdata(labels)
 
     def _quantile(self, scores: np.ndarray, which: str) -> np.ndarray:
         if (rank := math.ceil(round((len(scores) + 1) * self._level, 9))) > len(scores):
@@ -101,19 +123,22 @@ class Conformal(HeldOut):
         return places
 
     def _bounds(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        self._fitted()
         lower, upper = self._model.predict_interval(x, self._level)
         return measures.only(lower).astype(np.float64), measures.only(upper).astype(np.float64)
 
     def predict_set(self, x: Any) -> np.ndarray:
         """`(rows, classes)`: True for each class in a row's set. A set can be empty."""
+        self._fitted()
         p = measures.by_class(measures.only(self._model.predict_proba(x)))
         return 1 - p <= self._thresholds[self._places(x, len(p))]
 
     def predict_interval(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         """The model's own interval, widened or narrowed by one factor for each output and group."""
         lower, upper = self._bounds(x)
-        margin = self._thresholds[self._places(x, len(lower))] * _width(lower, upper).numpy()
-        return lower - margin, upper + margin
+        factor, log = self._thresholds[self._places(x, len(lower))], self._fitted().predictor.heads[0].mapping.log
+        lower, upper = map(np.asarray, _widened(lower, upper, factor, log))
+        return lower, upper
 
     def _config(self) -> dict[str, Any]:
         thresholds = self._thresholds.tolist()
@@ -141,8 +166,8 @@ class Conformal(HeldOut):
                 p = tf.reshape(ensembles[0].probability(), (-1, head.width))
                 return {f"{head.prefix}set": 1 - (tf.concat([1 - p, p], 1) if head.width == 1 else p) <= thresholds}
             lower, upper = ensembles[0].quantiles((1 - self._level) / 2, (1 + self._level) / 2)
-            margin = thresholds * _width(lower, upper)
-            return {f"{head.prefix}lower": lower - margin, f"{head.prefix}upper": upper + margin}
+            lower, upper = _widened(lower, upper, thresholds, head.mapping.log)
+            return {f"{head.prefix}lower": lower, f"{head.prefix}upper": upper}
 
         kind = tf.string if any(isinstance(group, str) for group in self._groups) else tf.float64
         return serving.Amendment(outputs, {} if self._column is None else {self._column: tf.TensorSpec([None], kind)})

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 import scipy.optimize
-import scipy.special
 import tensorflow as tf
 
 from tfp_banana import measures
 from tfp_banana.calibration.base import HeldOut
+from tfp_banana.data import gaps
 from tfp_banana.model import BayesianModel
 from tfp_banana.prediction import serving
 from tfp_banana.prediction.ensemble import Ensemble
+from tfp_banana.prediction.heads import Head
 from tfp_banana.support import checks
 
 
@@ -23,7 +24,7 @@ class TemperatureScaling(HeldOut):
     In its export, `prediction` and `probability` are the scaled ones.
 
     Args:
-        model: A fitted classifier with one output.
+        model: A fitted classifier with one output. Several labels of yes or no stay independent.
         x: Held-out rows.
         y: Their labels.
 
@@ -34,28 +35,30 @@ class TemperatureScaling(HeldOut):
     _name = "TemperatureScaling"
 
     def __init__(self, model: BayesianModel, x: Any, y: Any) -> None:
-        self._model = model
-        logits = self._logits(x)
-        labels, _ = measures.with_labels(y, scipy.special.softmax(logits, 1))
+        super().__init__(model)
+        head, logits = self._logits(x)
+        labels = self._labels(head, x, y, logits.shape)
+        targets, on_logits = tf.constant(head.to_network(labels)), head.on_logits()
+        on_logits.likelihood.label_smoothing = 0.0  # type: ignore[attr-defined]
 
         def loss(log_temperature: float) -> float:
-            return float(
-                -scipy.special.log_softmax(logits / np.exp(log_temperature), 1)[np.arange(len(labels)), labels].mean()
-            )
+            scaled = tf.constant(logits / math.exp(log_temperature))
+            return -float(np.mean(on_logits.log_prob(targets, scaled, {}, gaps.counted(labels)), dtype=np.float64))
 
         bound = math.log(100)
         self.temperature = float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-bound, bound)).x))
 
-    def _logits(self, x: Any) -> np.ndarray:
-        found = measures.only(self._model._fitted().apply(lambda e: e.logits(), x, only=lambda head: head.classifies))
-        logits = found.reshape(len(found), -1).astype(np.float64)
-        return np.hstack([0 * logits, logits]) if logits.shape[1] == 1 else logits
+    def _logits(self, x: Any) -> tuple[Head, np.ndarray]:
+        fitted = self._fitted()
+        logits = measures.only(fitted.apply(lambda e: e.logits(), x, only=lambda head: head.classifies))
+        return next(head for head in fitted.predictor.heads if head.classifies), logits
 
     def predict_proba(self, x: Any) -> np.ndarray:
-        """Calibrated probabilities, `(rows, classes)`; for a single logit, `(rows, 1)`."""
-        p = scipy.special.softmax(self._logits(x) / self.temperature, 1)
-        head = next(head for head in self._model._fitted().predictor.heads if head.classifies)
-        return p[:, 1:] if head.width == 1 else p
+        """Calibrated probabilities, in the shape of the network's output; for a single logit, `(rows, 1)`."""
+        head, logits = self._logits(x)
+        assert head.classifier is not None
+        scaled = logits.reshape(len(logits), *(logits.shape[1:] or [1])).astype(np.float64) / self.temperature
+        return np.asarray(head.classifier._squash(tf.constant(scaled)))
 
     def _config(self) -> dict[str, Any]:
         return {"temperature": self.temperature}
@@ -70,9 +73,7 @@ class TemperatureScaling(HeldOut):
                 if (likelihood := ensemble.head.classifier) is not None:
                     logits, prefix = ensemble.logits() / self.temperature, ensemble.head.prefix
                     found[f"{prefix}prediction"] = likelihood._output(logits)
-                    found[f"{prefix}probability"] = (
-                        tf.nn.softmax(logits) if ensemble.head.width > 1 else tf.sigmoid(logits)
-                    )
+                    found[f"{prefix}probability"] = likelihood._squash(logits)
             return found
 
         return serving.Amendment(outputs)

@@ -8,25 +8,32 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.data import misreadings, tables
+from tfp_banana.data import misreadings, tables, times
 from tfp_banana.data.tables import Table
 from tfp_banana.data.tabular import Tabular
 from tfp_banana.network.network import call_layer, layers_of
-from tfp_banana.support import checks
+from tfp_banana.support import checks, randomness
 
 _TAKES_INTEGERS = (keras.layers.Embedding, keras.layers.IntegerLookup, keras.layers.CategoryEncoding)
 _CHUNK_VALUES = 2**22
+_WATCHED_VALUES = 2**12  # Of each weight of `preprocess`.
 
 
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """One named input: its type, and the shape of one row, with None for an axis of any length."""
+    """One named input: its type, and the shape of one row, with None for an axis of any length.
+
+    A `time` is a date or a duration, which becomes seconds.
+    """
 
     name: str
     dtype: str
     shape: tuple[int | None, ...]
+    time: bool = False
 
     def read(self, values: np.ndarray, what: str, allow_missing: bool = False) -> np.ndarray:
+        if self.time and values.dtype.kind in "OMm":
+            values = times.seconds(values, what)
         if self.dtype == "string":
             if not tables.is_text(values):
                 if values.dtype.kind != "f" or not np.isnan(values).all():
@@ -86,20 +93,21 @@ class Schema:
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Schema":
-        fields = tuple(Field(f["name"], f["dtype"], tuple(f["shape"])) for f in config["fields"])
+        fields = tuple(Field(f["name"], f["dtype"], tuple(f["shape"]), f.get("time", False)) for f in config["fields"])
         return cls(config["kind"], config["layout"], fields)
 
     @classmethod
     def infer(cls, table: Table, names: Sequence[str] | None, first: Any, floats: str) -> "Schema":
         """Matches `table` to `first`, the layer that receives it."""
         if isinstance(first, Tabular):
-            text = first._text_columns()
-            if names is not None and set(names) != set(text):
+            dtypes = first._dtypes(floats)
+            if names is not None and set(names) != set(dtypes):
                 raise ValueError(
-                    f"`preprocess` was adapted on the columns {list(text)}, and the inputs are {list(names)}. Adapt "
+                    f"`preprocess` was adapted on the columns {list(dtypes)}, and the inputs are {list(names)}. Adapt "
                     "it on just the inputs."
                 )
-            return cls("named", "dict", tuple(Field(n, "string" if text[n] else floats, ()) for n in text))
+            return cls("named", "dict", tuple(Field(n, dtypes[n], (), "time" in first._columns[n]) for n in dtypes))
+
         declared = declared_inputs(first)
         if isinstance(declared, list) and table.kind == "named":
             by_name = {tensor.name: tensor for tensor in declared}
@@ -157,13 +165,13 @@ class Schema:
         if table.kind == "named" and self.kind == "array":
             columns = list(table.columns.values())
             stacked = columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
-            return Table("array", {tables.ARRAY: stacked}, table.streamed)
+            return dataclasses.replace(table, kind="array", columns={tables.ARRAY: stacked}, ordered=())
         parts = list(table.columns.values())
         if self.layout == "matrix" and table.kind == "array" and parts[0].ndim == 2:
             parts = list(parts[0].T)
         if self.layout == "dict" or len(parts) != len(self.fields):
             raise ValueError(f"The model takes the inputs {self.names}, which `{name}` does not hold.")
-        return Table(self.kind, dict(zip(self.names, parts, strict=True)), table.streamed)
+        return dataclasses.replace(table, kind=self.kind, columns=dict(zip(self.names, parts, strict=True)), ordered=())
 
     def assemble(self, raw: Mapping[str, Any]) -> Any:
         """The fields in the structure that the first layer takes."""
@@ -212,10 +220,24 @@ def _declared_field(name: str, tensor: Any, floats: str) -> Field:
     return Field(name, floats if "float" in tensor.dtype else tensor.dtype, tuple(tensor.shape[1:]))
 
 
+def vocabularies(layer: keras.layers.Layer | None) -> str:
+    """A hash of them. They are no weights, so `load_weights` leaves them as they are."""
+    found = (part for part in (layers_of(layer) if layer else []) if hasattr(part, "get_vocabulary"))
+    return randomness.digest([list(map(str, part.get_vocabulary())) for part in found])
+
+
+def adaptation(layer: keras.layers.Layer | None) -> str:
+    """A hash of what `adapt` or training would change in a `preprocess`."""
+    parts = layers_of(layer) if layer else []
+    weights = [np.asarray(tf.reshape(own, [-1])[:_WATCHED_VALUES]) for own in (layer.weights if layer else [])]
+    return randomness.digest(weights, vocabularies(layer), [own._columns for own in parts if isinstance(own, Tabular)])
+
+
 class Encoder:
     """Turns tables into features, which are what the network takes.
 
     `backbone` is the network's frozen start, if it has one: rows go through it here, once and not once per draw.
+    `adapted_as` is the `adaptation` of `preprocess` that the model has learned under, once that is known.
     """
 
     def __init__(self, schema: Schema, preprocess: keras.layers.Layer | None, net: keras.layers.Layer | None) -> None:
@@ -223,6 +245,19 @@ class Encoder:
         self.discrete = net is not None and _looks_up(net)
         self.preprocess = preprocess
         self.backbone: Callable[[Any], Any] | None = None
+        self.adapted_as: str | None = None
+
+    def has_changed(self) -> bool:
+        now = adaptation(self.preprocess)
+        self.adapted_as = self.adapted_as or now
+        return now != self.adapted_as
+
+    def refuse_change(self) -> None:
+        if self.has_changed():
+            raise ValueError(
+                "`preprocess` has been adapted or trained since the model was fitted, so the network would get other "
+                "features than it has learned from. Fit again, and give each model a `preprocess` of its own."
+            )
 
     def raw(self, table: Table, name: str = "x") -> dict[str, np.ndarray]:
         """The input columns of `table`, checked and typed."""
@@ -237,6 +272,7 @@ class Encoder:
 
     def check(self, table: Table, name: str = "x") -> Table:
         """`raw` as a table, after a look at each category too. For the rows as the user gives them."""
+        self.refuse_change()
         raw = self.raw(table, name)
         if isinstance(self.preprocess, Tabular):
             self.preprocess._review(raw)

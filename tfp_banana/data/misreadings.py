@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from tfp_banana.data import times
 from tfp_banana.support import checks
 
 _DIGITS = r"(\d+|\d{1,3}([,.'\s]\d{3})+)?([.,]\d+)?([eE][-+]?\d+)?"
@@ -77,6 +78,14 @@ def warn_of_spellings(name: str, levels: Iterable[str]) -> None:
 def check_text(name: str, levels: list[str], rows: int) -> None:
     """Looks at the distinct values of a text column that is about to become categories."""
     written = [level for level in levels if level]
+    if len(dates := times.written_as_dates(written)) > max(1, 0.8 * len(written)):
+        example = min(set(written) - set(dates) or dates)
+        checks.warn(
+            f"The column {name!r} seems to hold dates, but not all have a form such as '2024-11-19': one is "
+            f"{example!r}. They become categories, which say nothing of the days between. Convert them with "
+            "pandas.to_datetime."
+        )
+        return
     others = [level for level in written if not _is_written_number(level)]
     if len(written) - len(others) >= 10 and len(others) < 0.2 * len(written):
         odd = others or [level for level in written if not level.isdigit()] or written
@@ -88,5 +97,5 @@ def check_text(name: str, levels: list[str], rows: int) -> None:
     if len(levels) > max(_MANY, rows / 2):
         checks.warn(
             f"The column {name!r} has {len(levels)} categories in {rows} rows, such as {written[0]!r:.40}. Drop an "
-            "identifier, and turn a date into numbers. If they are categories, list the column in `categorical`."
+            "identifier. If they are categories, list the column in `categorical`."
         )

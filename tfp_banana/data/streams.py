@@ -146,13 +146,17 @@ def _columns(chunk: Any) -> Iterator[np.ndarray]:
         yield np.ascontiguousarray(numbers).reshape(len(leaf), -1)
 
 
-def _checksum(chunk: Any) -> int:
-    """The sum of a hash of each row, which no order changes."""
+def row_hashes(chunk: Any) -> np.ndarray:
     hashes, rng = np.zeros(length(chunk), np.uint64), np.random.default_rng(0)
     for values in _columns(chunk):
         words = values.view(f"u{math.gcd(values.itemsize, 4)}")
         hashes += np.einsum("ij,j->i", words, rng.integers(2**64, size=words.shape[1], dtype=np.uint64) | 1)
-    return int(pd.util.hash_array(hashes).sum())
+    return pd.util.hash_array(hashes)
+
+
+def _checksum(chunk: Any) -> int:
+    """No order of the rows changes it."""
+    return int(row_hashes(chunk).sum())
 
 
 class _Moments:

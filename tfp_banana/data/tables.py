@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import pandas as pd
 
-from tfp_banana.data import misreadings, streams
+from tfp_banana.data import alignment, misreadings, streams
 from tfp_banana.support import checks
 
 ARRAY = "inputs"
@@ -21,7 +21,11 @@ _NUMERIC = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", 
 class Table:
     """Rows of data. `kind` is how the user wrote them: "array", "list" or "named".
 
-    `sample_of` is the identity of a stream that was too long to hold, if these rows stand for one.
+    Attributes:
+        levels: The categories of each pandas categorical. Those named in `ordered` have them from low to high.
+        sample_of: The identity of a stream that was too long to hold, if these rows stand for one.
+        index: That of pandas.
+        weights: How many rows each counts as, unless each counts as one.
     """
 
     kind: str
@@ -29,17 +33,53 @@ class Table:
     streamed: bool = False
     levels: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
     sample_of: str | None = None
+    ordered: tuple[str, ...] = ()
+    index: pd.Index | None = None
+    weights: np.ndarray | None = None
 
     @property
     def identity(self) -> Any:
         """What tells this data from other data."""
-        return self.sample_of or self.columns
+        if self.sample_of or (self.weights is None and not self.ordered):
+            return self.sample_of or self.columns
+        return self.columns, self.weights, [self.levels[name] for name in self.ordered]
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
     def take(self, rows: np.ndarray | slice) -> "Table":
-        return dataclasses.replace(self, columns={k: v[rows] for k, v in self.columns.items()})
+        index, weights = (own if own is None else own[rows] for own in (self.index, self.weights))
+        columns = {name: values[rows] for name, values in self.columns.items()}
+        return dataclasses.replace(self, columns=columns, index=index, weights=weights)
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    def weighted(self, sample_weight: object, part: bool = False) -> "Table":
+        """With these weights, checked. Those of a `part` of the data may all be zero.
+
+        A row of weight zero may hold anything, so it gets the values of the first row that counts.
+        """
+        if sample_weight is None:
+            return self
+        weights = to_array(alignment.by_index(sample_weight, self.index, "`sample_weight`"))
+        if weights.dtype.kind not in "biuf" or weights.shape not in ((len(self),), (len(self), 1)):
+            raise ValueError(
+                f"`sample_weight` must hold one number for each of the {len(self)} rows. Received shape "
+                f"{weights.shape}. To leave out some labels of a row, pass `y` as a NumPy masked array."
+            )
+        check_finite(weights, "`sample_weight`", "Give those rows the weight 0.")
+        if weights.min() < 0 or not (part or weights.any()):
+            raise ValueError("`sample_weight` counts rows, so it cannot be negative or all zero.")
+        weights, rows = weights.astype(np.float64).ravel(), self
+        if weights.any() and not weights.all():
+            rows = self.take(np.where(weights > 0, np.arange(len(self)), np.argmax(weights > 0)))
+        return dataclasses.replace(rows, index=self.index, weights=None if np.all(weights == 1) else weights)
+
+    def counted(self) -> "Table":
+        """Without the rows of weight zero."""
+        return self if self.weights is None or self.weights.all() else self.take(np.flatnonzero(self.weights))
 
     def replace(self, changed: dict[str, np.ndarray]) -> "Table":
         return dataclasses.replace(self, columns={**self.columns, **changed})
@@ -67,16 +107,26 @@ def is_text(values: np.ndarray) -> bool:
     return values.dtype.kind == "O"
 
 
+def _is_single(dtype: pd.api.extensions.ExtensionDtype) -> bool:
+    """Widened, a float32 0.1 would no longer be known for a rounded number."""
+    return (dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype).name in ("Float32", "float32")
+
+
 def to_array(values: Any) -> np.ndarray:
     """Numbers (NaN where missing), or an object array of `str` ("" where missing)."""
     if isinstance(values, pd.DataFrame):
         return np.stack([to_array(column) for _, column in values.items()], axis=1)
-    if isinstance(values, pd.Series | pd.api.extensions.ExtensionArray) and not isinstance(values.dtype, np.dtype):
+    if np.ma.isMaskedArray(values):
+        return np.ma.filled(values.astype(float), np.nan) if values.dtype.kind in "biuf" else to_array(values.tolist())
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, pd.api.extensions.ExtensionDtype):
+        if _is_single(dtype):
+            return np.asarray(values.to_numpy(np.float32, na_value=np.nan))
         values = values.astype(object)
     array = np.asarray(values)
     if array.dtype.kind not in "OUS":
         return array
-    flat = array.astype(object).ravel()
+    flat = np.asarray(values, object).ravel()  # Not from `array`, in which a NaN among text has become text too.
     missing = pd.isna(flat)
     if pd.api.types.infer_dtype(flat[~missing]) in _NUMERIC:
         return np.where(missing, np.nan, flat).astype(np.float64).reshape(array.shape)
@@ -105,7 +155,8 @@ def read(data: Any, name: str = "x") -> Table:
         kind, items = "array", [(ARRAY, data)]
     if kind == "list" and len(items) == 1:
         kind, items = "array", [(ARRAY, items[0][1])]
-    columns = {key: to_array(values) for key, values in items}
+    index = next((own for _, values in items if (own := alignment.index_of(values)) is not None), None)
+    columns = {key: to_array(alignment.by_index(values, index, f"{key!r} in `{name}`")) for key, values in items}
     if len(columns) < len(items):
         names = [key for key, _ in items]
         repeated = sorted({key for key in names if names.count(key) > 1})
@@ -115,7 +166,8 @@ def read(data: Any, name: str = "x") -> Table:
     lengths = {key: len(values) for key, values in columns.items()}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"The parts of `{name}` have unequal lengths: {lengths}. Give each the same rows.")
-    table = Table(kind, columns, levels={key: levels_of(values) for key, values in items})
+    ordered = tuple(key for key, values in items if getattr(getattr(values, "dtype", None), "ordered", False))
+    table = Table(kind, columns, levels={key: levels_of(own) for key, own in items}, ordered=ordered, index=index)
     if not len(table):
         raise ValueError(f"`{name}` has no rows.")
     if isinstance(data, pd.DataFrame):

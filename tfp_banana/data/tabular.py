@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfp_banana.data import misreadings, tables
+from tfp_banana.data import misreadings, scaling, tables, times
 from tfp_banana.support import checks
 
 _MAX_CATEGORIES = 1000
@@ -22,10 +22,11 @@ _CORE = 3.0
 class Tabular(keras.layers.Layer):
     """Turns the columns of a DataFrame into one matrix of unit scale.
 
-    Numbers are standardised. Beyond three standard deviations they grow only logarithmically, so that one
-    outlier cannot saturate a prediction. A missing number becomes the median, and a column that had gaps
-    gains a flag for them. Text is one-hot encoded, with missing as a category of its own. Flags and one-hot
-    features are centred, and all features then scaled together to a mean variance near 1, as `FanIn` expects.
+    Numbers and dates are standardised, by a mean and a spread that leave wild values out. Beyond three standard
+    deviations they grow only logarithmically, so that one outlier cannot saturate a prediction. A missing number
+    becomes the median, and a column that had gaps gains a flag for them. Text is one-hot encoded, with missing as a
+    category of its own. Flags and one-hot features are centred, and all features then scaled together to a mean
+    variance near 1, as `FanIn` expects. A model takes its own copy when it first sees data.
 
     Args:
         categorical: Numeric columns whose values are codes, to be one-hot encoded too.
@@ -44,7 +45,7 @@ class Tabular(keras.layers.Layer):
         codes = [categorical] if isinstance(categorical, str) else [str(name) for name in categorical]
         self.__dict__.update(categorical=codes, _columns={})  # Plain data, which Keras need not track.
         self.unknown = checks.one_of("unknown", unknown, ("warn", "error"))
-        self.built = True
+        self.built, self.autocast = True, False
 
     def adapt(self, data: Any) -> Self:
         """Learns from every column of `data`, which become the model's inputs. Unlabeled rows will do."""
@@ -53,15 +54,20 @@ class Tabular(keras.layers.Layer):
             raise ValueError("Tabular needs column names. Pass a DataFrame, or use keras.layers.Normalization.")
         for name in self.categorical:
             table.column(name, "`categorical`")
-        self.__dict__["_columns"] = {name: self._learn(name, values) for name, values in table.columns.items()}
+        columns = {name: self._learn(name, values) for name, values in table.columns.items()}
+        for name in table.ordered:
+            columns[name]["order"] = table.levels[name]
+        self.__dict__["_columns"] = columns
         misreadings.warn_of_unnamed(table.columns)
         return self
 
     def _learn(self, name: str, values: np.ndarray) -> dict[str, Any]:
-        if values.ndim != 1 or values.dtype.kind not in "biufO":
+        if values.ndim != 1 or values.dtype.kind not in "biufOMm":
             raise ValueError(
-                f"The column {name!r} holds neither numbers nor text ({values.dtype}). Convert or drop it."
+                f"The column {name!r} holds neither numbers, dates nor text ({values.dtype}). Convert or drop it."
             )
+        if times.is_time(values) and not (tables.is_text(values) and name in self.categorical):
+            return {**self._learn(name, times.seconds(values, f"The column {name!r}")), "time": True}
         gaps = [float(np.mean(missing))] if (missing := pd.isna(values)).any() else []
         if tables.is_text(values):
             levels = sorted(set(values))
@@ -74,9 +80,10 @@ class Tabular(keras.layers.Layer):
             if not len(known):
                 raise ValueError(f"The column {name!r} has only missing values. Drop it.")
             if name not in self.categorical:
-                statistics = {"fill": np.median(known), "mean": known.mean(), "scale": known.std()}
-                statistics["scale"] = statistics["scale"] if np.ptp(known) else 1.0
-                return {"gaps": bool(gaps), "shares": [0.0, *gaps], **{key: float(v) for key, v in statistics.items()}}
+                mean, scale = scaling.centre_and_scale(known)
+                statistics = {"fill": float(np.median(known)), "mean": mean, "scale": scale or 1.0}
+                wide = {} if scaling.is_resolved(mean, scale or 1.0, self.compute_dtype) else {"wide": True}
+                return {"gaps": bool(gaps), "shares": [0.0, *gaps], **statistics, **wide}
             levels = np.unique(known).tolist()
             if len(np.unique(np.array(levels, self.compute_dtype))) < len(levels):
                 raise ValueError(
@@ -101,9 +108,10 @@ class Tabular(keras.layers.Layer):
             raise ValueError("Tabular has not seen data yet. Call `adapt` on a DataFrame of the input columns.")
         return self._columns
 
-    def _text_columns(self) -> dict[str, bool]:
-        """Each input column, and whether it holds text."""
-        return {name: isinstance(c.get("levels", [0])[0], str) for name, c in self._adapted().items()}
+    def _dtypes(self, floats: str) -> dict[str, str]:
+        """The type in which it takes each column. A `wide` one would lose its differences in float32."""
+        numbers = {name: "float64" if {"wide", "time"} & set(own) else floats for name, own in self._adapted().items()}
+        return {**numbers, **{name: "string" for name, own in self._categories().items() if isinstance(own[0], str)}}
 
     def _categories(self) -> dict[str, list[Any]]:
         """The known values of each categorical column."""
@@ -124,7 +132,8 @@ class Tabular(keras.layers.Layer):
 
     def _column(self, inputs: Mapping[str, tf.Tensor], name: str) -> tf.Tensor:
         values = tf.reshape(inputs[name], (-1, 1))
-        return values if values.dtype == tf.string else tf.cast(values, self.compute_dtype)
+        wide = "wide" in self._columns[name]
+        return values if values.dtype == tf.string else tf.cast(values, "float64" if wide else self.compute_dtype)
 
     def _unseen(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
         """For each row, whether `_review` would name one of its values."""
@@ -158,13 +167,8 @@ class Tabular(keras.layers.Layer):
         return (features - shares.astype(self.compute_dtype)) * math.sqrt(self.width / max(variance, len(columns) / 4))
 
     def _like(self, other: "Tabular") -> Self:
-        """This layer with the order of columns, and the centring, of one that makes the same features."""
-        columns = {}
-        for name, theirs in other._columns.items():
-            columns[name] = {key: value for key, value in self._columns[name].items() if key != "shares"}
-            columns[name].update({"shares": theirs["shares"]} if "shares" in theirs else {})
-        same = list(columns.items()) == list(self._columns.items())
-        return self if same else self.from_config({**self.get_config(), "columns": json.dumps(columns)})
+        """A copy of this layer with all that `other` has learned."""
+        return self.from_config({**self.get_config(), "columns": json.dumps(other._columns)})
 
     def get_config(self) -> dict[str, Any]:
         # As text, so that Keras never reads a column's name as a key of its own.

@@ -29,7 +29,14 @@ _CHART = {220052: "map", 220181: "map", 225312: "map", 226512: "weight", 224639:
 _LABS = {50813: "lactate", 50882: "bicarbonate", 50912: "creatinine", 51006: "bun"}
 _URINE = [*range(226557, 226562), *range(226563, 226566), 226567, 226584, 227489]
 _IRRIGANT = 227488
-_VASOPRESSORS = [221906, 221289, 221749, 222315, 221662, 221653]
+_VASOPRESSORS = [
+    221906,  # Norepinephrine
+    *(221289, 229617),  # Epinephrine
+    *(221749, 229630, 229631, 229632),  # Phenylephrine
+    222315,  # Vasopressin
+    *(229709, 229764),  # Angiotensin II
+    *(221662, 221653),  # Dopamine and dobutamine
+]
 _POSSIBLE = {
     "map": (20, 200),
     "weight": (25, 350),

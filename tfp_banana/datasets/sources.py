@@ -7,6 +7,7 @@ import gzip
 import hashlib
 import io
 import os
+import re
 import shutil
 import urllib.request
 import zipfile
@@ -20,6 +21,8 @@ from tfp_banana.support import checks, files
 
 CHUNK_ROWS = 500_000
 _HEADER_LINES = 20
+_SHEET_ROWS = 2**20 - 1  # Below the header, in the usual spreadsheets.
+_GROUPED = r"\s*-?[1-9]\d{0,2}(?:%s\d{3})+(?:%s\d*)?\s*"
 _DAMAGE = (*files.ARCHIVE_ERRORS, pd.errors.ParserError, UnicodeError, csv.Error)
 
 
@@ -110,17 +113,38 @@ def _header(path: Path, file: IO[str], wanted: Sequence[str]) -> tuple[str, list
     raise ValueError(f"{path} lacks the columns {missing}. " + checks.suggest(missing[0], best[1]))
 
 
-def _convert(path: Path, name: str, text: pd.Series, is_time: bool, separator: str) -> pd.Series:
+def _decimal_mark(path: Path, numbers: pd.DataFrame) -> str:
+    """That of a file which is not separated by commas. In 1.500 the mark could be either, so other numbers decide."""
+    text = pd.Series(numbers.stack().dropna().unique(), dtype=str)
+    marked = text[text.str.fullmatch(r"\s*-?[\d.,]*[.,]\d*\s*")]
+    unclear = marked.str.fullmatch(r"\s*-?[1-9]\d{0,2}(?:[.,]\d{3})+\s*")
+    marks = set(marked[~unclear].str.extract(r"([.,])\d*\s*$")[0])
+    if len(marks) > 1 or (not marks and unclear.any()):
+        raise ValueError(
+            f"{path} has numbers such as {marked.iloc[0]!r}, in which a point or a comma could mark decimals or "
+            "thousands. Save it without thousands separators, or use the official file."
+        )
+    return marks.pop() if marks else "."
+
+
+def _convert(path: Path, name: str, text: pd.Series, is_time: bool, decimal: str | None) -> pd.Series:
+    """Without a `decimal` mark, numbers must have the official form."""
     if is_time:
         values = pd.to_datetime(text, format="ISO8601", errors="coerce")
+    elif decimal is None:
+        values = pd.to_numeric(text, errors="coerce")
     else:
-        values = pd.to_numeric(text if separator == "," else text.str.replace(",", "."), errors="coerce")
+        thousands = "," if decimal == "." else "."
+        grouped = text.str.fullmatch(_GROUPED % (re.escape(thousands), re.escape(decimal)), na=False)
+        plain = text.mask(grouped, text.str.replace(thousands, "")).str.replace(decimal, ".")
+        values = pd.to_numeric(plain, errors="coerce")
     bad = text[values.isna() & text.notna()]
     bad = bad[bad.str.strip() != ""]
     if len(bad):
         expected = "a time such as 2180-07-23 12:36:00" if is_time else "a number"
         raise ValueError(
-            f"{path} has {bad.iloc[0]!r} as {name} in data row {bad.index[0] + 1}, where {expected} is needed."
+            f"{path} has {bad.iloc[0]!r} as {name} in data row {bad.index[0] + 1}, where {expected} is needed. "
+            "If a spreadsheet has saved the file, it has changed that form: use the official file."
         )
     return values
 
@@ -133,18 +157,22 @@ def read_chunks(
     Letter case, the separator, lines above the header and empty rows do not matter. With `items`, only rows
     with such an `itemid` are kept.
     """
-    wanted = [*numbers, *times]
+    wanted, rows = [*numbers, *times], 0
     try:
         with _open(path) as file:
             separator, places = _header(path, file, wanted)
             options = {"header": None, "usecols": places, "dtype": str, "skipinitialspace": True}
             for text in pd.read_csv(file, sep=separator, chunksize=CHUNK_ROWS, **options):
+                rows += len(text)
                 text = text[places].set_axis(wanted, axis=1).dropna(how="all")
+                decimal = None if separator == "," else _decimal_mark(path, text[list(numbers)])
                 if items is not None:
-                    text = text[_convert(path, "itemid", text.itemid, False, separator).isin(items)]
-                yield pd.DataFrame({n: _convert(path, n, text[n], n in times, separator) for n in wanted}).dropna(
+                    text = text[_convert(path, "itemid", text.itemid, False, decimal).isin(items)]
+                yield pd.DataFrame({n: _convert(path, n, text[n], n in times, decimal) for n in wanted}).dropna(
                     how="all"
                 )
+        if rows == _SHEET_ROWS:
+            raise ValueError(f"{path} has {rows:,} rows, where a spreadsheet cuts a file off. Use the official file.")
     except pd.errors.EmptyDataError as error:
         raise ValueError(f"{path} has a header and no rows.") from error
     except _DAMAGE as error:

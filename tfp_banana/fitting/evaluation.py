@@ -8,7 +8,9 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from tfp_banana.data import gaps
 from tfp_banana.data.streams import take
+from tfp_banana.fitting import directions
 from tfp_banana.fitting.state import State
 from tfp_banana.prediction.ensemble import Ensemble
 from tfp_banana.prediction.heads import Head
@@ -27,6 +29,17 @@ def losses(predictive: Predictive, draws: np.ndarray, examples: Examples) -> np.
     """The negative log predictive density of each row."""
     parts = map(examples.take, predictive.chunks(len(examples), len(draws), None))
     return np.concatenate([_loss(zip(predictive(draws, e.features, e.columns), e.labels, strict=True)) for e in parts])
+
+
+def _without_gaps(
+    labels: np.ndarray, predicted: tf.Tensor, weights: np.ndarray, categorical: bool
+) -> tuple[np.ndarray, tf.Tensor, np.ndarray]:
+    """Each label that counts as a row of its own, with its prediction and its weight."""
+    width, by_value = predicted.shape[-1] if categorical else 1, gaps.weights(labels, weights)
+    predicted = tf.reshape(predicted, (-1, width))
+    labels, by_value = (np.ma.getdata(own).reshape(len(predicted), -1) for own in (labels, by_value))
+    kept = np.flatnonzero(by_value.all(1))
+    return labels[kept, 0] if labels.dtype.kind == "i" else labels[kept], tf.gather(predicted, kept), by_value[kept, 0]
 
 
 class Reading:
@@ -52,6 +65,7 @@ class Reading:
         elif any(isinstance(v.value, tf.distribute.DistributedValues) for v in metric.variables):
             metric = metric.from_config(metric.get_config())  # Made for replicas to update, and here none do.
         self._refuse_misfit(head, name)
+        self.direction = directions.of(metric, self._kind if self._stock else "")
         self.metric = metric
         self.name = head.prefix + name
         if metric is not spec:
@@ -74,13 +88,14 @@ class Reading:
             predicted = ensemble.prediction()
         else:
             predicted = ensemble.logits() if self._logits else ensemble.probability()
+        if np.ma.isMaskedArray(labels):
+            labels, predicted, weights = _without_gaps(labels, predicted, weights, self._categorical)
         if self._stock and self._categorical:
             classes = ensemble.head.width
             hot = labels if labels.dtype.kind == "f" else np.eye(classes)[labels]
             labels = hot.argmax(-1) if self._kind.startswith("Sparse") else hot
             if classes == 2 and self._kind.startswith(_BINARY):
-                labels, predicted = hot[..., 1], predicted[..., 1]
-                predicted -= ensemble.logits()[..., 0] if self._logits else 0
+                labels, predicted = hot[..., 1], predicted[..., 1] - (predicted[..., 0] if self._logits else 0)
         if self._stock and ensemble.head.regresses and labels.ndim == len(predicted.shape) == 1:
             labels, predicted = labels[:, None], predicted[:, None]  # Keras averages over the last axis.
         labels = labels.astype(predicted.dtype.name) if labels.dtype.kind == "f" else labels
@@ -107,6 +122,10 @@ class Evaluator:
     @property
     def metrics(self) -> list[keras.metrics.Metric]:
         return [reading.metric for readings in self._readings or [] for reading in readings]
+
+    @property
+    def directions(self) -> directions.Directions:
+        return directions.Directions({own.name: own.direction for readings in self._readings or [] for own in readings})
 
     def _build(self, predictor: Predictor) -> list[list[Reading]]:
         heads = predictor.heads
@@ -140,7 +159,9 @@ class Evaluator:
             self._readings = self._build(predictive.predictor)
         for metric in self.metrics:
             metric.reset_state()
-        for examples, rows in ((e, r) for e in parts for r in predictive.chunks(len(e), len(draws), batch_size)):
+        for examples, rows in (
+            (e, r) for e in map(Examples.counted, parts) for r in predictive.chunks(len(e), len(draws), batch_size)
+        ):
             features, labels, columns = take((examples.features, examples.labels, examples.columns), rows)
             pairs = list(zip(predictive(draws, features, columns), labels, strict=True))
             weights = examples.weights[rows]

@@ -63,13 +63,13 @@ def of(phase: Inference, fitted: Fitted, state: State, examples: Examples) -> li
 
 def warn_of_crippling(fitted: Fitted, examples: Examples) -> None:
     """Warns if the posterior hardly fits its own labels, although a linear model predicts them unseen."""
-    examples = examples.take(np.flatnonzero(examples.weights))
-    if len(examples) < _FEWEST_ROWS:
+    examples = examples.counted()
+    if len(examples) < _FEWEST_ROWS or any(map(np.ma.is_masked, examples.labels)):
         return
     draws = fitted.pooled(min(fitted.draws[..., 0].size, _REVIEWED_DRAWS))
     means = fitted.predictive.apply(lambda ensemble: tf.reduce_mean(ensemble.means(), 0), draws, [examples.table], None)
     for head, mean, labels in zip(fitted.predictor.heads, means, examples.labels, strict=True):
-        y = head.like_means(labels)
+        y = head.like_means(np.ma.getdata(labels))
         if not head.likelihood._has_distribution or y.size != mean.size or not np.ptp(y):
             continue
         y, mean = y.reshape(len(y), -1), mean.reshape(len(y), -1)

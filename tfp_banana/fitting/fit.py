@@ -13,7 +13,7 @@ import numpy as np
 
 from tfp_banana.data import tables
 from tfp_banana.data.tables import Table
-from tfp_banana.fitting import findings, folds, identity, legacy, review, shares, verdict
+from tfp_banana.fitting import findings, folds, identity, legacy, review, scrutiny, shares, unhonoured, verdict
 from tfp_banana.fitting.evaluation import Evaluator
 from tfp_banana.fitting.labelled import Training
 from tfp_banana.fitting.plan import Plan, Schedule
@@ -58,6 +58,7 @@ class Fit:
     def __init__(self, state: State, session: Session, plan: Plan, x: Table, mode: Mode) -> None:
         self._state, self._session, self._plan, self._mode = state, session, plan, mode
         self._tables: dict[int, Table] = {id(None): x}
+        state.follow_preprocess()
         self._meet_network()
 
     def _meet_network(self) -> None:
@@ -127,6 +128,7 @@ class Fit:
             )
         with self._all_or_nothing():
             self._state.settle(self._rows(plan.priors[0].rows))
+            review.warn_of_dropping(self._state, plan)
             return self._bind()
 
     def prior_only(self) -> keras.callbacks.History:
@@ -160,16 +162,22 @@ class Fit:
         components = (plan.priors[0].settings.components or 1) if plan.priors else state.prior._count
         size = components * self._predictor.layout.size * np.dtype(self._predictor.dtype).itemsize
         method.check_size(size, epochs.end(epochs.stop - 1))
-        self._tables[id(None)] = examples.table
+        self._tables[id(None)] = training.given.table
+        unhonoured.check(self._predictor, method, self._optimizer(method), self._session.backups.callbacks)
         with self._all_or_nothing():
             state.settle(self._rows(plan.priors[0].rows if plan.priors else None))
-            state.adapt(examples)
+            remapped = state.adapt(examples)
             review.rehearse(state, evaluator, examples, next(iter(validation)) if validation is not None else None)
             problem = self._bind()
-            review.warn_of_conflicts(state, plan, examples)
+            scrutiny.warn(state, examples)
+            review.warn_of_conflicts(state, plan, training.given)
+            review.warn_of_dropping(state, plan)
             pairs = zip(self._predictor.heads, examples.labels, strict=True)
-            run = Run(method, batch_size, len(training), 0, [describe(head.to_network(y[:1])) for head, y in pairs])
+            labels = [describe(head.to_network(y[:1])) for head, y in pairs]
+            run = Run(method, batch_size, len(training), 0, labels, plan.held)
             parts = {"rows": identity.of_labelled(training), **self._parts(run)}
+        if remapped:
+            state.inference = None
         if (bound := self._begin(problem, epochs, parts)) is not problem:
             problem, parts = bound, {**parts, **self._parts(run)}
         state.settled = True

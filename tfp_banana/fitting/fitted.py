@@ -15,6 +15,7 @@ from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.predictive import Predictive
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.priors import Prior
+from tfp_banana.support import randomness
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +45,13 @@ class Fitted:
     @property
     def predictor(self) -> Predictor:
         return self.predictive.predictor
+
+    @property
+    def stamp(self) -> str:
+        """A hash that changes whenever the predictions do."""
+        heads, corrections = self.predictor.heads, map(dataclasses.asdict, self.predictive.corrections)
+        maps = [dataclasses.asdict(head.mapping) for head in heads]
+        return randomness.digest(self.draws.shape, self.draws[-1], maps, list(corrections))
 
     def pooled(self, count: int | None = None) -> np.ndarray:
         if self.weighting is not None:

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.optimize
 import tensorflow as tf
 
+from tfp_banana.data import gaps
 from tfp_banana.data.streams import take
 from tfp_banana.fitting.labelled import Training
 from tfp_banana.inference import posterior
@@ -28,7 +29,7 @@ _PROMISING, _PROMISING_BY_ROW = 10.0, 0.02  # Gains in nats.
 
 def assign(examples: Examples, heads: list[Head], count: int, seed: int) -> np.ndarray:
     """The fold of each row. Each fold gets its share of every class, and of the rows that have no weight."""
-    labels = examples.labels[0].reshape(len(examples), -1)
+    labels = np.ma.getdata(examples.labels[0]).reshape(len(examples), -1)
     classes = labels.argmax(1) if labels.shape[1] > 1 else labels[:, 0].round()
     chance = randomness.generator(seed, "folds").permutation(len(examples))
     order = np.lexsort([chance, classes * heads[0].classifies, examples.weights > 0])
@@ -44,10 +45,10 @@ def _logits(predictive: Predictive, draws: np.ndarray, examples: Examples, index
 
 def _best_power(head: Head, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     """The most probable power, and the log-likelihood that it gains."""
-    y, on_logits = tf.constant(head.to_network(labels)), head.on_logits()
+    y, on_logits, counted = tf.constant(head.to_network(labels)), head.on_logits(), gaps.counted(labels)
 
     def log_likelihood(log_power: float) -> float:
-        return float(weights @ on_logits.log_prob(y, tf.constant(math.exp(log_power) * logits), {}).numpy())
+        return float(weights @ on_logits.log_prob(y, tf.constant(math.exp(log_power) * logits), {}, counted).numpy())
 
     def loss(log_power: float) -> float:
         return (log_power / _POWER_SPREAD) ** 2 / 2 - log_likelihood(log_power)

@@ -101,7 +101,7 @@ def of_labelled(training: Training) -> str:
     if encoder.preprocess is None and encoder.backbone is None:
         return digest(rows, columns)
     if training.survey is None:
-        rows = encoder.raw(examples.table), examples.labels, examples.weights
+        rows = encoder.raw(examples.table), *training.labelling
     return digest(rows, columns, _of_preprocess(encoder, examples.table), predictor.network.backbone_state())
 
 

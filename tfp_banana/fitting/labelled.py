@@ -1,13 +1,13 @@
 """Keras' ways to pass labelled rows: arrays, data sets, class weights and a validation split."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.data import streams, tables
+from tfp_banana.data import gaps, streams, tables
 from tfp_banana.inference.feeding import Feed, StreamFeed
 from tfp_banana.prediction.predictor import Examples, Predictor
 from tfp_banana.support import checks
@@ -19,33 +19,45 @@ def _is_stream(x: Any, y: Any, weights: Any, name: str) -> bool:
     return streams.is_stream(x)
 
 
-def read(x: Any, y: Any, weights: Any, rows: int | None, split: bool) -> tuple[Any, ...]:
-    """The table, labels and weights that `fit` was given; and, if they are a sample of a long stream, its survey.
+def read(
+    x: Any, y: Any, weights: Any, rows: int | None, split: bool
+) -> tuple[tables.Table, Any, streams.Survey | None]:
+    """The table with its weights and the labels that `fit` was given; and, for a sample of a long stream, its survey.
 
     A `split` needs every row at hand.
     """
+    survey = None
     if not _is_stream(x, y, weights, "x"):
         table = tables.read(x)
         if rows not in (None, len(table)):
             raise ValueError(f"num_examples={rows}, but `x` has {len(table)} rows. Leave num_examples out.")
-        return table, y, weights, None
-    if split:
-        return *tables.unpack(streams.in_content_order(streams.whole(x, "x", rows)), "x"), None
-    survey = streams.survey(x, "x", rows)
-    return *tables.unpack_sample(survey), None if survey.held else survey
+    elif split:
+        table, y, weights = tables.unpack(streams.in_content_order(streams.whole(x, "x", rows)), "x")
+    else:
+        table, y, weights = tables.unpack_sample(survey := streams.survey(x, "x", rows))
+    return table.weighted(weights), y, None if survey is None or survey.held else survey
 
 
 @dataclasses.dataclass
 class Training:
-    """The rows that a posterior is about. With a `survey`, `examples` is only a sample of them."""
+    """The rows that a posterior is about. With a `survey`, `examples` is only a sample of them.
+
+    Attributes:
+        given: The examples as they came, with any of weight zero, for knowledge that has arrays aligned with them.
+    """
 
     predictor: Predictor
     examples: Examples
     survey: streams.Survey | None
-    class_weight: dict[int, float] | None
+    class_weight: dict[int, float] | str | None
 
     def __post_init__(self) -> None:
+        self.given, self._factors = self.examples, self._read_factors()
         self.examples = self._weighed(self.examples)
+        if self.survey is None:
+            self.examples = self.examples.counted()
+        if not self.examples.weights.any():
+            raise ValueError("`class_weight` gives every row the weight 0.")
         if self.class_weight:
             checks.warn(
                 "`class_weight` counts rows more or less than once, which shifts the predicted probabilities. For "
@@ -59,7 +71,12 @@ class Training:
     def identity(self) -> object:
         if self.survey is not None:
             return self.survey.identity, self.class_weight
-        return tf.nest.flatten(self.examples.features), self.examples.labels, self.examples.weights
+        return tf.nest.flatten(self.examples.features), *self.labelling
+
+    @property
+    def labelling(self) -> list[object]:
+        labels = self.examples.labels
+        return [labels, self.examples.weights, *(own for own in map(gaps.counted, labels) if own is not None)]
 
     def feed(self, batch_size: int, seed: int) -> Feed:
         if self.survey is None:
@@ -73,19 +90,34 @@ class Training:
         for window in self.survey.windows(size, seed, first):
             yield self._weighed(self.predictor.examples(*tables.unpack(window, "x"), part=True))
 
-    def _weighed(self, examples: Examples) -> Examples:
-        if not self.class_weight:
-            return examples
-        heads, labels = self.predictor.heads, examples.labels[0]
+    def _classes(self, examples: Examples) -> np.ndarray:
+        heads, labels = self.predictor.heads, np.ma.getdata(examples.labels[0])
         classes = labels.argmax(-1) if heads[0].is_softmax and labels.dtype.kind == "f" else np.round(labels)
         if len(heads) > 1 or not heads[0].classifies or classes.size != len(examples):
             raise ValueError("`class_weight` needs one class per row. Use `sample_weight`.")
-        factors = np.ones(max(2, heads[0].width))
-        if unknown := set(self.class_weight) - set(range(len(factors))):
+        return classes.ravel().astype(int)
+
+    def _read_factors(self) -> np.ndarray | None:
+        if not (given := self.class_weight):
+            return None
+        classes, factors = self._classes(self.examples), np.ones(max(2, self.predictor.heads[0].width))
+        if given == "balanced":
+            totals = np.bincount(classes, self.examples.weights, len(factors))
+            return np.divide(totals[totals > 0].mean(), totals, factors, where=totals > 0)
+        if not isinstance(given, Mapping):
+            raise TypeError(
+                f'`class_weight` must be "balanced", or a dict from class to weight. Received: {given!r:.60}'
+            )
+        if unknown := set(given) - set(range(len(factors))):
             raise ValueError(f"`class_weight` names {sorted(unknown, key=str)}, which are no classes of the network.")
-        for key, value in self.class_weight.items():
+        for key, value in given.items():
             factors[int(key)] = checks.positive("class_weight", value, or_zero=True)
-        return dataclasses.replace(examples, weights=examples.weights * factors[classes.ravel().astype(int)])
+        return factors
+
+    def _weighed(self, examples: Examples) -> Examples:
+        if self._factors is None:
+            return examples
+        return dataclasses.replace(examples, weights=examples.weights * self._factors[self._classes(examples)])
 
 
 class Scored:
@@ -114,4 +146,6 @@ def split_off(examples: Examples, fraction: float) -> tuple[Examples, Examples]:
     cut = int(len(examples) * (1 - checks.fraction("validation_split", fraction)))
     if not 0 < cut < len(examples):
         raise ValueError(f"validation_split={fraction} leaves one side of {len(examples)} rows empty.")
+    if not examples.weights[:cut].any():
+        raise ValueError(f"validation_split={fraction} leaves only rows of weight zero to fit.")
     return examples.take(slice(cut)), examples.take(slice(cut, None))

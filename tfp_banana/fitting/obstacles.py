@@ -18,6 +18,11 @@ def warn(state: State, config: definitions.Definition) -> None:
             "`load_model` will refuse this file: the model holds a lambda, and loading never runs code from a file. "
             "Use a named function with @keras.saving.register_keras_serializable()."
         )
+    if borrowed := definitions.borrowed_names(state.net):
+        checks.warn(
+            f"The network's own activations {borrowed} have the names of Keras', which the loaded model would use in "
+            "their place. Register each with @keras.saving.register_keras_serializable()."
+        )
     for likelihood in tf.nest.flatten(state.loss):
         if (described := catalogue.describe(likelihood)) and "own" in described:
             if described["config"] is not None:

@@ -67,6 +67,11 @@ class Plan:
     terms: list[TermRequest] = dataclasses.field(default_factory=list)
     rows: int | None = None
 
+    @property
+    def held(self) -> list[str]:
+        """The names of the knowledge and the summaries that are terms of the density."""
+        return sorted(name for own in self.terms for name in list(map(str, own.pieces)) or [own.settings.name])
+
     @classmethod
     def of(cls, callbacks: Sequence[keras.callbacks.Callback]) -> "Plan":
         plan = cls()

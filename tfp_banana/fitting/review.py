@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import tensorflow as tf
 
+from tfp_banana.exceptions import KnowledgeWarning
 from tfp_banana.fitting.evaluation import Evaluator
 from tfp_banana.fitting.plan import Plan, PriorRequest, TermRequest
 from tfp_banana.fitting.state import State
@@ -21,8 +22,10 @@ def rehearse(state: State, evaluator: Evaluator, examples: Examples, validation:
     own_code = any(head.trial for head in predictor.heads)
     weights = state.base._draw(randomness.generator(state.seed, "rehearsal"), _REHEARSED_DRAWS if own_code else 1)
     draws, features = predictor.layout.complete(weights), tf.nest.map_structure(tf.constant, few.features)
-    for head, output in zip(predictor.heads, predictor.outputs(tf.constant(weights[0]), features), strict=True):
+    outputs = predictor.outputs(tf.constant(weights[0]), features)
+    for head, output, labels in zip(predictor.heads, outputs, few.labels, strict=True):
         head.likelihood._check_output(output)
+        head.likelihood._check_rows(tf.constant(head.to_network(labels)), output)
     for part in filter(None, (examples, validation)):
         for head, labels in zip(predictor.heads, part.labels, strict=True):
             head.to_network(labels)
@@ -49,3 +52,26 @@ def warn_of_conflicts(state: State, plan: Plan, examples: Examples) -> None:
     pieces.update({str(piece): (piece, own.rows is None) for own in requests for piece in own.pieces})
     for piece, aligned in pieces.values():
         consistency.warn_of_conflict(piece, state.built, examples, aligned)
+
+
+def warn_of_dropping(state: State, plan: Plan) -> None:
+    """Warns of knowledge that the last `fit` had, and that this one will lose."""
+    learned = [str(piece) for request in plan.priors for piece in request.pieces]
+    earlier = list(state.run.held) if state.run and state.inference else []
+    if not earlier and not plan.terms and state.inference and len(state.inference.arrays.get("strengths", [])):
+        earlier = ["the terms of its file"]  # Before version 3, a file does not name them.
+    if dropped := [name for name in earlier if name not in (*plan.held, *learned)]:
+        checks.warn(
+            f"The last fit held {', '.join(dropped)} in the posterior, and this one does not, so that knowledge is "
+            "dropped. To keep it, pass its Enforce or SummaryLikelihood again. To go without it, make a new model.",
+            KnowledgeWarning,
+        )
+    report = state.prior._record.report if plan.priors and state.prior is not state.base else None
+    if dropped := [
+        own["name"] for own in (report or {}).get("knowledge", []) if own["name"] not in (*learned, *plan.held)
+    ]:
+        checks.warn(
+            f"PretrainPrior starts from the prior that the model was given, so the knowledge {', '.join(dropped)}, "
+            "which an earlier fit learned, is dropped. To keep it, list it too. To go without it, make a new model.",
+            KnowledgeWarning,
+        )

@@ -49,7 +49,11 @@ class Session:
         self.announce(epochs)
         self._model.stop_training = state.restored = False
         self.backups.repair()
-        self.callbacks.on_train_begin()
+        state.awaits_backup = wanted
+        try:
+            self.callbacks.on_train_begin()
+        finally:
+            state.awaits_backup = False
         if (replicas := self._replicas) is not None and replicas.spans_workers and wanted:
             packed = io.BytesIO()
             if state.restored:

@@ -9,7 +9,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfp_banana.data import gaps
+from tfp_banana.data.inputs import adaptation
 from tfp_banana.data.tables import Table
+from tfp_banana.data.tabular import Tabular
 from tfp_banana.fitting import identity
 from tfp_banana.fitting.fitted import Fitted
 from tfp_banana.inference import posterior
@@ -56,6 +59,7 @@ class Run:
     Attributes:
         origin: The step that its first epoch began at.
         labels: The type and shape of each head's, as `predictor.describe` gives them. Old files lack these.
+        held: The names of the knowledge and summaries that were terms of its density.
     """
 
     method: Method
@@ -63,6 +67,7 @@ class Run:
     rows: int
     origin: int
     labels: Sequence[str] = ()
+    held: Sequence[str] = ()
 
 
 @dataclasses.dataclass
@@ -93,6 +98,8 @@ class State:
         random: Which of the network's weights are random. By default all that are trainable.
         from_layers: Whether `given` only stands in for the prior that the network's layers carry.
         owns_net: Whether the network came from a file or a clone, so that writing to it harms no one.
+        lent: The user's `Tabular`, of which `preprocess` is a copy, and its `adaptation` at that time.
+        awaits_backup: Whether a file that is loaded now is a backup.
     """
 
     def __init__(
@@ -114,7 +121,8 @@ class State:
         self.inference: Progress | None = None
         self.run: Run | None = None
         self.random: list[int] | None = None
-        self.settled = self.restored = self.owns_net = self.from_layers = False
+        self.settled = self.restored = self.owns_net = self.from_layers = self.awaits_backup = False
+        self.lent: tuple[Tabular, str] | None = None
         self.compiled = Compiled()
 
     @property
@@ -168,16 +176,41 @@ class State:
             present = table.columns if table.kind == "named" else {}
             names = compatibility.choose_columns(self.given, self.names, present) if present else self.names
             preprocess = compatibility.choose_preprocess(self.given, self.preprocess, present)
+            preprocess = preprocess._like(preprocess) if type(preprocess) is Tabular else preprocess
             encoder = build_encoder(self.net, preprocess, names, table)
             compatibility.check_inputs(self.given, encoder.schema)
             predictor = Predictor(self.attach_network(), encoder, encoder.features(table.take(slice(2))))
+            encoder.adapted_as = adaptation(preprocess)
             stored = self.given._record.targets or [None] * len(predictor.heads)
+            for head, described in zip(predictor.heads, self.given._record.outputs, strict=False):
+                head.names = described.get("names") if self.given._informative else None
             for head, likelihood, target in zip(predictor.heads, predictor.losses(self.loss), stored, strict=True):
                 head.likelihood, head.target = likelihood, self._target(target)
                 head.check()
+            self.lent = (self.preprocess, adaptation(self.preprocess)) if type(self.preprocess) is Tabular else None
             self.predictor, self.preprocess = predictor, preprocess
             self.write_record()
         return self.predictor
+
+    def follow_preprocess(self) -> None:
+        """Before a `fit`, deals with a `preprocess` that has been adapted or trained since the last."""
+        if self.lent is not None and (now := adaptation(self.lent[0])) != self.lent[1]:
+            self.lent = self.lent[0], now
+            checks.warn(
+                "The Tabular has been adapted again, and the model goes on with the copy that it took before. To use "
+                "the new statistics, make a new BayesianModel."
+            )
+        if (encoder := self.built.encoder).has_changed():
+            self.inference, self.compiled, encoder.adapted_as = None, Compiled(), None
+            if self.prior._informative:
+                checks.warn(
+                    "`preprocess` has been adapted or trained since the prior was learned, so the prior's knowledge "
+                    "may not hold. Learn it again with PretrainPrior."
+                )
+
+    def refuse_stale(self) -> None:
+        if self.predictor is not None:
+            self.predictor.encoder.refuse_change()
 
     def _target(self, stored: TargetMap | None) -> TargetMap | None:
         own = TargetMap.given(self.target)
@@ -231,6 +264,7 @@ class State:
         network, encoder = self.built.network, self.built.encoder
         self._take_fixed_state(network)
         rng = randomness.generator(self.seed, "calibration")
+        table = table.counted()
         sample = table.take(rng.permutation(len(table))[:_CALIBRATION_ROWS])
         if network.untrained_statistics():
             features = tf.nest.map_structure(tf.constant, encoder.features(sample, cached=False))
@@ -238,15 +272,43 @@ class State:
         if self.base._record.ranges is None:
             self.base._record.ranges = units.ranges(encoder.raw(sample))
 
-    def adapt(self, examples: Examples) -> None:
-        """Fits each head to its labels. Under a prior that is centred on a trained network, its units may stay."""
+    def adapt(self, examples: Examples) -> bool:
+        """Fits each head to its labels, and says whether a target map has been replaced.
+
+        Under a prior that is centred on a trained network, its units may stay.
+        """
         predictor, trained = self.built, None
+        replaced = [
+            self._frees_target(*own, examples.weights) for own in zip(predictor.heads, examples.labels, strict=True)
+        ]
         if self.base._is_centred and any(head.takes_target and head.target is None for head in predictor.heads):
             mean = self.base._gaussians()[0]._arrays()[0].astype(predictor.dtype)
             features = examples.take(slice(_CALIBRATION_ROWS)).features
             trained = predictor.outputs(*tf.nest.map_structure(tf.constant, (mean, features)))
         for i, (head, labels) in enumerate(zip(predictor.heads, examples.labels, strict=True)):
-            head.adapt(labels, self.target == "log", trained and trained[i])
+            head.adapt(labels, examples.weights, self.target == "log", trained and trained[i])
+            if not set(head.names or []) & set(names := examples.names[i] or []) and names:
+                head.names = names
+        return any(replaced)
+
+    def _frees_target(self, head: Head, labels: np.ndarray, weights: np.ndarray) -> bool:
+        """Opens a target map that does not suit these labels, unless the user or the prior has fixed it."""
+        if self.target is None or head.target is None or not head.takes_target or self.base._is_centred:
+            return False
+        if np.size(head.target.scale) not in (1, labels.shape[-1]) or head.target.suits(
+            np.ma.getdata(labels), gaps.weights(labels, weights)
+        ):
+            return False
+        if is_free := isinstance(self.target, str) and self.prior._is_scale_free:
+            head.target = None
+        else:
+            remedy = "Convert them, or make a new model and learn its prior with these labels."
+            checks.warn(
+                f"The labels, which run from {labels.min():.3g} to {labels.max():.3g}, are not on the scale of the "
+                f"model's target map, {head.target}, so the fit will be poor. "
+                + (remedy if isinstance(self.target, str) else "Leave `target` out, or give it their mean and spread.")
+            )
+        return is_free
 
     def fingerprint(self) -> str:
         """A hash of what compiled code and further terms take as given, besides the prior and their rows."""
@@ -254,7 +316,7 @@ class State:
         return randomness.digest(self.seed, heads, self.network and self.network.fixed_state())
 
     def check_units(self, table: Table) -> None:
-        units.check(self.given, self.built.encoder, table)
+        units.check(self.given, self.built.encoder, table.counted())
 
     def write_record(self) -> None:
         rebuilding.write(self.prior._record, self.built)

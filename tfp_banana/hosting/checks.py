@@ -6,8 +6,6 @@ import tensorflow as tf
 
 from tfp_banana.fitting.plan import Plan
 from tfp_banana.fitting.state import State
-from tfp_banana.layers.guard import Guard
-from tfp_banana.network.network import Network
 from tfp_banana.prediction.predictor import Examples
 from tfp_banana.support import checks, randomness
 
@@ -15,25 +13,13 @@ _ROWS, _DRAWS = 256, 8
 _FAR = 20  # Times the size of the prior's outputs.
 
 
-def of_model(model: keras.Model, network: Network, plan: Plan) -> None:
+def of_model(model: keras.Model, plan: Plan) -> None:
     if plan.priors and plan.priors[0].settings.components:
         raise ValueError("Layers carry one Gaussian. Leave `components` out, or use BayesianModel.")
     if getattr(model.optimizer, "inner_optimizer", model.optimizer).use_ema:
         raise ValueError("An optimizer with use_ema would replace the weights that the draws belong to. Leave it out.")
     if getattr(model._compile_loss, "_user_loss_weights", None) is not None:
         raise ValueError("A likelihood takes no `loss_weights`. Use banana.likelihoods.FromLoss(loss, weight).")
-    if own := [n for n in ("train_step", "compute_loss") if getattr(type(model), n) is not getattr(keras.Model, n)]:
-        checks.warn(
-            f"The model's own `{own[0]}` has no say in the posterior, whose likelihood is the `loss` of `compile`. To "
-            "train by it, leave the callbacks out and add banana.layers.kl_divergence to its loss."
-        )
-    for block in network.blocks:
-        constraint = block.variable.constraint
-        if block.variable.regularizer or (constraint.inner if isinstance(constraint, Guard) else constraint):
-            checks.warn(
-                f"The regularizer or constraint of {block.variable.path} plays no part in the posterior. Say it with "
-                "the layer's `prior`, or with knowledge."
-            )
 
 
 def of_labels(state: State, examples: Examples) -> None:

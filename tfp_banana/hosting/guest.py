@@ -82,12 +82,13 @@ class Guest:
     def __init__(self, model: keras.Model, call: Call) -> None:
         self._model, self._call, plan = model, call, Plan.of(call.callbacks)
         call.check_countable(plan.rows)
-        self._table, *self._labels = labelled.read(call.x, call.y, call.sample_weight, plan.rows, False)
-        self.has_labels = self._labels[0] is not None
+        self._table, self._y, self._survey = labelled.read(call.x, call.y, call.sample_weight, plan.rows, False)
+        self.has_labels = self._y is not None
         if not model.built or not all(layer.posterior.weights for layer in carrying.carriers_of(model)):
             with model.distribute_strategy.scope():
                 build_encoder(model, None, None, self._table)
-        checks.of_model(model, whole.network_of(model), plan)
+        whole.carriers(model)
+        checks.of_model(model, plan)
         if self.has_labels and model.loss is None:
             raise ValueError("The model has no likelihood. Call `compile(loss=...)` before `fit`.")
         self._plan, self._position = _with_rank(plan, model), 0
@@ -135,12 +136,11 @@ class Guest:
         """Learns the prior and starts the method, or goes on with the run that the layers hold."""
         model, call = self._model, self._call
         self._open(left := keeping.Left.of(model))
-        state, (y, weights, survey) = self._state, self._labels
-        examples = state.built.examples(self._table, y, weights)
-        self._training = labelled.Training(state.built, examples, survey, call.class_weight)
-        self._batch_size, self._steps = call.sizes(len(self._training))
+        state, examples = self._state, self._state.built.examples(self._table, self._y)
+        self._training = labelled.Training(state.built, examples, self._survey, call.class_weight)
+        self._batch_size, self._steps = call.sizes(self._survey.rows if self._survey else len(examples))
         self._asked = self._plan.methods[0] if self._plan.methods else Settings()
-        checks.of_labels(state, examples)
+        checks.of_labels(state, self._training.examples)
         length = (call.epochs - epoch) * self._steps
         if left is None or not self._resumed(left, epoch):
             state.inference = None

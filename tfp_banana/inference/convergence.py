@@ -75,7 +75,7 @@ class Monitor:
     """Reads the signs of draws `(draws, chains, size)` off some of the labelled rows."""
 
     def __init__(self, predictive: Predictive, examples: Examples) -> None:
-        self._predictive, self._examples = predictive, examples.take(np.flatnonzero(examples.weights))
+        self._predictive, self._examples = predictive, examples.counted()
 
     def _read(self, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log-likelihood of each row, and the predictions for a few, with draws and chains on the first axes."""

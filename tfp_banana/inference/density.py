@@ -149,12 +149,17 @@ class Density:
         return *rest, tf.where(np.arange(weights.shape[0]) < self.feed.batch_size, weights, 0)
 
     def _one_draw(self, vector: tf.Tensor, batch: Any, noise_units: list[tf.Tensor], strengths: tf.Tensor) -> Any:
-        (features, labels, columns, row_weights), predictor = batch, self.predictor
+        (features, labels, columns, counted, row_weights), predictor = batch, self.predictor
         with tf.GradientTape() as tape:
             tape.watch(vector)
             draw = self.layout.unpack(vector)
             parts = zip(predictor.heads, labels, predictor.outputs(draw.weights, features), noise_units, strict=True)
-            log_prob = tf.add_n([h.log_prob(y, out, h.given(out, draw.named, columns, u)) for h, y, out, u in parts])
+            log_prob = tf.add_n(
+                [
+                    head.log_prob(y, output, head.given(output, draw.named, columns, unit), counted.get(i))
+                    for i, (head, y, output, unit) in enumerate(parts)
+                ]
+            )
             found = [term.evaluate(draw) for term in self.terms]
             further = [strengths[i] * value[0] for i, value in enumerate(found)]
             energies = tf.stack([-tf.reduce_sum(row_weights * log_prob), *further])

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfp_banana.data import gaps
 from tfp_banana.prediction.predictor import Examples, Predictor
 from tfp_banana.support import checks, randomness
 
@@ -26,7 +27,8 @@ class Batches(NamedTuple):
     """All that a compiled loop knows of the labels. It is an argument, so other labels need no new compilation.
 
     Attributes:
-        data: Features, each head's labels in the network's units, the columns that they read, and row weights.
+        data: Features, each head's labels in the network's units, the columns that they read, which labels count
+            under the number of each head that has gaps, and row weights.
         rows: `(steps, batch_size)`: the rows of `data` that each step takes.
         noise_units: Those of the heads.
         total_weight: That of all the rows of a pass.
@@ -75,7 +77,8 @@ class Feed:
         dtype, pairs = self._predictor.dtype, zip(self._predictor.heads, examples.labels, strict=True)
         # The only place where the size of the data enters.
         weights = (examples.weights * self.rows / self.batch_size).astype(dtype)
-        return examples.features, [head.to_network(y) for head, y in pairs], examples.columns, weights
+        counted = {i: own.astype(dtype) for i, own in enumerate(map(gaps.counted, examples.labels)) if own is not None}
+        return examples.features, [head.to_network(y) for head, y in pairs], examples.columns, counted, weights
 
     def _reach(self, step: int) -> None:
         """Brings the rows of `longest` steps from `step` on to the device."""

@@ -3,8 +3,10 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 import keras
+import tensorflow as tf
 
 from tfp_banana.inference.backups import Backups
 from tfp_banana.inference.phase import Phase
@@ -29,16 +31,26 @@ class Epochs:
         return self.origin + math.ceil(round((epoch + 1 - self.first) * self.steps, 6))
 
 
-@dataclasses.dataclass(frozen=True)
-class _Counter:
-    """Stands in for the optimizer, from which TensorBoard reads the number of steps."""
+@dataclasses.dataclass
+class _Dial:
+    """Stands in for the optimizer, of which Keras' callbacks read the number of steps and set the learning rate."""
 
-    phase: Phase
+    phase: Any
     built = True
 
     @property
+    def learning_rate(self) -> tf.Tensor:
+        if not hasattr(type(self.phase), "learning_rate"):
+            raise AttributeError(f"{self.phase.title} has no learning rate. Variational() and MAP() have one.")
+        return tf.constant(self.phase.learning_rate)
+
+    @learning_rate.setter
+    def learning_rate(self, value: float) -> None:
+        self.phase.learning_rate = tf.cast(value, self.learning_rate.dtype)
+
+    @property
     def iterations(self) -> int:
-        return self.phase.done
+        return int(self.phase.done)
 
 
 class Runner:
@@ -77,8 +89,7 @@ class Runner:
     def run(self, phase: Phase, epochs: Epochs, measure: Callable[[int], dict[str, float]]) -> dict[str, float]:
         """Runs the epochs of the main phase from wherever it stands. `measure` adds to an epoch's logs."""
         self._announce(phase)
-        if any(isinstance(callback, keras.callbacks.TensorBoard) for callback in self._callbacks.callbacks):
-            self._model.optimizer = _Counter(phase)
+        self._model.optimizer = _Dial(phase)
         try:
             logs = self._run_epochs(phase, epochs, measure)
         finally:

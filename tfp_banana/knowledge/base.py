@@ -3,12 +3,13 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
-from tfp_banana.data import tables
+from tfp_banana.data import alignment, tables
 from tfp_banana.knowledge import foreign
 from tfp_banana.knowledge.function import Function, to_tensors
 from tfp_banana.knowledge.rows import Rows
@@ -53,6 +54,8 @@ class Knowledge:
     _exact = True  # A network may be able to meet it exactly, so pretraining passes its tolerance while that is cheap.
     _needs_units = False  # Speaks in the user's units, and so needs the target map.
     _scale_free = False  # Holds whatever the size of the output, so that labels may still set that size.
+    _counts_rows = False  # Its measure is the share of the rows in which something happens.
+    _by_worst = False  # A measure of several columns is that of the worst, and not their mean.
 
     def __init__(self, tolerance: float | None = None, name: str | None = None, output: Which = None) -> None:
         self.tolerance = None if tolerance is None else checks.positive("tolerance", tolerance)
@@ -80,6 +83,15 @@ class Knowledge:
         """`baseline` is the measure under the base prior; `enforcing` tells Enforce from pretraining."""
         return baseline / 100
 
+    def _reference(self, rows: Rows, spread: float) -> float | None:
+        """An audit's `baseline`, if that needs no random networks. `spread` is that of the model's predictions."""
+        return None
+
+    def _strictly(self) -> Self:
+        piece = copy.copy(self)
+        piece._by_worst = True
+        return piece
+
     def _may_have_floor(self, rows: Rows) -> bool:
         """Whether it takes away a dependence that the network may be able to lose only with all the others."""
         return False
@@ -103,13 +115,14 @@ class Knowledge:
 
         Floats take the network's precision, except under the key "exact". Arrays under "shared" are not by row.
         """
-        floats = next((f.dtype for f in rows.encoder.schema.fields if "float" in f.dtype), "float32")
+        raw, floats = rows.raw(), rows.selection.dtype
         sides = {
             name: values.astype(floats) if values.dtype.kind in "iuf" else values
             for name, values in rows.table.columns.items()
             if values.dtype.kind in "biufO"
         }
-        return {"batch": {**sides, **rows.raw()}}
+        wide = {name: values for name, values in raw.items() if values.dtype == np.float64 != floats}
+        return {"batch": {**sides, **raw}, "exact": {"batch": wide} if wide else {}}
 
     def _settings(self) -> dict[str, Any]:
         """All that the user has set. Among its values may be arrays and functions."""
@@ -185,6 +198,14 @@ class Staged(Knowledge):
     def _measure(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
         raise NotImplementedError
 
+    def _each(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
+        """The measure of each column that is judged on its own."""
+        return tf.reduce_mean(self._measure(seen))[None]
+
+    def _support(self, seen: dict[str, tf.Tensor]) -> np.ndarray:
+        """`(rows, parts)`: the weight of each row in each part that is judged, such as a group or a column."""
+        return np.asarray(seen["weight"])[:, None]
+
     def _detail(self, seen: dict[str, tf.Tensor], selection: Selection) -> str:
         """What an audit adds in words."""
         return ""
@@ -238,7 +259,7 @@ def variance(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
 
 def share(part: tf.Tensor, whole: tf.Tensor) -> tf.Tensor:
     """part / whole; 0 for a constant function, for which both vanish."""
-    return part / (whole + 1e-12)
+    return part / (whole + (1e-60 if whole.dtype == tf.float64 else 1e-12))
 
 
 def has_function(settings: object) -> bool:
@@ -252,6 +273,8 @@ def describe(settings: object) -> object:
     parts = settings if isinstance(settings, list | tuple) else [settings]
     if all(isinstance(part, str | int | float | None) for part in parts):
         return settings
+    if (index := alignment.index_of(settings)) is not None and not index.is_monotonic_increasing:
+        return [tables.to_array(settings), pd.util.hash_pandas_object(index).to_numpy()]
     return "function" if callable(settings) else tables.to_array(settings)
 
 

@@ -10,13 +10,15 @@ import tensorflow as tf
 
 from tfp_banana.data.tables import Table
 from tfp_banana.knowledge import catalogue
-from tfp_banana.knowledge.base import Knowledge
+from tfp_banana.knowledge.base import Knowledge, Staged
 from tfp_banana.knowledge.function import Function, Outputs, to_tensors
 from tfp_banana.knowledge.rows import Rows
 from tfp_banana.knowledge.selection import Selection
 from tfp_banana.prediction.layout import Draw
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.support import randomness, slots
+
+_MOST_REPEATS = 2**20
 
 
 class Finding(TypedDict):
@@ -29,12 +31,25 @@ class Finding(TypedDict):
     holds: bool
 
 
-def all_rows(knowledge: Knowledge, predictor: Predictor, table: Table, seed: int) -> Rows:
+def all_rows(
+    knowledge: Knowledge, predictor: Predictor, table: Table, seed: int, order: np.ndarray | None = None
+) -> Rows:
+    """Those that count, in that `order`. A user's penalty knows no weights, so for it the rows are repeated."""
     owner = str(knowledge)
     whole = predictor.encoder.schema.align(table, "x_unlabeled")
     selection = knowledge._select(Selection.of(predictor.heads, knowledge.output, owner))
     rng = randomness.generator(seed, "rows", type(knowledge).__name__)
-    return Rows(whole, np.arange(len(whole)), predictor.encoder, selection, owner, rng)
+    index = np.arange(len(whole)) if order is None else order
+    index = index[whole.row_weights[index] > 0]
+    if whole.weights is not None and not isinstance(knowledge, Staged):
+        index, whole = index[_repeated(whole.weights[index])], dataclasses.replace(whole, weights=None)
+    return Rows(whole, index, index, predictor.encoder, selection, owner, rng)
+
+
+def _repeated(weights: np.ndarray) -> np.ndarray:
+    """Each row as often as its weight says; or unless those are a few whole numbers, in proportion to it."""
+    count = len(weights) if (weights % 1).any() or weights.sum() > _MOST_REPEATS else int(weights.sum())
+    return np.searchsorted(np.cumsum(weights) / weights.sum(), (np.arange(count) + 0.5) / count)
 
 
 def row_size(predictor: Predictor, table: Table) -> int:
@@ -42,7 +57,7 @@ def row_size(predictor: Predictor, table: Table) -> int:
 
 
 def _sample(strata: np.ndarray, limit: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """At most about `limit` rows, spread evenly over the strata, with weights that undo the evenness."""
+    """At most about `limit` rows, spread evenly over the strata, with factors that undo the evenness."""
     members = sorted((np.flatnonzero(strata == s) for s in np.unique(strata[strata >= 0])), key=len)
     index, weight, left = [], [], limit
     for i, rows in enumerate(members):
@@ -50,26 +65,39 @@ def _sample(strata: np.ndarray, limit: int, rng: np.random.Generator) -> tuple[n
         left -= taken
         index.append(np.sort(rng.choice(rows, taken, replace=False)))
         weight.append(np.full(taken, len(rows) / taken))
-    weights = np.concatenate(weight)
-    return np.concatenate(index), weights / weights.mean()
+    return np.concatenate(index), np.concatenate(weight)
 
 
 class Binding:
     """Evaluates one piece of knowledge on at most `limit` of the rows of `table`."""
 
-    def __init__(self, knowledge: Knowledge, predictor: Predictor, table: Table, limit: int, seed: int) -> None:
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        predictor: Predictor,
+        table: Table,
+        limit: int,
+        seed: int,
+        order: np.ndarray | None = None,
+    ) -> None:
         self.knowledge = knowledge = copy.copy(knowledge)  # It notes what it learns of these rows.
         self.predictor = predictor
-        self.source = all_rows(knowledge, predictor, table, seed)
+        self.source = all_rows(knowledge, predictor, table, seed, order)
         self.selection = self.source.selection
         strata = knowledge._strata(self.source)
-        self._all_strata = strata = np.zeros(len(table), int) if strata is None else strata
+        self._all_strata = strata = np.zeros(len(self.source), int) if strata is None else strata
         index, weight = _sample(strata, limit, self.source.rng)
         self.rows, self.strata = len(index), strata[index]
-        self._sampled = dataclasses.replace(self.source, index=index)
-        prepared = {"weight": weight, "index": np.arange(self.rows), **knowledge._prepare(self._sampled)}
+        self._sampled = self.source.take(index)
+        weight *= self._sampled.weights
+        prepared = {
+            "weight": weight / weight.mean(),
+            "index": np.arange(self.rows),
+            **knowledge._prepare(self._sampled),
+        }
         if "batch" not in prepared and not catalogue.is_built_in(knowledge):
-            prepared.update(Knowledge._prepare(knowledge, self._sampled))  # A user's subclass may read its batch.
+            own = Knowledge._prepare(knowledge, self._sampled)  # A user's subclass may read its batch.
+            prepared.update(batch=own["batch"], exact={**prepared.get("exact", {}), **own["exact"]})
         self.data, self._shared = to_tensors(prepared, predictor.dtype)
         self._returned = [randomness.digest(self.source.returned)]
         self.source.returned.clear()
@@ -130,7 +158,8 @@ class Binding:
         """Under one draw: the mean of penalty**power, the mean measure, and the least penalty."""
         penalty, measure = self.values(self.function(lambda x: self.predictor.under(draw, x), data))
         raised = penalty if power == 1 else penalty**power
-        return tf.stack([tf.reduce_mean(raised), tf.reduce_mean(measure), tf.reduce_min(penalty)])
+        means = (tf.reduce_mean(own * data["weight"] if own.shape.rank else own) for own in (raised, measure))
+        return tf.stack([*means, tf.reduce_min(penalty)])
 
     def _surveyed(self, draw: tf.Tensor, data: dict[str, Any]) -> tf.Tensor:
         """`evaluate` through a graph, which is several times as fast, unless some code of the user's may not trace."""

@@ -30,6 +30,7 @@ class Bounds(Regional):
 
     unit = "share of rows outside"
     _arguments = ("low", "high", "when")
+    _counts_rows = True
 
     def __init__(
         self, low: float | None = None, high: float | None = None, when: ByRow | None = None, **kwargs: Any
@@ -51,6 +52,9 @@ class Bounds(Regional):
 
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         return 0.01 if enforcing else 0.05
+
+    def _reference(self, rows: Rows, spread: float) -> float | None:
+        return 1.0
 
     def _select(self, selection: Selection) -> Selection:
         head, (low, high) = selection.only_head(str(self)), self._range

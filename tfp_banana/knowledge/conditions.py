@@ -9,23 +9,31 @@ from typing import Any
 
 import numpy as np
 
-from tfp_banana.data import tables
-from tfp_banana.support import checks
+from tfp_banana.knowledge import comparing
+from tfp_banana.knowledge.comparing import UNKNOWN, Value
 
 _MAX_LENGTH = 2000
 _ARITHMETIC = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide}
-_ORDER = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
-_EQUALITY = (ast.Eq, ast.NotEq, ast.In, ast.NotIn)
+_TESTS: dict[type[ast.cmpop], comparing.Test] = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
 _SYNTAX = (
-    "A condition has column names (in `backticks` if they are not plain words), numbers, 'quoted' text, "
+    "A condition has column names (in `backticks` if they are not plain words), numbers, 'quoted' text or dates, "
     "+ - * /, < <= > >= == !=, `in [...]`, and, or, not and parentheses."
 )
 _ALLOWED = (
     *(ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.BinOp, ast.Compare),
-    *(ast.Name, ast.Load, ast.Constant, ast.List, ast.Tuple, *_ARITHMETIC, *_ORDER, *_EQUALITY),
+    *(ast.Name, ast.Load, ast.Constant, ast.List, ast.Tuple, *_ARITHMETIC, *_TESTS, ast.In, ast.NotIn),
 )
-_UNKNOWN = 0.5
-"""Truth is 0, this or 1, so that `and` is the minimum, `or` the maximum, and `not` keeps unknown unknown."""
+_BARE_DATE = re.compile(r"\b(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})\b")
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`""")
+
+Columns = Callable[[str], Value]
 
 
 class Condition:
@@ -36,7 +44,9 @@ class Condition:
         self._quoted: dict[str, str] = {}
         if len(text) > _MAX_LENGTH:
             raise ValueError(f"A condition may have {_MAX_LENGTH} characters at most. Pass a function.")
-        source = re.sub(r"""'[^']*'|"[^"]*"|`([^`]*)`""", self._unquote, text)
+        if date := _BARE_DATE.search(_QUOTED.sub("", text)):
+            raise ValueError(f"In the condition {text!r}, {date[0]} would be arithmetic. {comparing.DATE_FORM}")
+        source = _QUOTED.sub(self._unquote, text)
         try:
             self._tree = ast.parse(" ".join(source.splitlines()).strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -52,61 +62,47 @@ class Condition:
         self._quoted[alias] = match[1]
         return alias
 
-    def __call__(self, column: Callable[[str], np.ndarray]) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return np.asarray(self._truth(self._tree, column) == 1)
+    def __call__(self, column: Columns) -> np.ndarray:
+        names = (node.id for node in ast.walk(self._tree) if isinstance(node, ast.Name))
+        columns = {name: column(self._quoted.get(name, name)) for name in dict.fromkeys(names)}
+        try:
+            with np.errstate(all="ignore"):
+                return np.asarray(_truth(self._tree, columns) == 1)
+        except ValueError as error:
+            raise ValueError(f"In the condition {self.text!r}, {error}") from None
 
-    def _fail(self, problem: str) -> ValueError:
-        return ValueError(f"In the condition {self.text!r}, {problem}")
 
-    def _truth(self, node: ast.expr, column: Callable[[str], np.ndarray]) -> Any:
-        if isinstance(node, ast.BoolOp):
-            join = np.minimum if isinstance(node.op, ast.And) else np.maximum
-            return functools.reduce(join, [self._truth(part, column) for part in node.values])
-        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-            return 1 - self._truth(node.operand, column)
-        if isinstance(node, ast.Compare):
-            links = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
-            return functools.reduce(np.minimum, [self._compare(*link, column) for link in links])
-        value = self._value(node, column)
-        if tables.is_text(value) or not np.isin(value[~np.isnan(value)], (0, 1)).all():
-            raise self._fail("a value stands where true or false is needed. Compare it with something.")
-        return np.where(np.isnan(value), _UNKNOWN, value)
+def _truth(node: ast.expr, columns: dict[str, Value]) -> Any:
+    if isinstance(node, ast.BoolOp):
+        join = np.minimum if isinstance(node.op, ast.And) else np.maximum
+        return functools.reduce(join, [_truth(part, columns) for part in node.values])
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        return 1 - _truth(node.operand, columns)
+    if isinstance(node, ast.Compare):
+        links = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
+        return functools.reduce(np.minimum, [_compare(*link, columns) for link in links])
+    value = _value(node, columns).values
+    if value.dtype.kind != "f" or not np.isin(value[~np.isnan(value)], (0, 1)).all():
+        raise ValueError("a value stands where true or false is needed. Compare it with something.")
+    return np.where(np.isnan(value), UNKNOWN, value)
 
-    def _compare(self, first: ast.expr, op: ast.cmpop, second: ast.expr, column: Any) -> Any:
-        left = self._value(first, column)
-        if isinstance(op, ast.In | ast.NotIn):
-            if not isinstance(second, ast.List | ast.Tuple) or not second.elts:
-                raise self._fail("`in` must be followed by a list, such as [1, 2].")
-            truth = functools.reduce(np.maximum, [self._compare(first, ast.Eq(), e, column) for e in second.elts])
-            return truth if isinstance(op, ast.In) else 1 - truth
-        right = self._value(second, column)
-        if tables.is_text(left) != tables.is_text(right):
-            raise self._fail("text is compared with a number.")
-        if tables.is_text(left):
-            if type(op) in _ORDER:
-                raise self._fail("text is ordered. It can only be tested with ==, != and `in`.")
-            if right.ndim == 0 and left.ndim and not (left == right).any():
-                raise self._fail(f"no row has the value {right.item()!r}. " + checks.suggest(right.item(), set(left)))
-            missing = (left == "") | (right == "")
-        else:
-            missing = np.isnan(left) | np.isnan(right)
-            if left.dtype != right.dtype:  # So that a float32 2.2 is not above 2.2.
-                left, right = left.astype(np.float32), right.astype(np.float32)
-        test = _ORDER.get(type(op), operator.eq if isinstance(op, ast.Eq) else operator.ne)
-        return np.where(missing, _UNKNOWN, test(left, right))
 
-    def _value(self, node: ast.expr, column: Callable[[str], np.ndarray]) -> np.ndarray:
-        if isinstance(node, ast.Name):
-            values = column(self._quoted.get(node.id, node.id))
-            return values if values.dtype.kind in "Of" else values.astype(np.float64)
-        if isinstance(node, ast.Constant) and isinstance(node.value, str | int | float):
-            return np.array(node.value, object if isinstance(node.value, str) else np.float64)
-        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-            node = ast.BinOp(ast.Constant(0), ast.Sub(), node.operand)
-        if isinstance(node, ast.BinOp):
-            left, right = self._value(node.left, column), self._value(node.right, column)
-            if tables.is_text(left) or tables.is_text(right):
-                raise self._fail("text is used in arithmetic.")
-            return np.asarray(_ARITHMETIC[type(node.op)](left, right))
-        raise self._fail(f"something is not a value. {_SYNTAX}")
+def _compare(first: ast.expr, op: ast.cmpop, second: ast.expr, columns: dict[str, Value]) -> Any:
+    if not isinstance(op, ast.In | ast.NotIn):
+        return comparing.truth(_TESTS[type(op)], _value(first, columns), _value(second, columns))
+    if not isinstance(second, ast.List | ast.Tuple) or not second.elts:
+        raise ValueError("`in` must be followed by a list, such as [1, 2].")
+    truth = functools.reduce(np.maximum, [_compare(first, ast.Eq(), own, columns) for own in second.elts])
+    return truth if isinstance(op, ast.In) else 1 - truth
+
+
+def _value(node: ast.expr, columns: dict[str, Value]) -> Value:
+    if isinstance(node, ast.Name):
+        return columns[node.id]
+    if isinstance(node, ast.Constant) and isinstance(node.value, str | int | float):
+        return comparing.read(np.array(node.value, object if isinstance(node.value, str) else np.float64))
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        node = ast.BinOp(ast.Constant(0), ast.Sub(), node.operand)
+    if isinstance(node, ast.BinOp):
+        return comparing.computed(_ARITHMETIC[type(node.op)], _value(node.left, columns), _value(node.right, columns))
+    raise ValueError(f"something is not a value. {_SYNTAX}")

@@ -31,10 +31,12 @@ def warn_of_conflict(piece: Knowledge, predictor: Predictor, examples: Examples,
         return
     piece = copy.copy(piece)
     rows = all_rows(piece, predictor, dataclasses.replace(examples.table, streamed=not aligned), 0)
-    index = np.flatnonzero(examples.weights > 0)
+    gapless = [~np.ma.getmaskarray(own).reshape(len(own), -1).any(1) for own in examples.labels]
+    if not len(index := np.flatnonzero(np.all([examples.weights > 0, *gapless], 0))):
+        return
     rows = dataclasses.replace(rows, index=index[:: -(-len(index) // _MAX_ROWS)])
     number, head = next(iter(rows.selection.heads.items()))
-    labels = head.like_means(examples.labels[number][rows.index])
+    labels = head.like_means(np.ma.getdata(examples.labels[number])[rows.index])
     if not head.likelihood._has_distribution or (head.trial and labels[0].size != np.prod(head.mean_shape)):
         return  # The labels are not what the model predicts.
     labels = labels.reshape(-1, *head.mean_shape) if head.trial else labels

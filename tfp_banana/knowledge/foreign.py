@@ -40,7 +40,8 @@ def adopt(f: Any, batch: Any) -> Function:
     inputs = encoder(encoder.raw(table))
     output = f(inputs)
     heads = [Head("output", tuple(output.shape[1:]), output.dtype.name, likelihood=_meaning(f, inputs, output))]
-    rows = Rows(table, np.arange(len(table)), encoder, Selection.of(heads, None, ""), "", np.random.default_rng(0))
-    predictor: Any = types.SimpleNamespace(heads=heads, encoder=encoder, dtype=output.dtype.name)
+    index = np.arange(len(table))
+    rows = Rows(table, index, index, encoder, Selection.of(heads, None, ""), "", np.random.default_rng(0))
+    predictor: Any = types.SimpleNamespace(heads=heads, encoder=encoder, dtype=output.dtype.name, is_masked=False)
     data = {"weight": tf.ones(len(table), output.dtype), "index": tf.range(len(table))}
     return Function(predictor, lambda features: [heads[0].output(f(features), {})], rows, data, None, {})

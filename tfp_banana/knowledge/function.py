@@ -46,7 +46,9 @@ class Function:
         any built-in knowledge that the owner calls."""
         self._predictor, self._outputs, self._rows, self._selection = predictor, outputs, rows, rows.selection
         self._data, self._owner, self._others = data, owner, others
-        self._batch = tables.as_given(rows.whole.kind, data["batch"]) if "batch" in data else None
+        self._batch = None
+        if "batch" in data:
+            self._batch = tables.as_given(rows.whole.kind, {**data["batch"], **data["exact"].get("batch", {})})
         self._observed: dict[str, tf.Tensor] | None = None
         self._used_units, self._calls = False, 0
 
@@ -67,9 +69,13 @@ class Function:
         encoder = self._predictor.encoder
         return encoder(encoder.schema.by_name(x))
 
+    def _read(self, features: Any) -> list[Output]:
+        outputs = self._outputs(features)
+        return self._predictor.of_real_steps(outputs, features) if self._predictor.is_masked else outputs
+
     def _scores(self, features: Any) -> tf.Tensor:
-        return self._selection.scores(self._outputs(features))
+        return self._selection.scores(self._read(features))
 
     def _scores_and_means(self, features: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        outputs = self._outputs(features)
+        outputs = self._read(features)
         return self._selection.scores(outputs), self._selection.means(outputs)

@@ -14,6 +14,7 @@ from tfp_banana.knowledge.selection import Selection
 from tfp_banana.support import checks
 
 _KEPT, _MOST_LEFT = 0.995, 0.85
+_FEW_ROWS = 256
 
 
 class Ignore(Staged):
@@ -66,6 +67,12 @@ class Ignore(Staged):
 
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         return max(baseline / 100, min(self._unavoidable, _MOST_LEFT * baseline))
+
+    def _reference(self, rows: Rows, spread: float) -> float | None:
+        """The share of the inputs that it masks."""
+        few = rows.take(slice(_FEW_ROWS))
+        masks = self._masks(few, few.raw()).values()
+        return sum(mask.sum() for mask in masks) / sum(mask.size for mask in masks) if self.relative else None
 
     def _may_have_floor(self, rows: Rows) -> bool:
         return bool(rows.encoder.backbone)  # Any other network can give these inputs no weight.
@@ -178,10 +185,16 @@ class Ignore(Staged):
         return share(average(seen["masked"], seen["weight"]), average(seen["total"], seen["weight"]))[0]
 
 
+def _donors(rows: Rows) -> np.ndarray:
+    if rows.whole.weights is None or not np.ptp(weights := rows.everyone().weights):
+        return rows.rng.integers(len(rows.population), size=len(rows))
+    return rows.rng.choice(len(weights), len(rows), p=weights / weights.sum())
+
+
 def _swapped(rows: Rows, raw: dict[str, np.ndarray], masks: dict[str, np.ndarray]) -> Any:
     """The features of each row with its masked inputs taken from another."""
     if all((mask == mask[:1]).all() for mask in masks.values()):
-        donors = rows.encoder.raw(rows.whole.take(rows.rng.integers(len(rows.whole), size=len(rows))))
+        donors = rows.everyone().take(_donors(rows)).raw()
         return rows.features({name: np.where(masks[name], donors[name], raw[name]) for name in raw})
     # Only what is masked in both rows moves, or a donor's subject would come along with its background.
     order = rows.rng.permutation(len(rows))

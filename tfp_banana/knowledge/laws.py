@@ -89,7 +89,7 @@ class Law(Staged):
         return self._value(exact["state"] + after if self.change else after) - exact["before"]
 
     def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
-        mean = f._scores_and_means(data["features"])[1]
+        mean = f._selection.means(f._outputs(data["features"]))
         return {"gain": tf.cast(self._gain(data["exact"], mean), mean.dtype)}
 
     def _measure(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from tfp_banana.data import tables
@@ -13,7 +14,7 @@ from tfp_banana.knowledge.rows import Column, Rows, as_columns
 from tfp_banana.knowledge.selection import Selection
 
 _STEP_SHARE = 0.03
-_FLAT = 1e-6
+_FLAT = 1e-6  # Of the size of the output.
 _MAX_TESTED_FEATURES = 500
 
 
@@ -21,8 +22,9 @@ class Monotone(Staged):
     """The output moves one way with these columns, all else being equal.
 
     A slope is the change of the output when a row's value moves to a slightly higher one that occurs in the
-    data, so it works through any `preprocess`, and for counts and flags. The measure is the share of slopes
-    that point the wrong way. The penalty is their share of the total slope, which flattening the function
+    data, so it works through any `preprocess`, and for counts, flags, dates and ordered categories. The measure
+    is the share of slopes that point the wrong way: in the worst column for `Enforce` and `audit`, and on average over
+    the columns in pretraining. The penalty is their share of the total slope, which flattening the function
     does not lower. The default tolerance is 0.1 in a prior and 0.02 with `Enforce`.
 
     Args:
@@ -33,7 +35,7 @@ class Monotone(Staged):
 
     unit = "share of slopes the wrong way"
     _arguments = ("increasing", "decreasing")
-    _guarded = _scale_free = True
+    _guarded = _scale_free = _counts_rows = True
 
     def __init__(self, increasing: Any = (), decreasing: Any = (), **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -60,6 +62,9 @@ class Monotone(Staged):
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         return 0.02 if enforcing else 0.1
 
+    def _reference(self, rows: Rows, spread: float) -> float | None:
+        return 1.0
+
     def _select(self, selection: Selection) -> Selection:
         return selection.directed(str(self))
 
@@ -70,14 +75,29 @@ class Monotone(Staged):
         opposed = [column for column, sign in self._signs.items() if theirs.get(rows.locate(column)) == -sign]
         return f"they point {opposed} in opposite directions" if opposed else None
 
-    def _step(self, rows: Rows, raw: dict[str, np.ndarray], column: Column) -> tuple[str, np.ndarray, np.ndarray]:
+    def _step(
+        self, rows: Rows, raw: dict[str, np.ndarray], everyone: dict[str, np.ndarray], column: Column
+    ) -> tuple[str, np.ndarray, np.ndarray]:
         """An input's name, its values with one column moved, and +1 or -1 for the way that the output must go."""
         name, place = rows.locate(column)
-        moved = raw[name].copy()
-        if tables.is_text(moved) or (place is None and moved.size != len(moved)):
-            raise ValueError(f"{self} needs {column!r} to hold one number per row, so that it has an order.")
-        values = moved.reshape(len(moved), -1)[:, place or 0]
-        whole = rows.whole.columns[name].reshape(len(rows.whole), -1)[:, place or 0].astype(moved.dtype)
+        moved, order = raw[name].copy(), rows.order(name)
+        if (tables.is_text(moved) and not order) or (place is None and moved.size != len(moved)):
+            raise ValueError(
+                f"{self} needs {column!r} to hold one number per row, or an ordered pandas categorical, so that it has "
+                "an order."
+            )
+        values, whole = (own.reshape(len(own), -1)[:, place or 0] for own in (moved, everyone[name]))
+        if order:
+            levels = np.array(order, moved.dtype)
+            ranks = (pd.Index(levels).get_indexer(own) for own in (values, whole))
+            there, way = self._neighbours(column, *(np.where(own < 0, np.nan, own) for own in ranks))
+            values[way != 0] = levels[np.minimum(there[way != 0], len(levels) - 1).astype(int)]
+        else:
+            values[:], way = self._neighbours(column, values, whole)
+        return name, moved, way * self._signs[column]
+
+    def _neighbours(self, column: Column, values: np.ndarray, whole: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each value a slightly higher one of `whole`, or at the top a lower one; and +1 or -1 for which."""
         ordered = np.sort(whole[whole == whole])
         if not len(ordered):
             raise ValueError(f"{self} finds no values in the column {column!r}: all are missing.")
@@ -87,15 +107,14 @@ class Monotone(Staged):
         if ordered[0] == ordered[-1]:
             above = values + np.maximum(np.abs(values) / 100, 1).astype(values.dtype)
         way = np.where(above > values, 1.0, -1.0) * (values == values)  # A missing value has no slope.
-        values[:] = np.where(way > 0, above, np.where(way < 0, below, values))
-        return name, moved, way * self._signs[column]
+        return np.where(way > 0, above, np.where(way < 0, below, values)), way
 
     def _prepare(self, rows: Rows) -> dict[str, Any]:
-        raw = rows.raw()
+        raw, everyone = rows.raw(), rows.everyone().raw()
         # All copies of the rows go through `preprocess` at once, since each call costs time for every column.
         copies, ways = {name: np.repeat(values[:, None], self._copies, 1) for name, values in raw.items()}, []
         for i, column in enumerate(self._signs, 1):
-            name, moved, way = self._step(rows, raw, column)
+            name, moved, way = self._step(rows, raw, everyone, column)
             copies[name][:, i] = moved
             ways.append(way)
         flat = {name: values.reshape(-1, *values.shape[2:]) for name, values in copies.items()}
@@ -108,7 +127,7 @@ class Monotone(Staged):
         score = f._scores(flat)
         score = tf.reshape(score, (-1, 1 + len(self._signs), score.shape[1]))
         slope = (score[:, 1:] - score[:, :1]) * data["way"][:, :, None]
-        wrong = tf.cast(slope < -_FLAT, slope.dtype)
+        wrong = tf.cast(slope < -_FLAT * tf.reduce_mean(tf.abs(score)), slope.dtype)
         parts = {"against": tf.nn.relu(-slope), "total": tf.abs(slope), "wrong": wrong}
         return {"counted": tf.abs(data["way"]), **{name: tf.reduce_mean(part, 2) for name, part in parts.items()}}
 
@@ -119,14 +138,17 @@ class Monotone(Staged):
         # Where every slope is wrong the share is flat, and the only way out is to shrink them through zero.
         return tf.reduce_mean(wrong + wrong**2 * tf.math.log1p(10 * against) / 4)
 
-    def _shares(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
+    def _each(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
         return share(average(seen["wrong"], seen["weight"]), average(seen["counted"], seen["weight"]))
 
     def _measure(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
-        return tf.reduce_mean(self._shares(seen))
+        return (tf.reduce_max if self._by_worst else tf.reduce_mean)(self._each(seen))
+
+    def _support(self, seen: dict[str, tf.Tensor]) -> np.ndarray:
+        return np.asarray(seen["weight"][:, None] * seen["counted"])
 
     def _detail(self, seen: dict[str, tf.Tensor], selection: Selection) -> str:
-        return ", ".join(f"{c} {value:.3g}" for c, value in zip(self._signs, self._shares(seen).numpy(), strict=True))
+        return ", ".join(f"{c} {value:.3g}" for c, value in zip(self._signs, self._each(seen).numpy(), strict=True))
 
     def _conflict(self, rows: Rows, labels: np.ndarray) -> str | None:
         """Tests the slopes of a ridge regression on all the features, one at a time and together."""

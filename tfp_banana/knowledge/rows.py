@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tfp_banana.data import misreadings, tables
+from tfp_banana.data import alignment, misreadings, tables
 from tfp_banana.data.inputs import Encoder
 from tfp_banana.data.tables import Table
+from tfp_banana.data.tabular import Tabular
+from tfp_banana.knowledge import comparing
 from tfp_banana.knowledge.conditions import Condition
 from tfp_banana.knowledge.selection import Selection
 from tfp_banana.support import checks
@@ -23,11 +25,13 @@ Column = str | int
 class Rows:
     """The rows `index` of the table `whole`. `owner` names the knowledge in errors.
 
+    `population` has all the rows that count, of which these may be a sample.
     `returned` collects what the user's functions have returned for them, by which a request is recognised.
     """
 
     whole: Table
     index: np.ndarray
+    population: np.ndarray
     encoder: Encoder
     selection: Selection
     owner: str
@@ -41,6 +45,19 @@ class Rows:
     def table(self) -> Table:
         return self.whole.take(self.index)
 
+    @property
+    def weights(self) -> np.ndarray:
+        return self.whole.row_weights[self.index]
+
+    def take(self, rows: np.ndarray | slice) -> "Rows":
+        return dataclasses.replace(self, index=self.index[rows])
+
+    def some(self, count: int, rng: np.random.Generator) -> "Rows":
+        return self.take(rng.permutation(len(self))[:count])
+
+    def everyone(self) -> "Rows":
+        return dataclasses.replace(self, index=self.population)
+
     def batch(self) -> Any:
         return tables.as_given(self.whole.kind, self.table.columns)
 
@@ -48,7 +65,7 @@ class Rows:
         return self.encoder.raw(self.table, "x_unlabeled")
 
     def sample_raw(self) -> dict[str, np.ndarray]:
-        return dataclasses.replace(self, index=self.index[:: max(1, len(self) // 2000)]).raw()
+        return self.take(slice(None, None, max(1, len(self) // 2000))).raw()
 
     def features(self, changed: dict[str, np.ndarray] | None = None, cached: bool = True) -> Any:
         return self.encoder.features(self.table.replace(changed or {}), "x_unlabeled", cached)
@@ -71,7 +88,7 @@ class Rows:
                 "them. Put it in the data set under a key and name that, or pass a function of the batch."
             )
         else:
-            values = tables.to_array(spec)
+            values = tables.to_array(alignment.by_index(spec, self.whole.index, f"`{what}` in {self.owner}"))
         if values.shape[:1] != (len(self.whole),):
             raise ValueError(
                 f"{self.owner} needs one entry of `{what}` for each of the {len(self.whole)} rows. "
@@ -86,13 +103,29 @@ class Rows:
         """The categories of a pandas categorical, including those that no row has."""
         return self.whole.levels.get(spec, []) if isinstance(spec, str) else tables.levels_of(spec)
 
+    def _learned(self, name: str) -> dict[str, Any]:
+        layer = self.encoder.preprocess
+        return layer._columns.get(name, {}) if isinstance(layer, Tabular) else {}
+
+    def order(self, name: str) -> list[Any]:
+        """The categories of an ordered column from low to high, as these rows or the model's `Tabular` have them."""
+        return self.whole.levels[name] if name in self.whole.ordered else self._learned(name).get("order", [])
+
+    def categories(self, name: str) -> list[Any]:
+        """Those that a column is known to have, whether or not a row has them."""
+        return list(dict.fromkeys([*self.declared_levels(name), *self._learned(name).get("levels", [])]))
+
+    def _comparable(self, name: str) -> comparing.Value:
+        values, order = self._vector(self.column(name), f"the column {name!r}"), self.order(name)
+        return comparing.read(values, order or self.categories(name), bool(order))
+
     def matching(self, when: ByRow | None) -> np.ndarray:
         """Which rows `when` holds for."""
         if when is None:
             return np.ones(len(self), bool)
         if isinstance(when, str):
             condition = Condition(f"`{when}`" if when in self.whole.columns else when)
-            holds = condition(lambda name: self._vector(self.column(name), f"the column {name!r}"))
+            holds = condition(self._comparable)
             return np.broadcast_to(holds, len(self))
         holds = self.vector(when, "when")
         if tables.is_text(holds) or not np.isin(np.nan_to_num(holds), (0, 1)).all():

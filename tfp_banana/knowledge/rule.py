@@ -70,6 +70,13 @@ class Rule(Regional):
             return 0.01 if enforcing else 0.03
         return 0.02 if self._classifies else baseline / 10
 
+    @property
+    def _counts_rows(self) -> bool:  # type: ignore[override]
+        return self.rate is None and self._classifies
+
+    def _reference(self, rows: Rows, spread: float) -> float | None:
+        return 1.0 if self._classifies else None
+
     def _select(self, selection: Selection) -> Selection:
         head = selection.only_head(str(self))
         self._classifies, self._yes = head.classifies, self.then != 0
@@ -107,7 +114,7 @@ class Rule(Regional):
         return {"features": rows.features()}
 
     def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
-        outputs = f._outputs(data["features"])
+        outputs = f._read(data["features"])
         score, mean = f._selection.scores(outputs), f._selection.means(outputs)
         if self._classifies:
             return {"score": score, "mean": mean, "chosen": f._selection.decisions(outputs)}

@@ -51,6 +51,10 @@ class Selection:
         return next(iter(self.heads.values()))
 
     @property
+    def dtype(self) -> str:
+        return next(iter(self.heads.values())).dtype
+
+    @property
     def is_softmax(self) -> bool:
         return all(head.is_softmax for head in self.heads.values())
 

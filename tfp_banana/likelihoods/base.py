@@ -106,6 +106,10 @@ class Likelihood:
         values = tf.cast(self.log_prob(self._as_labels(y_true, y_pred, given), y_pred, given), y_pred.dtype)
         return -tf.reduce_sum(values, list(range(1, values.shape.rank)))
 
+    def _ignored(self, y: np.ndarray) -> np.ndarray | None:
+        """Which labels stand for none, if any can."""
+        return None
+
     def _as_labels(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
         """A batch of labels from Keras, in the form that `check_labels` would give."""
         found = self._distribution(output, given)
@@ -164,6 +168,9 @@ class Likelihood:
         The output itself will not do, since the mean may fall with it. This one tames an exponential.
         """
         return tf.asinh(typical)
+
+    def _check_rows(self, y: tf.Tensor, output: tf.Tensor) -> None:
+        """Refuses code of the user's that mixes the rows, unless a `Trial` finds that."""
 
     def _check_output(self, output: tf.Tensor) -> None:
         """Refuses a network whose outputs, under a random draw, are not of the kind that it takes."""

@@ -6,6 +6,7 @@ import tensorflow_probability as tfp
 
 from tfp_banana.likelihoods.base import Given
 from tfp_banana.likelihoods.classification import Classification
+from tfp_banana.support import checks
 from tfp_banana.support.unknown import Shape
 
 
@@ -15,9 +16,16 @@ class Categorical(Classification):
     Args:
         from_logits: Whether the network returns logits; otherwise it ends in a softmax.
         label_smoothing: The share of each label that is spread evenly over the classes.
+        ignore_class: A class number that stands for no label, as for a padded step.
     """
 
     _exclusive = True
+    ignore_class: int | None = None
+
+    def __init__(self, from_logits: bool = True, label_smoothing: float = 0.0, ignore_class: int | None = None) -> None:
+        super().__init__(from_logits, label_smoothing)
+        if ignore_class is not None:  # Otherwise it stays out of the configuration, which old files have hashed.
+            self.ignore_class = checks.count("ignore_class", ignore_class, -(2**31))
 
     def distribution(self, output: tf.Tensor, given: Given) -> tfp.distributions.Distribution:
         return tfp.distributions.Categorical(logits=self._logits(output))
@@ -49,9 +57,14 @@ class Categorical(Classification):
         y = y * (1 - self.label_smoothing) + self.label_smoothing / classes
         return y * tf.nn.log_softmax(self._logits(output))
 
+    def _ignored(self, y: np.ndarray) -> np.ndarray | None:
+        return None if self.ignore_class is None else y == self.ignore_class
+
     def _as_labels(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
-        one_hot = y.shape.rank == output.shape.rank and y.shape[-1] == output.shape[-1]
-        return y if one_hot else tf.cast(super()._as_labels(y, output, given), tf.int32)
+        if y.shape.rank == output.shape.rank and y.shape[-1] == output.shape[-1]:
+            return y
+        y = tf.cast(super()._as_labels(y, output, given), tf.int32)
+        return y if self.ignore_class is None else tf.where(y == self.ignore_class, -1, y)
 
     def score(self, output: tf.Tensor) -> tf.Tensor:
         logits = self._logits(output)

@@ -44,6 +44,17 @@ class FromLoss(Raw):
     def check_labels(self, y: np.ndarray, shape: Shape) -> np.ndarray:
         return y.reshape(shape) if y.size == math.prod(shape) else y
 
+    def _check_rows(self, y: tf.Tensor, output: tf.Tensor) -> None:
+        """Two numbers of rows are tried, since another axis can have either size by chance."""
+        picks = (np.arange(rows) % len(y) for rows in (3, 5))
+        few, more = (self.log_prob(tf.gather(y, own), tf.gather(output, own), {}).shape for own in picks)
+        if few[1:] != more[1:] or more[0] != 5:
+            raise ValueError(
+                f"The loss in FromLoss must return a value for each row, and returns the shape {more} for 5 rows. It "
+                f"gets labels of shape {(5, *y.shape[1:])} and outputs of shape {(5, *output.shape[1:])}. Note that "
+                "output[:, 0] drops an axis, and is then broadcast against every label."
+            )
+
     def _as_labels(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
         return y
 

@@ -29,9 +29,12 @@ def from_keras(loss: Any) -> Likelihood:
         return Gaussian() if name == "meansquarederror" else Laplace()
     if name in ("sparsecategoricalcrossentropy", "categoricalcrossentropy", "binarycrossentropy"):
         config = loss.get_config() if isinstance(loss, keras.losses.Loss) else {}
-        if config.get("ignore_class") is None and config.get("axis", -1) == -1:
-            kind = Bernoulli if name == "binarycrossentropy" else Categorical
-            return kind(config.get("from_logits", False), config.get("label_smoothing", 0.0))
+        if config.get("axis", -1) != -1:
+            raise ValueError(f"The loss has axis={config['axis']}. Put the classes on the last axis, with Permute.")
+        options = config.get("from_logits", False), config.get("label_smoothing", 0.0)
+        return (
+            Bernoulli(*options) if name == "binarycrossentropy" else Categorical(*options, config.get("ignore_class"))
+        )
     raise ValueError(
         f"The loss {getattr(loss, '__name__', type(loss).__name__)} stands for no known likelihood. Use a "
         "plain cross-entropy, the squared or the absolute error, banana.likelihoods.FromDistribution(make) or "

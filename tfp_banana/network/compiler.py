@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfp_banana.network import convolutions, tracing
 from tfp_banana.network.devices import Replicas
-from tfp_banana.support import slots
+from tfp_banana.support import randomness, slots
 
 _LOOPS = {"While", "StatelessWhile", "If", "StatelessIf"}
 XLA_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError)
@@ -32,6 +32,15 @@ class Mode:
     @classmethod
     def of(cls, run_eagerly: bool, jit_compile: bool | str, replicas: Replicas | None) -> "Mode":
         return cls(bool(run_eagerly), None if jit_compile == "auto" else bool(jit_compile), replicas)
+
+    def with_noise(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, in which `randomness.normal` obeys `jit_compile=False`."""
+
+        def call(*arguments: Any) -> Any:
+            with randomness.allowing_xla(self.jit is not False):
+                return function(*arguments)
+
+        return call
 
 
 def _operations(function: Any) -> set[str]:
@@ -175,7 +184,7 @@ class OverDraws:
         share the result.
         """
         reads = [*self.reads, *reads] if self._shares else []
-        lifted, proven = slots.lifted(caller, reads), list[Callable[..., Any]]()
+        lifted, proven = slots.lifted(self._mode.with_noise(caller), reads), list[Callable[..., Any]]()
 
         def run(*args: Any) -> Any:
             args = tf.nest.map_structure(tf.convert_to_tensor, (slots.read(reads), *args))

@@ -3,7 +3,7 @@
 import inspect
 import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -48,14 +48,20 @@ def is_plain(definition: Definition) -> bool:
     )
 
 
+def _own_activations(layer: keras.layers.Layer) -> list[Callable[..., Any]]:
+    found = (own for name, own in vars(layer).items() if name.endswith("activation") and inspect.isfunction(own))
+    return [own for own in found if not own.__module__.startswith("keras.")]
+
+
 def _is_more_than_its_definition(layer: keras.layers.Layer) -> bool:
     """An adapted vocabulary is not in a definition, and Keras 3.10 writes a user's own `relu` as if it were its own."""
-    activations = [own for name, own in vars(layer).items() if name.endswith("activation") and inspect.isfunction(own)]
-    return (
-        isinstance(layer, keras.layers.Lambda)
-        or hasattr(layer, "get_vocabulary")
-        or any(not own.__module__.startswith("keras.") for own in activations)
-    )
+    return isinstance(layer, keras.layers.Lambda) or hasattr(layer, "get_vocabulary") or bool(_own_activations(layer))
+
+
+def borrowed_names(layer: keras.layers.Layer) -> list[str]:
+    """Those of Keras' activations that a user's own, unregistered function has too. A file would confuse the two."""
+    found = (keras.saving.get_registered_name(own) for part in layers_of(layer) for own in _own_activations(part))
+    return sorted({name for name in found if hasattr(keras.activations, name)})
 
 
 def plain(layer: keras.layers.Layer) -> Definition | None:

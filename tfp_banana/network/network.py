@@ -15,6 +15,7 @@ from tfp_banana.network import backbone, carrying, convolutions, recurrent
 
 _NO_EFFECT = ("InputLayer", "Flatten", "Reshape", "Identity", "GaussianNoise", "Dropout")
 _GEOMETRY = ("strides", "padding", "dilation_rate", "pool_size")
+_SQUASHES = (["softmax"], ["sigmoid"])
 _SMALL_FEATURES = 4096
 
 
@@ -134,13 +135,19 @@ class Network(Weights):
         self._half = any(layer.compute_dtype == "float16" for layer in self._layers)
         self._thin = list(filter(convolutions.is_thin, self._layers))
 
-    def __call__(self, weights: tf.Tensor, features: Any) -> Any:
+    def _outputs(self, weights: tf.Tensor, features: Any) -> Any:
         with self._scope(self._mapping(weights)), convolutions.rewriting(self._thin):
             if self._cut is not None and isinstance(features, backbone.Cached):
-                outputs = self._cut.head(list(features.parts))
-            else:
-                outputs = call_layer(self.net, features)
-        return tf.nest.map_structure(lambda output: tf.cast(output, self.dtype), outputs)
+                return self._cut.head(list(features.parts))
+            return call_layer(self.net, features)
+
+    def __call__(self, weights: tf.Tensor, features: Any) -> Any:
+        return tf.nest.map_structure(lambda output: tf.cast(output, self.dtype), self._outputs(weights, features))
+
+    def masks(self, features: Any) -> list[tf.Tensor | None]:
+        """Keras' mask of each output, which is false at padded steps."""
+        outputs = self._outputs(tf.ones(self.size, self.dtype), features)
+        return [getattr(output, "_keras_mask", None) for output in tf.nest.flatten(outputs)]
 
     def gradient(self, tape: tf.GradientTape, energy: tf.Tensor, draw: tf.Tensor, per_row: Any) -> tf.Tensor:
         """That of the sum of `energy`, to which a typical row adds about `per_row`.
@@ -246,6 +253,11 @@ class Network(Weights):
 
     def architecture(self) -> tuple[list[list[int]], list[str]]:
         """The shapes and the steps that must agree for a weight vector to mean the same function elsewhere."""
+        steps = self.steps()
+        return [list(block.shape) for block in self.blocks], steps[:-1] if steps[-1:] in _SQUASHES else steps
+
+    def steps(self) -> list[str]:
+        """The layers and activations that have an effect."""
         steps: list[str] = []
         for layer in layers_of(self.net):
             name = type(layer).__name__
@@ -259,6 +271,4 @@ class Network(Weights):
             activation = getattr(getattr(layer, "activation", None), "__name__", "linear")
             if activation != "linear":
                 steps.append(activation)
-        if steps and steps[-1] in ("softmax", "sigmoid"):
-            steps.pop()
-        return [list(block.shape) for block in self.blocks], steps
+        return steps

@@ -13,6 +13,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tensorflow_probability import distributions as tfd
 
+from tfp_banana.data import gaps
 from tfp_banana.likelihoods.base import Given, log_mean_exp
 from tfp_banana.prediction import quantiles
 from tfp_banana.prediction.corrections import Correction
@@ -211,7 +212,10 @@ class Ensemble:
 
     def log_probs(self, labels: np.ndarray) -> tf.Tensor:
         """The log-likelihood of each row under each draw, as a density in the user's units."""
-        head, mapping = self.head, self.head.mapping
+        head, mapping, counted = self.head, self.head.mapping, gaps.counted(labels)
         stretch = np.log(mapping.scale) + (np.log(labels) if mapping.log else np.zeros(labels.shape))
-        found = self._smoothed()._each(head.log_prob, "A loss")(tf.constant(head.to_network(labels)))
-        return found - stretch.reshape(len(labels), -1).sum(1)
+        by_row = [head.to_network(labels)]
+        if counted is not None:
+            stretch, by_row = np.where(counted, stretch, 0), [*by_row, counted.astype(head.dtype)]
+        each = self._smoothed()._each(lambda y, *rest: head.log_prob(y, *rest[-2:], *rest[:-2]), "A loss")
+        return each(*map(tf.constant, by_row)) - stretch.reshape(len(labels), -1).sum(1)

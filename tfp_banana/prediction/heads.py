@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NotRequired, TypedDict
@@ -9,12 +10,12 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.data import tables
+from tfp_banana.data import alignment, gaps, tables
 from tfp_banana.likelihoods import catalogue
 from tfp_banana.likelihoods.base import UNSET, Given, Likelihood
 from tfp_banana.likelihoods.classification import Classification
 from tfp_banana.likelihoods.trial import Trial
-from tfp_banana.prediction.target import TargetMap, spread
+from tfp_banana.prediction.target import TargetMap, moments
 from tfp_banana.support.unknown import Shape, Unknown
 
 
@@ -25,6 +26,7 @@ class Described(TypedDict):
     target: dict[str, Any] | None
     noise_unit: float | list[float]
     unknowns: NotRequired[list[list[Any]]]
+    names: NotRequired[list[str]]
 
 
 @dataclasses.dataclass
@@ -36,6 +38,7 @@ class Head:
         prefix: What the names of its unknowns, metrics and exported outputs start with, if there are several heads.
         target: None until a map is given or inferred. Only a likelihood that `uses_target` applies it.
         noise_unit: The spread of the labels in the network's units, which centres the noise prior.
+        names: Those of the columns of the labels, if it has several and was fitted on a DataFrame.
     """
 
     name: str
@@ -45,6 +48,7 @@ class Head:
     likelihood: Likelihood = UNSET
     target: TargetMap | None = None
     noise_unit: float | list[float] = 1.0
+    names: list[str] | None = None
 
     @property
     def width(self) -> int:
@@ -106,18 +110,19 @@ class Head:
             self.trial.label_shape()
 
     def describe(self) -> Described:
-        return {
+        described: Described = {
             "likelihood": catalogue.describe(self.likelihood),
             "target": None if self.classifies or self.target is None else dataclasses.asdict(self.target),
             "noise_unit": self.noise_unit,
             "unknowns": [[own.name.removeprefix(self.prefix), list(map(int, own.shape))] for own in self.unknowns],
         }
+        return {**described, "names": self.names} if self.names else described
 
     def restore(self, described: Described) -> None:
         unknowns = [Unknown(name, tuple(shape)) for name, shape in described.get("unknowns", [])]
         self.likelihood = catalogue.restore(described["likelihood"], unknowns)
         self.target = TargetMap(**described["target"]) if described["target"] else None
-        self.noise_unit = described["noise_unit"]
+        self.noise_unit, self.names = described["noise_unit"], described.get("names")
 
     def takes_place_of(self, other: "Head") -> bool:
         """Whether its likelihood is of the same class as the other's, with the same unknowns."""
@@ -127,8 +132,20 @@ class Head:
         ]
         return forms[0] == forms[1]
 
-    def read_labels(self, y: object, shape: Shape, columns: Mapping[str, np.ndarray], what: str = "`y`") -> np.ndarray:
-        """`y` checked against an output of `shape`, still in the user's units."""
+    def read_labels(
+        self,
+        y: object,
+        table: tables.Table,
+        shape: Shape,
+        columns: Mapping[str, np.ndarray],
+        mask: np.ndarray | None,
+        what: str = "`y`",
+    ) -> np.ndarray:
+        """`y` for the rows of `table`, checked against an output of `shape`, and still in the user's units.
+
+        It is a masked array if any label could be left out: by the output's `mask`, the user or the likelihood.
+        """
+        y = alignment.by_name(alignment.by_index(y, table.index, what), self.names, what)
         labels, trial = tables.to_array(y), self.trial
         if labels.dtype.kind not in "biuf":
             raise ValueError(f"{what} holds {labels.flat[0]!r}, where a number is needed. Number the classes from 0.")
@@ -137,6 +154,14 @@ class Head:
                 f"The inputs and {what} have unequal lengths: {shape[0]} rows and "
                 f"{len(labels) if labels.ndim else 'one'} labels. Give one label per row."
             )
+        left_out = [
+            np.ma.getmaskarray(np.asanyarray(y)) if np.ma.is_masked(y) else None,
+            self.likelihood._ignored(labels),
+        ]
+        if mask is not None and mask.shape == labels.shape[: mask.ndim]:
+            left_out.append(gaps.along_first_axes(~mask, labels.shape))
+        masks = [own for own in left_out if own is not None]
+        labels = gaps.filled(labels, np.any([gaps.along_first_axes(table.row_weights == 0, labels.shape), *masks], 0))
         tables.check_finite(labels, what, "Drop those rows; they can still serve as unlabeled data.")
         shape = shape if trial is None else (shape[0], *trial.label_shape())
         try:
@@ -146,31 +171,33 @@ class Head:
         except ValueError as error:
             error.args = (str(error).replace("`y`", what),)
             raise
-        return labels
+        return np.ma.masked_array(labels, np.any(masks, 0)) if masks else labels
 
     def like_means(self, labels: np.ndarray) -> np.ndarray:
         """With the number of a class written out as probabilities."""
         return np.eye(self.width)[labels] if self.is_softmax and labels.dtype.kind == "i" else labels
 
     def to_network(self, labels: np.ndarray) -> np.ndarray:
+        labels = np.ma.getdata(labels)
         return labels if labels.dtype.kind == "i" else self.mapping.to_network(labels).astype(self.dtype)
 
-    def adapt(self, labels: np.ndarray, log: bool, trained: tf.Tensor | None = None) -> None:
+    def adapt(self, labels: np.ndarray, by_row: np.ndarray, log: bool, trained: tf.Tensor | None = None) -> None:
         """Fixes the target map, if it is still open, and centres the noise prior.
 
         `trained` is the output for the first rows, if the prior is centred on a network that may be right already.
         """
         if not self.takes_target:
             return
+        labels, weights = np.ma.getdata(labels), gaps.weights(labels, by_row)
         if self.target is None:
-            self.target = TargetMap.infer(labels, log)
+            self.target = TargetMap.infer(labels, weights, log)
             if trained is not None:
                 named = {own.name: own.constrain(tf.zeros(own.shape, self.dtype)) for own in self.unknowns}
                 self.target = self.target.unless_right(np.asarray(self.output(trained, named).typical()), labels)
         width = labels.shape[-1] if labels.ndim > 1 else 1
         if {np.size(self.target.shift), np.size(self.target.scale)} - {1, width}:
             raise ValueError(f"`target` must give one shift and scale, or one for each of {width} outputs.")
-        self.noise_unit = spread(self.target.to_network(labels).reshape(-1, width)).tolist()
+        self.noise_unit = moments(self.target.to_network(labels), weights)[1].tolist()
 
     def own(self, named: Given) -> dict[str, tf.Tensor]:
         """Its part of a draw's unknowns, under the names that its likelihood gave them."""
@@ -194,9 +221,12 @@ class Head:
         found = self.likelihood._in_units(own, unit, np.ones(1))
         return {self.prefix + name: np.asarray(found[name]) for name in own}
 
-    def log_prob(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
-        """The log-likelihood of each row, in the network's units."""
+    def log_prob(self, y: tf.Tensor, output: tf.Tensor, given: Given, counted: tf.Tensor | None = None) -> tf.Tensor:
+        """The log-likelihood of each row, in the network's units. `counted` has a flag for each value of `y`."""
         values = tf.cast(self.likelihood.log_prob(y, output, given), self.dtype)
+        if counted is not None:
+            flags = tf.reduce_min(tf.cast(counted, self.dtype), list(range(values.shape.rank, len(counted.shape))))
+            values *= flags[(..., *[None] * (values.shape.rank - flags.shape.rank))]
         return tf.reduce_sum(values, axis=list(range(1, values.shape.rank)))
 
     def on_logits(self) -> "Head":
@@ -224,6 +254,16 @@ class Output:
 
     def _typical(self) -> tf.Tensor:
         return self.typical() if self.head.trial is None else tf.reshape(self.typical(), (-1, *self.head.mean_shape))
+
+    def of_real_steps(self, mask: tf.Tensor | None) -> "Output":
+        """With each padded step replaced by a real one of its row, in turn, so that the padding says nothing."""
+        if mask is None:
+            return self
+        real = tf.cast(mask, tf.int32)
+        turn = tf.range(tf.shape(real)[1]) % tf.maximum(tf.reduce_sum(real, 1, keepdims=True), 1)
+        steps = tf.gather(tf.argsort(-real, 1, stable=True), turn, batch_dims=1)
+        picked = functools.partial(tf.gather, indices=steps, batch_dims=1)
+        return Output(self.head, picked(self.raw), lambda: picked(self.typical()))
 
     def mean(self) -> tf.Tensor:
         """Probabilities, or values in the user's units."""

@@ -8,11 +8,12 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
-from tfp_banana.data import tables
+from tfp_banana.data import alignment, gaps
 from tfp_banana.data.inputs import Encoder, Field, Schema, declared_inputs
-from tfp_banana.data.streams import take
+from tfp_banana.data.streams import length, take
 from tfp_banana.data.tables import Table
 from tfp_banana.data.tabular import Tabular
 from tfp_banana.network import definitions
@@ -21,22 +22,33 @@ from tfp_banana.prediction.heads import Head, Output
 from tfp_banana.prediction.layout import Draw, Layout
 from tfp_banana.support import checks
 
+_MASKED_ROWS = 1024
+
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    """Labelled rows, checked. `labels` has one array per head, in the user's units; `columns` what the heads read."""
+    """Labelled rows, checked. `labels` has one array per head, in the user's units; `columns` what the heads read.
+
+    `names` has those of each head's columns of labels, if any.
+    """
 
     table: Table
     features: Any
     labels: list[np.ndarray]
     weights: np.ndarray
     columns: dict[str, np.ndarray]
+    names: tuple[list[str] | None, ...] = ()
 
     def __len__(self) -> int:
         return len(self.weights)
 
     def take(self, rows: Any) -> "Examples":
-        return Examples(self.table.take(rows), *take((self.features, self.labels, self.weights, self.columns), rows))
+        features, labels, weights, columns = take((self.features, self.labels, self.weights, self.columns), rows)
+        return Examples(self.table.take(rows), features, labels, weights, columns, self.names)
+
+    def counted(self) -> "Examples":
+        """Without the rows of weight zero."""
+        return self if self.weights.all() else self.take(np.flatnonzero(self.weights))
 
 
 def describe(features: Any, declared: Any = None) -> Any:
@@ -113,6 +125,7 @@ class Predictor:
             Head(name, tuple(out.shape[1:]), self.dtype, f"{name}_" if len(flat) > 1 else "")
             for name, out in zip(names, flat, strict=True)
         ]
+        self.is_masked = any(mask is not None for mask in network.masks(features))
 
     @property
     def output_size(self) -> int:
@@ -160,6 +173,21 @@ class Predictor:
         pairs = zip(self.heads, self.outputs(draw.weights, features), strict=True)
         return [head.output(raw, draw.named) for head, raw in pairs]
 
+    def of_real_steps(self, outputs: list[Output], features: Any) -> list[Output]:
+        """The `outputs` for `features`, as knowledge and a summary see them."""
+        masks = self.network.masks(features) if self.is_masked else [None] * len(outputs)
+        usable = [mask if mask is not None and mask.shape.rank == 2 else None for mask in masks]
+        return [output.of_real_steps(mask) for output, mask in zip(outputs, usable, strict=True)]
+
+    def masks(self, features: Any) -> list[np.ndarray | None]:
+        """Each head's, for any number of rows."""
+        if not self.is_masked:
+            return [None] * len(self.heads)
+        starts = range(0, length(features), _MASKED_ROWS)
+        parts = (tf.nest.map_structure(tf.constant, take(features, slice(i, i + _MASKED_ROWS))) for i in starts)
+        found = zip(*map(self.network.masks, parts), strict=True)
+        return [None if own[0] is None else np.concatenate(own).astype(bool) for own in found]
+
     def pack(self, values: Sequence[Any]) -> Any:
         """One value per head, in the structure of the network's output."""
         return tf.nest.pack_sequence_as(self._structure, list(values))
@@ -188,28 +216,20 @@ class Predictor:
         """Checks labelled data. The weights of a `part` of it may all be zero."""
         if y is None:
             raise ValueError(f"`{name}` has no labels. Pass them as `y`, or in a data set as (x, y).")
+        table = table.weighted(sample_weight, part)
         features = self.encoder.features(self.encoder.check(table, name), name)
         first = tf.nest.map_structure(tf.convert_to_tensor, take(features, slice(1)))
         outputs = self.outputs(tf.constant(self.network.current_weights()), first)
         wrapped = isinstance(y, list | tuple) and len(y) == 1 and np.ndim(y[0]) and len(table) > 1
         single = len(self.heads) == 1 and not isinstance(y, Mapping) and not wrapped
-        columns = self.columns(table, name)
-        labels = [
-            head.read_labels(own, (len(table), *out.shape[1:]), columns, "`y`" if single else f"`y[{head.name!r}]`")
-            for head, out, own in zip(self.heads, outputs, [y] if single else self.per_head(y, "`y`"), strict=True)
-        ]
-        return Examples(table, features, labels, _read_weights(sample_weight, len(table), part), columns)
-
-
-def _read_weights(sample_weight: Any, rows: int, part: bool) -> np.ndarray:
-    if sample_weight is None:
-        return np.ones(rows)
-    weights = tables.to_array(sample_weight)
-    if weights.dtype.kind not in "biuf" or weights.shape not in ((rows,), (rows, 1)):
-        raise ValueError(
-            f"`sample_weight` must hold one number for each of the {rows} rows. Received shape {weights.shape}."
-        )
-    tables.check_finite(weights, "`sample_weight`", "Give those rows the weight 0.")
-    if weights.min() < 0 or not (part or weights.any()):
-        raise ValueError("`sample_weight` counts rows, so it cannot be negative or all zero.")
-    return weights.astype(np.float64).reshape(rows)
+        given = [y] if single else self.per_head(dict(y.items()) if isinstance(y, pd.DataFrame) else y, "`y`")
+        columns, labels = self.columns(table, name), []
+        for head, output, own, mask in zip(self.heads, outputs, given, self.masks(features), strict=True):
+            what = "`y`" if single else f"`y[{head.name!r}]`"
+            labels.append(head.read_labels(own, table, (len(table), *output.shape[1:]), columns, mask, what))
+        weights = table.row_weights
+        if all(map(np.ma.isMaskedArray, labels)):
+            weights = weights * np.any([gaps.weights(own, weights).reshape(len(own), -1).any(1) for own in labels], 0)
+        if not (part or weights.any()):
+            raise ValueError(f"Every label of `{name}` is masked or ignored. Give some that count.")
+        return Examples(table, features, labels, weights, columns, tuple(map(alignment.names_of, given)))

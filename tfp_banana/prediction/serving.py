@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import re
+import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,9 @@ from tfp_banana.data import tables
 from tfp_banana.data.categories import Watch, lookups, tables_of
 from tfp_banana.prediction.ensemble import Ensemble, Unavailable
 from tfp_banana.prediction.predictive import Predictive, groups
-from tfp_banana.support import files
+from tfp_banana.support import files, remote
+
+_REPLACED = ("variables", "saved_model.pbtxt", "keras_metadata.pb", "fingerprint.pb")
 
 
 def _outputs(ensemble: Ensemble, level: float) -> dict[str, tf.Tensor]:
@@ -53,6 +56,16 @@ def _refuse_to_replace(target: Path) -> None:
         raise FileExistsError(f"{target} exists and is not a SavedModel, so it is left alone. Choose another path.")
 
 
+def _keep_the_rest(earlier: Path, fresh: Path) -> None:
+    """Copies what the earlier folder has besides its model, such as the warm-up requests in assets.extra."""
+
+    def ours(folder: str, names: list[str]) -> list[str]:
+        there = fresh / Path(folder).relative_to(earlier)
+        return [name for name in names if (there / name).is_file() or (there == fresh and name in _REPLACED)]
+
+    shutil.copytree(earlier, fresh, symlinks=True, ignore=ours, dirs_exist_ok=True)
+
+
 @dataclasses.dataclass(frozen=True)
 class Amendment:
     """`outputs` gives further or other outputs, from the heads and the inputs by name. It may need further `inputs`."""
@@ -64,7 +77,10 @@ class Amendment:
 def export(
     source: Predictive, draws: np.ndarray, path: files.PathLike, level: float, amendment: Amendment | None = None
 ) -> None:
-    _refuse_to_replace(Path(path))
+    earlier = None if remote.is_remote(path) else Path(path)
+    if earlier is not None:
+        _refuse_to_replace(earlier)
+    source.predictor.encoder.refuse_change()
     predictor, amendment = source.predictor, amendment or Amendment()
     encoder, network = predictor.encoder, predictor.network
     schema, predictive = encoder.schema, Predictive(predictor, portable=True).corrected(source.corrections)
@@ -112,3 +128,5 @@ def export(
     with files.replacing(path) as scratch:
         tf.saved_model.save(module, str(scratch), signatures={"serving_default": signature})
         (scratch / "schema.json").write_text(json.dumps(described, indent=2, ensure_ascii=False) + "\n", "utf-8")
+        if earlier is not None and earlier.is_dir():
+            _keep_the_rest(earlier, scratch)

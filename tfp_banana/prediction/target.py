@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+_FARTHEST, _NARROWEST, _FEWEST = 5.0, 20.0, 10
+
 
 @dataclasses.dataclass(frozen=True)
 class TargetMap:
@@ -34,10 +36,10 @@ class TargetMap:
         )
 
     @classmethod
-    def infer(cls, y: np.ndarray, log: bool) -> "TargetMap":
-        values = cls(log=log).to_network(y)
-        values = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
-        return cls(values.mean(0).tolist(), spread(values).tolist(), log)
+    def infer(cls, y: np.ndarray, weights: np.ndarray, log: bool) -> "TargetMap":
+        """`weights` has one for each value of `y`."""
+        shift, scale = moments(cls(log=log).to_network(y), weights)
+        return cls(shift.tolist(), scale.tolist(), log)
 
     def unless_right(self, output: np.ndarray, y: np.ndarray) -> "TargetMap":
         """This map; or none, if a trained network's `output` for the first labels is plainly in their units."""
@@ -49,6 +51,13 @@ class TargetMap:
             for own in (output, np.add(self.shift, np.multiply(self.scale, output)), np.asarray(self.shift))
         )
         return plain if as_it_is < min(mapped, max(0.8 * constant, mapped / 4)) else self
+
+    def suits(self, y: np.ndarray, weights: np.ndarray) -> bool:
+        """Whether a network of unit scale can reach these labels, and tell them apart."""
+        values = self.to_network(y)
+        shift, scale = moments(values, weights)
+        narrow = (scale < 1 / _NARROWEST) & (len(values) >= _FEWEST)
+        return not np.any((np.abs(shift) > _FARTHEST) | (scale > _FARTHEST) | narrow)
 
     def close_to(self, other: "TargetMap") -> bool:
         return bool(np.allclose(self.shift, other.shift) and np.allclose(self.scale, other.scale))
@@ -65,6 +74,10 @@ class TargetMap:
         return tf.exp(self.affine(output)) if self.log else self.affine(output)
 
 
-def spread(values: np.ndarray) -> np.ndarray:
-    std = values.std(0)
-    return np.where(std > 1e-12 * np.abs(values).max(0), std, 1.0)
+def moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted mean and standard deviation of each column of the last axis. That of a constant one is 1."""
+    values, weights = (own.reshape(-1, own.shape[-1] if own.ndim > 1 else 1) for own in (values, weights))
+    weights = np.where(weights.any(0), weights, 1)
+    mean = np.average(values, 0, weights)
+    std = np.sqrt(np.average(np.square(values - mean), 0, weights))
+    return mean, np.where(std > 1e-12 * np.abs(values).max(0), std, 1.0)

@@ -11,7 +11,7 @@ from tfp_banana.network.network import Network
 from tfp_banana.priors import rebuilding
 from tfp_banana.priors.prior import Prior
 from tfp_banana.priors.record import NetworkRecord, Record
-from tfp_banana.support import checks
+from tfp_banana.support import checks, randomness
 
 _TRANSFER = "A prior belongs to one architecture. Learn one for this network, or move it with PriorTransfer."
 
@@ -99,14 +99,15 @@ def _layout(tabular: keras.layers.Layer | None) -> dict[str, list[str | float]] 
     if not isinstance(tabular, Tabular):
         return None
     return {
-        name: [*own.get("levels", ["number"]), *["missing"] * own["gaps"]] for name, own in tabular._columns.items()
+        name: [*own.get("levels", ["date" if "time" in own else "number"]), *["missing"] * own["gaps"]]
+        for name, own in tabular._columns.items()
     }
 
 
 def choose_preprocess(
     prior: Prior, given: keras.layers.Layer | None, present: Collection[str]
 ) -> keras.layers.Layer | None:
-    """The model's `preprocess`: the prior's own for the prior's columns, or `given` with its columns in that order."""
+    """The model's `preprocess`: for the prior's columns its own, unless `given` is no `Tabular`."""
     if prior._record.preprocess is None or not prior._informative:
         return given
     if given is None:
@@ -131,4 +132,9 @@ def choose_preprocess(
                 "Leave `preprocess` out to take the prior's, or move the prior with PriorTransfer."
             )
         return given._like(stored)
+    if given.weights and randomness.digest(given.get_weights()) != prior._record.preprocess.hash:
+        checks.warn(
+            "`preprocess` has other weights or statistics than the one that the prior was learned behind, so the "
+            "prior's knowledge may not hold. Pass that one, or move the prior with PriorTransfer."
+        )
     return given

@@ -9,7 +9,7 @@ from tfp_banana.priors.isotropic import Isotropic
 from tfp_banana.priors.low_rank import LowRank
 from tfp_banana.priors.mixture import Mixture
 from tfp_banana.priors.prior import Prior
-from tfp_banana.support import files
+from tfp_banana.support import files, remote
 
 _CLASSES: dict[str, type[Prior]] = {kind.__name__: kind for kind in (FanIn, Isotropic, LowRank, Mixture)}
 
@@ -31,6 +31,11 @@ def load_prior(filepath: files.PathLike) -> Prior:
     Raises:
         ValueError: If the file is damaged, holds something else, or has a newer format.
     """
+    with remote.downloaded(filepath) as local:
+        return _read(local)
+
+
+def _read(filepath: files.PathLike) -> Prior:
     described: dict[str, Any] = files.read_config(filepath)
     name, config = described.get("class_name"), described["config"]
     if "format_version" in config:

@@ -17,7 +17,7 @@ import h5py
 import keras
 import numpy as np
 
-from tfp_banana.support import checks
+from tfp_banana.support import checks, remote
 
 FORMAT_VERSION = 3
 ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
@@ -32,7 +32,14 @@ PathLike = str | os.PathLike[str]
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yields a scratch path to write a file or folder to, which replaces `path` only on success."""
+    """Yields a scratch path to write a file or folder to, which replaces `path` only on success.
+
+    It keeps the permissions of what it replaces.
+    """
+    if remote.is_remote(path):
+        with remote.uploading(os.fspath(path)) as local:
+            yield local
+        return
     target = Path(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=target.parent))
@@ -42,7 +49,9 @@ def replacing(path: PathLike) -> Iterator[Path]:
         if fresh.is_file():
             with fresh.open("rb+") as written:
                 os.fsync(written.fileno())
-        elif target.is_dir():  # A rename cannot replace a folder that has content.
+        if target.exists() and target.is_dir() == fresh.is_dir():
+            shutil.copymode(target, fresh)
+        if fresh.is_dir() and target.is_dir():  # A rename cannot replace a folder that has content.
             target.rename(earlier)
         os.replace(fresh, target)
     finally:
@@ -72,7 +81,7 @@ def write_weights(model: keras.Model, path: PathLike, overwrite: bool) -> None:
 def check_destination(path: PathLike, suffix: str, overwrite: bool) -> None:
     if not os.fspath(path).endswith(suffix):
         raise ValueError(f"The file name must end in {suffix!r}. Received: {os.fspath(path)!r}")
-    if not overwrite and Path(path).exists():
+    if not overwrite and remote.exists(path):
         raise FileExistsError(f"{path} exists. Choose another name, or pass overwrite=True.")
 
 
@@ -127,18 +136,28 @@ def read_calibration(path: PathLike) -> Any:
         return _json(archive, _CALIBRATION) if _CALIBRATION in archive.namelist() else None
 
 
+def read_meta(path: PathLike) -> Any:
+    """What a BayesianModel says of itself in a `.weights.h5` or `.keras` file. None if it is any other file."""
+    with contextlib.suppress(*_DAMAGE), contextlib.ExitStack() as stack:
+        source: Any = path
+        if zipfile.is_zipfile(path):
+            source = io.BytesIO(stack.enter_context(zipfile.ZipFile(path)).read("model.weights.h5"))
+        return from_bytes(_inside(_inside(stack.enter_context(h5py.File(source)), "vars"), "meta"))
+    return None
+
+
+def _inside(group: h5py.Group, key: str) -> Any:
+    linked = not isinstance(group.get(key, getlink=True), h5py.HardLink)
+    if linked or getattr(group[key], "external", None) or getattr(group[key], "is_virtual", False):
+        raise OSError(f"{key!r} is missing, or points outside the file")
+    return group[key]
+
+
 def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
     """The arrays of the outermost object in a `.keras` file. Links to other files are refused."""
     with zipfile.ZipFile(path) as archive, h5py.File(io.BytesIO(archive.read("model.weights.h5"))) as file:
-
-        def inside(group: h5py.Group, key: str) -> Any:
-            linked = not isinstance(group.get(key, getlink=True), h5py.HardLink)
-            if linked or getattr(group[key], "external", None) or getattr(group[key], "is_virtual", False):
-                raise OSError(f"{key!r} is missing, or points outside the file")
-            return group[key]
-
-        group = inside(file, "vars")
-        found = {key: inside(group, key) for key in group}
+        group = _inside(file, "vars")
+        found = {key: _inside(group, key) for key in group}
         size = sum(array.nbytes for array in found.values())
         checks.within_memory(f"Reading {path}", size, "Save a lower rank.")
         return {key: np.asarray(array) for key, array in found.items()}

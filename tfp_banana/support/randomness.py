@@ -1,13 +1,17 @@
 """Randomness that depends only on a seed, a purpose and a step, so that runs repeat and resume."""
 
+import contextlib
+import contextvars
 import functools
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+_XLA = contextvars.ContextVar("xla", default=True)
 
 
 def digest(*parts: Any) -> str:
@@ -57,8 +61,20 @@ def _threefry(shape: tuple[int, ...], dtype: str) -> Any:
         return tf.function(draw, jit_compile=True, autograph=False).get_concrete_function(tf.TensorSpec([2], tf.int32))
 
 
+@contextlib.contextmanager
+def allowing_xla(allowed: bool) -> Iterator[None]:
+    """Without XLA, `normal` has another generator, and so a seed gives other noise."""
+    token = _XLA.set(allowed)
+    try:
+        yield
+    finally:
+        _XLA.reset(token)
+
+
 def normal(shape: Sequence[int], key: tf.Tensor, step: tf.Tensor, dtype: str) -> tf.Tensor:
     """Standard normal noise for one step of a compiled loop."""
+    if not _XLA.get():
+        return tf.random.stateless_normal(shape, tf.stack([key, step]), dtype=dtype)
     return _threefry(tuple(shape), dtype)(tf.stack([key, step]))
 
 

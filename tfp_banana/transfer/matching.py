@@ -86,7 +86,7 @@ class Matching:
         rng, prior = randomness.generator(seed, "transfer"), sides.source.prior
         theirs, self._probe = views.probes(source, target, table, sides.convert, rng)
         self._family, self._settings, self._seed, self._network = family, settings, seed, target.network
-        free = Mode(mode.eager)
+        free, self._mode = Mode(mode.eager, False if mode.jit is False else None), mode
 
         def scores(weights: tf.Tensor) -> tf.Tensor:
             return tf.reshape(theirs.scores(weights), [-1])
@@ -137,7 +137,8 @@ class Matching:
     def _gradients(self, parameters: Parameters, step: tf.Tensor) -> Any:
         family, size = self._family, self._network.size
         key = tf.constant(randomness.derive(self._seed, "transfer"))
-        noise = randomness.normal((self._settings.draws, size + family.rank), key, step, self._network.dtype)
+        shape = (self._settings.draws, size + family.rank)
+        noise = self._mode.with_noise(randomness.normal)(shape, key, step, self._network.dtype)
         with tf.GradientTape() as tape:
             tape.watch(parameters)
             draws, kl = family.draw(parameters, noise[:, :size], noise[:, size:])

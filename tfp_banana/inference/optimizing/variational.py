@@ -87,6 +87,14 @@ class UsersOptimizer:
         units = density.units(len(parameters["mean"]) // density.size)
         self._units = {"mean": tf.reshape(units, [-1])}
 
+    @property
+    def rate_name(self) -> str:
+        """The slot that holds the learning rate."""
+        for i, variable in enumerate(self._optimizer.variables):
+            if variable.name == "learning_rate":
+                return f"slot.{i}"
+        raise TypeError("The optimizer has a schedule, so a callback cannot steer its learning rate. Give it a number.")
+
     def init(self) -> dict[str, np.ndarray]:
         return {f"slot.{i}": variable.numpy() for i, variable in enumerate(self._optimizer.variables)}
 
@@ -137,6 +145,7 @@ class Descent:
         self._names = list(parameters)
         self._optimizer = None if optimizer is None else UsersOptimizer(optimizer, parameters, density)
         state = {**parameters, **self._optimizer.init()} if self._optimizer else adam.init(parameters)
+        state["rate"] = np.asarray(settings.learning_rate, density.dtype)
         self._dynamic = [*state, "strengths"]
         if progress is None:
             arrays = {
@@ -146,6 +155,7 @@ class Descent:
             }
             progress = Progress({"step": 0}, {**state, **arrays})
         self.progress = progress
+        progress.arrays.setdefault("rate", state["rate"])  # A file before version 3 has none.
         self._key = np.int32(randomness.derive(seed, "descent"))
         described = optimizer and randomness.digest(describe(optimizer))
         self._block = density.compile(self._run, settings, self.warm_up.length, described, shared=optimizer is None)
@@ -156,6 +166,19 @@ class Descent:
     @property
     def done(self) -> int:
         return max(0, self.progress.values["step"] - self.warm_up.length)
+
+    @property
+    def _rate_name(self) -> str:
+        return "rate" if self._optimizer is None else self._optimizer.rate_name
+
+    @property
+    def learning_rate(self) -> np.ndarray:
+        """For Keras' callbacks. Without an optimizer of the user's, it is the rate before the schedule."""
+        return self.progress.arrays[self._rate_name]
+
+    @learning_rate.setter
+    def learning_rate(self, value: float) -> None:
+        self.progress.commit({self._rate_name: np.asarray(value, self.learning_rate.dtype)})
 
     def _draw(self, state: dict[str, Any], noise: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
         """Positions `(copies, count, size)` in antithetic pairs, and the prior's part of the loss, summed."""
@@ -171,7 +194,7 @@ class Descent:
 
     def _update(self, state: dict[str, tf.Tensor], gradients: dict[str, tf.Tensor], step: tf.Tensor) -> Any:
         decay = adam.decay(step - self.warm_up.length, self.settings.steps, self.density.dtype)
-        return adam.update(state, gradients, step, self.settings.learning_rate * decay)
+        return adam.update(state, gradients, step, state["rate"] * decay)
 
     def _batches(self, first: int, count: int) -> Batches:
         return self.density.feed.batches(self._seed, first, count, self.block)

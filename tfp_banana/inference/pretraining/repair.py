@@ -18,7 +18,7 @@ from tfp_banana.knowledge.binding import Binding
 from tfp_banana.network.compiler import Mode, OverDraws
 from tfp_banana.network.network import Network
 from tfp_banana.prediction.heads import Head
-from tfp_banana.prediction.target import spread
+from tfp_banana.prediction.target import moments
 from tfp_banana.priors import FanIn, Prior
 from tfp_banana.support import randomness, slots
 
@@ -45,7 +45,7 @@ class Repair:
 
     def __init__(self, binding: Binding, base: Prior, batch: int, pool: int, seed: int, mode: Mode) -> None:
         self._predictor = predictor = binding.predictor
-        index = randomness.generator(seed, "repair").permutation(len(binding.source))[:pool]
+        index = binding.source.some(pool, randomness.generator(seed, "repair")).index
         self._rows, self._batch, self._white = len(index), min(batch, len(index)), base._whitening()
         features, mean = dataclasses.replace(binding.source, index=index).features(), self._white.mean
         self._features, before = tf.nest.map_structure(tf.constant, features), []
@@ -53,7 +53,8 @@ class Repair:
             outputs = predictor.outputs(mean, take(self._features, slice(start, start + batch)))
             before.append([head.logits(own) for head, own in zip(predictor.heads, outputs, strict=True)])
         self._before = [tf.concat(own, 0) for own in zip(*before, strict=True)]
-        self._units = [tf.constant(_NOISE * spread(own.numpy()), predictor.dtype) for own in self._before]
+        spreads = (moments(own.numpy(), np.ones(own.shape))[1] for own in self._before)
+        self._units = [tf.constant(_NOISE * own, predictor.dtype) for own in spreads]
         self._stride = tf.cast(_usual_sizes(predictor.network, mean.numpy()), predictor.dtype) / self._white.scale
         self._seed = np.int32(randomness.derive(seed, "repair"))
         reads = slots.of(self, "_features", "_before", "_units")

@@ -52,7 +52,7 @@ class Pretraining:
         self.length = settings.steps
         predictor, table = bindings[0].predictor, bindings[0].source.whole
         self._predictor, self._base, self._settings, self._seed = predictor, base, settings, seed
-        self._bindings, self._table_rows, self._guides = bindings, len(table), guides
+        self._bindings, self._table_rows, self._guides = bindings, float(table.row_weights.sum()), guides
         consistency.refuse_contradictions(bindings)
         draws = base._draw(randomness.generator(seed, "survey"), _SURVEY_DRAWS)
         batch, pool = settings.sizes(predictor, table)

@@ -91,7 +91,8 @@ class Settings:
 
     def bind(self, pieces: Sequence[Knowledge], predictor: Predictor, table: Table, seed: int) -> list[Binding]:
         by_row = int(np.clip(2**18 // row_size(predictor, table), 256, 1024))
-        return [Binding(own, predictor, table, self.rows or own._reference_rows or by_row, seed) for own in pieces]
+        strict = (piece._strictly() for piece in pieces)
+        return [Binding(own, predictor, table, self.rows or own._reference_rows or by_row, seed) for own in strict]
 
     def terms(self, bindings: list[Binding], predictor: Predictor, base: Prior, table: Table, seed: int) -> list[Term]:
         consistency.refuse_contradictions(bindings)

@@ -1,5 +1,6 @@
 """Guards against the cheap ways to meet knowledge: a constant function, a wild one, or a moved bias."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -35,10 +36,10 @@ class Guards:
         if any(other != selections[0] for other in selections):
             self._selection = Selection.of(predictor.heads, None, "")
         index = np.random.default_rng(seed).permutation(len(source))[:_ROWS]
-        features = predictor.encoder.features(source.whole.take(index), "x_unlabeled")
+        features = source.take(index).features()
         self._features = tf.nest.map_structure(tf.constant, features)
         free = np.ones(len(index), bool)
-        rules = [binding.knowledge._covers(binding.source) for binding in bindings]
+        rules = [own.knowledge._covers(dataclasses.replace(own.source, index=source.index)) for own in bindings]
         for covered in rules:
             if covered is not None:
                 free &= ~covered[index]

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfp_banana.data.tables import Table
 from tfp_banana.inference.density import Term
 from tfp_banana.knowledge import Knowledge
+from tfp_banana.knowledge.base import average
 from tfp_banana.knowledge.binding import Binding
 from tfp_banana.knowledge.selection import Selection
 from tfp_banana.prediction.layout import Draw
@@ -54,21 +55,25 @@ class SummaryTerm:
         selection = Selection.of(predictor.heads, output, "The summary")
         self._head, self._index = selection.only_head("The summary"), next(iter(selection.heads))
         self._summary._check(self._head)
+        table = table.counted()
         index = randomness.generator(seed, "summary").permutation(len(table))[: settings.rows]
         self.rows, features = len(index), predictor.encoder.features(table.take(index), "x_unlabeled")
         self._features = tf.nest.map_structure(tf.constant, features)
+        self._weights = tf.constant(table.row_weights[index], predictor.dtype)
 
     @property
     def slots(self) -> list[slots.Slot]:
-        return slots.of(self, "_features")
+        return slots.of(self, "_features", "_weights")
 
     def evaluate(self, draw: Draw) -> tf.Tensor:
         """The energy, and the total variation between the model's shares and the summary's."""
-        output = self._predictor.outputs(draw.weights, self._features)[self._index]
+        predictor, features = self._predictor, self._features
+        output = predictor.of_real_steps(predictor.under(draw, features), features)[self._index].raw
         logits = tf.reshape(self._head.logits(output), (-1, self._head.width))
         if self._head.width == 1:
             logits = tf.concat([tf.zeros_like(logits), logits], 1)
-        shares = tf.reduce_mean(self._summary._cells(logits, self._settings.softness), 0)
+        cells = self._summary._cells(logits, self._settings.softness)
+        shares = average(tf.reduce_mean(tf.reshape(cells, (self.rows, -1, cells.shape[1])), 1), self._weights)
         energy = -tf.cast(self._summary.log_prob(shares, self._settings.alpha), shares.dtype)
         return tf.stack([energy, tf.reduce_sum(tf.abs(tf.stop_gradient(shares) - self._summary.mass)) / 2])
 

@@ -1,0 +1,183 @@
+"""`audit`: measures each part of each piece of knowledge, and reports the worst."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from tfp_banana.auditing import parts, subjects, tolerances, verdict
+from tfp_banana.auditing.observer import Observer
+from tfp_banana.data import streams, tables
+from tfp_banana.fitting.fitted import Fitted
+from tfp_banana.knowledge.base import Knowledge, KnowledgeLike, as_list
+from tfp_banana.knowledge.binding import Binding, row_size
+from tfp_banana.model import BayesianModel
+from tfp_banana.network.devices import unscoped
+from tfp_banana.prediction.heads import Output
+from tfp_banana.priors import Prior
+from tfp_banana.support import checks
+
+_MAX_VALUES, _CHUNK_VALUES = 2**25, 2**19
+_SPREAD_ROWS, _CHANGED_ROWS = 512, 2048
+
+
+@unscoped()
+def audit(
+    model_or_prior: keras.Model | Prior,
+    knowledge: KnowledgeLike,
+    x: Any,
+    *,
+    source: str = "posterior",
+    draws: int = 50,
+    inputs: list[str] | None = None,
+    preprocess: keras.layers.Layer | None = None,
+    loss: Any = None,
+    sample_weight: Any = None,
+) -> pd.DataFrame:
+    """The violation of each piece of knowledge on the rows `x`, in plain units.
+
+    Each column, group and output is judged on its own, and the worst is reported.
+
+    Args:
+        model_or_prior: A `BayesianModel`, a prior, or a plain Keras model.
+        knowledge: A `Knowledge`, a function `phi(f, x)`, or a list of them.
+        x: The rows, in any order. Held-out ones show whether the knowledge generalises. Beyond 2²⁵ input values,
+            counted once for each column of a `Monotone`, a stratified sample of them is used.
+        source: For a `BayesianModel`, "posterior" or "prior".
+        draws: How many draws to measure one by one. The model average always uses all.
+        inputs: For a plain Keras model, as in `BayesianModel`.
+        preprocess: For a plain Keras model, as in `BayesianModel`.
+        loss: For a plain Keras model, says what its output means. By default the loss that it was compiled
+            with, or else its last activation.
+        sample_weight: How much each row counts.
+
+    Returns:
+        One row per piece, with the columns `knowledge` and `unit`; `violation` and `std_error` (over rows)
+        for the model average; `draws_mean`, `draws_low` and `draws_high` (5% and 95%) across single draws;
+        `rows`; `spread`, the standard deviation of the average prediction over rows, which is 0 for a
+        constant function; `tolerance`; `holds`, which is true only if `verdict` is "holds", and not "cannot tell" or
+        "does not hold"; and `detail`, in words. A prior is judged by `draws_mean`.
+    """
+    pieces, count = as_list(knowledge), checks.count("draws", draws)
+    table = tables.sample(x).weighted(sample_weight)
+    if isinstance(model_or_prior, BayesianModel | Prior):
+        if any(argument is not None for argument in (inputs, preprocess, loss)):
+            raise ValueError("`inputs`, `preprocess` and `loss` are for a plain Keras model. Leave them out.")
+        subject = subjects.bayesian(model_or_prior, table.counted(), source)
+    else:
+        subject = subjects.plain(model_or_prior, table, inputs, preprocess, loss)
+    subject.predictor.encoder.check(table)
+    is_prior = isinstance(model_or_prior, Prior) or (isinstance(model_or_prior, BayesianModel) and source == "prior")
+    order = np.argsort(streams.row_hashes(table.columns), kind="stable")
+    setting = _Setting(subject, subject.pooled(), table, order, row_size(subject.predictor, table), is_prior, count)
+    return pd.DataFrame([_worst(piece, setting) for piece in pieces])
+
+
+@dataclasses.dataclass(frozen=True)
+class _Setting:
+    """What all pieces share. `order` depends only on what the rows hold, and `width` counts the values of one."""
+
+    subject: Fitted
+    draws: np.ndarray
+    table: tables.Table
+    order: np.ndarray
+    width: int
+    is_prior: bool
+    count: int
+
+    def average(self, features: Any) -> list[Output]:
+        return [ensemble.as_output() for ensemble in self.subject.predictive(self.draws, features, None)]
+
+
+class _Part:
+    """One part of a piece, measured and judged. `words` say which it is."""
+
+    def __init__(self, piece: Knowledge, words: list[str], setting: _Setting, most: int = _MAX_VALUES) -> None:
+        self._setting, self.words, predictor = setting, words, setting.subject.predictor
+        limit = min(most, max(256, _MAX_VALUES // (setting.width * piece._copies)))
+        self.binding = binding = Binding(piece, predictor, setting.table, limit, 0, setting.order)
+        chunk = min(_CHUNK_VALUES // setting.width, 2**21 // (len(setting.draws) * predictor.output_size), 4096)
+        self._observer = observer = Observer(binding, max(16, chunk))
+        seen = observer.under(setting.average)
+        values, errors = self._checked(observer.values(seen)), observer.std_errors(setting.average, seen)
+        self._spread, constant, self.tolerance = self._scale()
+
+        judged, margins, more = values, errors, "rows"
+        if setting.is_prior:
+            judged, margins, more = self._each.mean(0), self._each.std(0) / np.sqrt(len(self._each)), "draws"
+        rows, counts = observer.fewest_rows(seen), binding.knowledge._counts_rows
+        evidence = [verdict.Evidence(*own, rows, counts, more) for own in zip(judged, margins, strict=True)]
+        found = [verdict.judge(own, self.tolerance) for own in evidence]
+        self._column = column = max(range(len(found)), key=lambda i: (verdict.VERDICTS.index(found[i][0]), judged[i]))
+        self._verdict, reason = (verdict.OPEN, "the prediction is constant") if constant else found[column]
+        self._violation, self._error = float(values[column]), float(errors[column])
+        self._detail = "; ".join(filter(None, [reason, *words, observer.detail(seen)]))
+        self.severity = verdict.VERDICTS.index(self._verdict), judged[column] / self.tolerance
+
+    def _checked(self, values: np.ndarray) -> np.ndarray:
+        if not np.isfinite(values).all():
+            piece = self.binding.knowledge
+            raise ValueError(f"{piece} is NaN or infinite on these rows. Look for missing values in what it reads.")
+        self.binding.check_sign(values.min())
+        return values
+
+    def _scale(self) -> tuple[float, bool, float]:
+        """The spread of the predictions, whether they are constant, and the tolerance."""
+        binding, setting = self.binding, self._setting
+        sample = binding.source.take(slice(None, None, -(-len(binding.source) // _SPREAD_ROWS)))
+        outputs = setting.average(features := tf.nest.map_structure(tf.constant, sample.features()))
+        means = binding.selection.means(binding.predictor.of_real_steps(outputs, features)).numpy().astype(np.float64)
+        centred = means - np.average(means, 0, sample.weights)
+        spread = float(np.sqrt(np.average(np.square(centred).mean(1), 0, sample.weights)))
+        if not (tolerance := binding.knowledge.tolerance):
+            tolerance = (
+                tolerances.of_prior(binding, setting.subject.base)
+                if setting.is_prior
+                else tolerances.of_model(binding, features, outputs, spread)
+            )
+        return spread, len(means) > 1 and spread <= 1e-6 * np.abs(means).max(), tolerance
+
+    @functools.cached_property
+    def _each(self) -> np.ndarray:
+        """`(draws, columns)`."""
+        draws, observer = self._setting.draws, self._observer
+        chosen = draws[np.random.default_rng(0).permutation(len(draws))[: self._setting.count]]
+        return self._checked(np.array([observer.values(observer.under_draw(tf.constant(own))) for own in chosen]))
+
+    def row(self) -> dict[str, Any]:
+        each = self._each[:, self._column]
+        return {
+            "unit": self.binding.knowledge.unit,
+            "violation": self._violation,
+            "std_error": self._error,
+            "draws_mean": float(np.mean(each)),
+            "draws_low": float(np.quantile(each, 0.05)),
+            "draws_high": float(np.quantile(each, 0.95)),
+            "rows": self.binding.rows,
+            "spread": self._spread,
+            "tolerance": self.tolerance,
+            "holds": self._verdict == verdict.HOLDS,
+            "verdict": self._verdict,
+            "detail": self._detail,
+        }
+
+
+def _with_changes(part: _Part, setting: _Setting) -> _Part:
+    """`part`; or a change of its inputs, if that has a worse verdict."""
+    if part.severity[0] == verdict.VERDICTS.index(verdict.BROKEN):
+        return part
+    pieces = parts.by_change(part.binding, part.tolerance).items()
+    changed = (_Part(piece, [*part.words, words], setting, _CHANGED_ROWS) for words, piece in pieces)
+    return max(
+        (own for own in changed if own.severity[0] > part.severity[0]), key=lambda own: own.severity, default=part
+    )
+
+
+def _worst(piece: Knowledge, setting: _Setting) -> dict[str, Any]:
+    outputs = parts.by_output(piece, setting.subject.predictor.heads).items()
+    judged = (_with_changes(_Part(own, [words], setting), setting) for words, own in outputs)
+    return {"knowledge": str(piece), **max(judged, key=lambda own: own.severity).row()}

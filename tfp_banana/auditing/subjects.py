@@ -1,0 +1,49 @@
+"""What is audited, as draws and what predicts with them: a posterior, a prior, or a plain model's one network."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfp_banana.data.tables import Table
+from tfp_banana.fitting.fitted import Fitted
+from tfp_banana.likelihoods import Gaussian
+from tfp_banana.likelihoods.losses import from_activation, from_keras
+from tfp_banana.model import BayesianModel
+from tfp_banana.network.carrying import weights_of
+from tfp_banana.network.network import Network, check_keras
+from tfp_banana.prediction.predictive import Predictive
+from tfp_banana.prediction.predictor import Predictor, build_encoder
+from tfp_banana.prediction.target import TargetMap
+from tfp_banana.priors import FanIn, Prior, rebuilding, units
+from tfp_banana.support import randomness
+
+
+def bayesian(subject: BayesianModel | Prior, table: Table, source: str) -> Fitted:
+    if isinstance(subject, BayesianModel):
+        return subject._fitted(source, first=table)
+    predictor = subject._record.predictor or rebuilding.rebuild(subject._record)
+    units.warn(subject, predictor.encoder, table)
+    return Fitted.of_weights(Predictive(predictor), subject._draw(randomness.generator(0, "prior"), 100), subject)
+
+
+def plain(net: Any, table: Table, names: Any, preprocess: Any, loss: Any) -> Fitted:
+    check_keras("model_or_prior", net)
+    encoder = build_encoder(net, preprocess, names, table)
+    features = encoder.features(table.take(slice(2)))
+    # Every float weight counts, so that a model that was frozen after training can be audited too.
+    network = Network(
+        net, None if net.trainable_weights else [i for i, v in enumerate(weights_of(net)) if "float" in v.dtype]
+    )
+    predictor, weights = Predictor(network, encoder, features), network.current_weights()
+    given = getattr(net, "loss", None) if loss is None else loss
+    outputs = predictor.outputs(tf.constant(weights), tf.nest.map_structure(tf.constant, features))
+    for head, own, output in zip(predictor.heads, predictor.losses(given), outputs, strict=True):
+        head.target = TargetMap()
+        try:
+            head.likelihood = from_keras(own)
+        except ValueError:
+            if loss is not None:
+                raise
+            head.likelihood = from_activation(output) or Gaussian()
+        head.likelihood._check_output(output)
+    return Fitted.of_weights(Predictive(predictor), weights[None], FanIn()._tied_to(network))

@@ -1,0 +1,63 @@
+"""An audit's default tolerances. Those of a model come from its predictions, so they suit any units and any model."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.inference.terms.enforcement import reference_draws
+from tfp_banana.knowledge.binding import Binding
+from tfp_banana.knowledge.function import Outputs
+from tfp_banana.prediction.heads import Output
+from tfp_banana.prediction.predictor import Predictor
+from tfp_banana.priors import FanIn, Prior
+from tfp_banana.support import randomness
+
+_DRAWS = 16
+
+
+def _rows(binding: Binding) -> int:
+    return 4096 if binding.knowledge._reference_rows else 256
+
+
+def of_prior(binding: Binding, base: Prior) -> float:
+    """That of pretraining."""
+    baseline = binding.survey(reference_draws(binding.predictor, base, 0), _rows(binding))
+    return binding.tolerance(float(baseline[:, 1].mean()), enforcing=False)
+
+
+def of_model(binding: Binding, features: Any, outputs: list[Output], spread: float) -> float:
+    """That of `Enforce`. The model gives these `outputs` for `features`, and its predictions have this `spread`."""
+    if (baseline := binding.knowledge._reference(binding.source, spread)) is None:
+        predictor, rng = binding.predictor, randomness.generator(0, "survey")
+        data = binding.take(rng.permutation(binding.rows)[: _rows(binding)])
+        draws = FanIn()._tied_to(predictor.network)._draw(rng, _DRAWS)
+        networks = (_scaled(predictor, tf.constant(draw), features, outputs, rng) for draw in draws)
+        found = np.array([np.mean(binding.values(binding.function(own, data))[1]) for own in networks])
+        if not np.isfinite(found).any():
+            raise ValueError(f"{binding.knowledge} is NaN or infinite under random networks. Give it a `tolerance`.")
+        baseline = float(found[np.isfinite(found)].mean())
+    return binding.tolerance(baseline, enforcing=True)
+
+
+def _scaled(
+    predictor: Predictor, weights: tf.Tensor, features: Any, like: list[Output], rng: np.random.Generator
+) -> Outputs:
+    """The network under `weights`, with outputs that spread as those of `like` do, around a level within them."""
+    maps, named = [], predictor.layout.unpack(weights).named
+    for theirs, ours in zip(like, predictor.outputs(weights, features), strict=True):
+        wanted, found = (np.asarray(theirs.head.logits(own)) for own in (theirs.raw, ours))
+        factor = wanted.std(0) / np.where(found.std(0) > 0, found.std(0), 1)
+        level = wanted.mean(0) + wanted.std(0) * rng.standard_normal(wanted.shape[1:]).astype(wanted.dtype)
+        maps.append((found.mean(0), factor, level))
+
+    def outputs(features: Any) -> list[Output]:
+        found = []
+        for head, raw, (centre, factor, level) in zip(
+            predictor.heads, predictor.outputs(weights, features), maps, strict=True
+        ):
+            raw = (head.logits(raw) - centre) * factor + level
+            found.append(head.output(head.classifier._output(raw) if head.classifier else raw, named))
+        return found
+
+    return outputs

@@ -1,0 +1,35 @@
+"""The centre and the scale of a column, in float64, by a rule that wild values and rounding do not sway."""
+
+import numpy as np
+
+_WILD = 15.0  # Usual distances from the median. For a normal column that is ten standard deviations.
+_FARTHEST_USUAL = 3.0  # In units of the scale.
+_ROUNDING, _ROUNDED_FORMS = 4 * np.finfo(np.float32).eps, 4
+_RESOLVED = 1e-3  # The share of its scale to which a type must resolve a column.
+
+
+def _distances(values: np.ndarray) -> np.ndarray:
+    """From the median. A few fractions that differ from it only in their last digits are the same number."""
+    distances = np.abs(values - (median := np.median(values)))
+    near = distances <= _ROUNDING * abs(median)
+    is_rounding = (values[near] % 1).any() and len(np.unique(values[near])) <= _ROUNDED_FORMS
+    return np.where(near & is_rounding, 0, distances)
+
+
+def centre_and_scale(values: np.ndarray) -> tuple[float, float]:
+    """The mean and standard deviation of all but the wild values. A constant column has the scale 0.
+
+    The usual distance is the median of those that are not 0, so that it serves a column that is mostly one value. It
+    also sets a floor on the scale, without which a rare flag would be huge wherever it is set.
+    """
+    if not (distances := _distances(values)).any():
+        return float(np.median(values)), 0.0
+    usual = np.median(distances[distances > 0])
+    tame = values[distances <= _WILD * usual]
+    return float(tame.mean()), float(max(tame.std(), usual / _FARTHEST_USUAL))
+
+
+def is_resolved(centre: float, scale: float, dtype: str) -> bool:
+    """Whether `dtype` keeps the differences within a column."""
+    limits = np.finfo(dtype)
+    return float(limits.eps) * abs(centre) <= _RESOLVED * scale and float(limits.tiny) < scale**2 < float(limits.max)

@@ -1,0 +1,98 @@
+"""Warns of inputs and labels on a scale that would spoil a fit, although each of their values is valid."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_banana.data import gaps, scaling
+from tfp_banana.data.streams import take
+from tfp_banana.data.tabular import Tabular
+from tfp_banana.fitting.state import State
+from tfp_banana.likelihoods.noise import Noise
+from tfp_banana.prediction.predictor import Examples, Predictor
+from tfp_banana.support import checks, randomness
+
+_LARGE, _SMALL = 20.0, 0.005  # For inputs and outputs, whose size the prior takes to be 1.
+_TRIED_ROWS, _TRIED_DRAWS = 32, 4
+_DOMINANT = 5.0  # Times the spread of the other labels.
+_FEWEST_LABELS, _MOST_VALUES = 10, 2**20
+_REMEDY = (
+    "The prior is for a scale near 1, so the fit will be poor. Use preprocess=banana.preprocessing.Tabular() for a "
+    "table, or standardise the inputs, as keras.layers.Normalization does."
+)
+
+
+def warn(state: State, examples: Examples) -> None:
+    _of_precision(state.built, examples)
+    if not state.base._is_centred and state.built.encoder.backbone is None:
+        _of_inputs(state, examples)
+    for head, labels in zip(state.built.heads, examples.labels, strict=True):
+        if isinstance(head.likelihood, Noise):
+            values = np.log(np.ma.getdata(labels)) if head.mapping.log else np.ma.getdata(labels)
+            _of_labels(values, gaps.weights(labels, examples.weights) > 0, examples, head.dtype)
+
+
+def _of_precision(predictor: Predictor, examples: Examples) -> None:
+    encoder = predictor.encoder
+    columns = encoder.schema.align(examples.table).columns
+    for field in encoder.schema.fields if not isinstance(encoder.preprocess, Tabular) else []:
+        values = columns[field.name]
+        if field.dtype == "float32" and values.dtype.itemsize == 8 and values.dtype.kind in "iuf" and values.ndim <= 2:
+            values = values[: max(2, _MOST_VALUES // values[:1].size)].astype(np.float64)
+            lost = np.abs(values.astype(np.float32) - values).max(0) > values.std(0) / 100
+            if np.any(lost & (np.ptp(values, axis=0) > 1e-12 * np.abs(values).max(0))):
+                checks.warn(
+                    f"{field.name!r} has a column whose values are so large beside their differences that float32 "
+                    "loses those. Subtract an offset, or use preprocess=banana.preprocessing.Tabular()."
+                )
+
+
+def _of_inputs(state: State, examples: Examples) -> None:
+    """Inputs may have any size if the network makes up for it, so its outputs under the prior decide."""
+    predictor, rng = state.built, randomness.generator(state.seed, "scrutiny")
+    parts = [own.reshape(len(own), -1) for own in tf.nest.flatten(examples.features) if own.dtype.kind == "f"]
+    if not parts or len(examples) < 2:
+        return
+    sizes = np.max([np.maximum(own.max(1), -own.min(1)) for own in parts], 0).astype(np.float64)
+    span = max(np.ptp(own, axis=0).max() for own in parts)
+    large, small = np.sqrt(np.mean(sizes**2)) > _LARGE, 0 < span < _SMALL
+    if not (large or small):
+        return
+    features = tf.nest.map_structure(tf.constant, take(examples.features, np.argsort(sizes)[-_TRIED_ROWS:]))
+    draws = (predictor.layout.unpack(tf.constant(own)) for own in state.base._draw(rng, _TRIED_DRAWS))
+    scores = [
+        np.hstack([np.reshape(own.score(False), (len(own.raw), -1)) for own in predictor.under(draw, features)])
+        for draw in draws
+    ]
+    if large and np.median(np.abs(scores).max(1)) > _LARGE:
+        row = _name_of(int(sizes.argmax()), examples)
+        checks.warn(f"The inputs reach {sizes.max():.3g}, at row {row}. {_REMEDY}")
+    elif small and np.ptp(scores, axis=1).max() < 4 * _SMALL:
+        checks.warn(f"The inputs vary by {span:.2g} at most. {_REMEDY}")
+
+
+def _name_of(row: int, examples: Examples) -> object:
+    return row if examples.table.index is None else examples.table.index[row]
+
+
+def _of_labels(values: np.ndarray, counted: np.ndarray, examples: Examples, dtype: str) -> None:
+    width = values.shape[-1] if values.ndim > 1 else 1
+    rows = np.repeat(np.arange(len(values)), values[0].size // width)
+    for column, kept in zip(values.reshape(-1, width).T, counted.reshape(-1, width).T, strict=True):
+        if kept.sum() < _FEWEST_LABELS or width * kept.sum() > _MOST_VALUES * 16:
+            continue
+        centre, scale = scaling.centre_and_scale(column := column[kept])
+        if scale and column.std() > _DOMINANT * scale:
+            worst = int(np.abs(column - centre).argmax())
+            checks.warn(
+                f"`y` has {column[worst]:.6g} at row {_name_of(int(rows[kept][worst]), examples)}, far beyond most "
+                f"labels, which are {centre:.3g} give or take {scale:.2g}. Such labels decide the fit. If it is a "
+                "total or a "
+                'code for a gap, drop the row. If the labels are positive and skewed, pass target="log".'
+            )
+            return
+        if scale and np.finfo(dtype).eps * abs(centre) > scale / 10:
+            checks.warn(
+                f"The labels are {centre:.6g} give or take {scale:.2g}, and predictions in {dtype} cannot tell them "
+                "apart. Subtract an offset from them."
+            )
+            return

@@ -1,0 +1,67 @@
+"""What Keras would act on, and a posterior cannot. Each is refused or warned of by name."""
+
+from collections.abc import Sequence
+
+import keras
+
+from tfp_banana.inference.method import Method
+from tfp_banana.layers.guard import Guard
+from tfp_banana.network.network import Network, call_layer
+from tfp_banana.prediction.predictor import Predictor, placeholders
+from tfp_banana.support import checks
+
+_STEERING = (keras.callbacks.ReduceLROnPlateau, keras.callbacks.LearningRateScheduler)
+
+
+def check(
+    predictor: Predictor,
+    method: Method,
+    optimizer: keras.optimizers.Optimizer | None,
+    callbacks: Sequence[keras.callbacks.Callback],
+) -> None:
+    """`optimizer` is the user's, if the method takes it."""
+    _of_network(predictor)
+    if optimizer is not None and getattr(optimizer, "inner_optimizer", optimizer).use_ema:
+        checks.warn("The optimizer's use_ema plays no part. To average the weights along their path, use SWAG().")
+    if steering := next((type(own).__name__ for own in callbacks if isinstance(own, _STEERING)), None):
+        _of_steering(steering, predictor.network, method, optimizer)
+
+
+def _of_network(predictor: Predictor) -> None:
+    network = predictor.network
+    kind = type(network.net)
+    for name in ("train_step", "compute_loss") if isinstance(network.net, keras.Model) else ():
+        if getattr(kind, name) is not getattr(keras.Model, name):
+            checks.warn(
+                f"The network's own `{name}` has no say in the posterior, whose likelihood is the `loss` of `compile`. "
+                "To train by it, build the network of banana.layers and add banana.layers.kl_divergence to its loss."
+            )
+    named = []
+    for variable in (block.variable for block in network.blocks):
+        constraint = variable.constraint.inner if isinstance(variable.constraint, Guard) else variable.constraint
+        found = {"constraint": constraint, "regularizer": variable.regularizer}
+        named += [f"the {what} {type(own).__name__} of {variable.path}" for what, own in found.items() if own]
+    if not named and not network.tuned and _adds_losses(predictor):
+        named = ["an activity_regularizer or add_loss"]
+    if named:
+        checks.warn(
+            f"The posterior takes no notice of {', '.join(named[:3])}{', ...' * (len(named) > 3)}. Leave that out, and "
+            "say it with the prior or with knowledge."
+        )
+
+
+def _adds_losses(predictor: Predictor) -> bool:
+    with keras.StatelessScope(collect_losses=True) as scope:
+        call_layer(predictor.network.net, placeholders(predictor.input_spec))
+    return bool(scope.losses)
+
+
+def _of_steering(name: str, network: Network, method: Method, optimizer: keras.optimizers.Optimizer | None) -> None:
+    if method.total is not None:  # In Keras' own loop it steers the optimizer of the ordinary layers.
+        if not network.tuned:
+            checks.warn(f"{name} steers the optimizer of ordinary layers, and this model trains none. Leave it out.")
+    elif method.has_chains or (method.name == "swag" and optimizer is None):
+        raise ValueError(
+            f"{name} has no learning rate to steer, since {method.title} sets its own step. Leave it out, or use "
+            "Variational() or MAP()."
+        )
