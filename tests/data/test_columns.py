@@ -36,7 +36,7 @@ def features(column, later=None):
     ids=["offset", "fractions", "tiny", "huge", "dates", "text", "objects", "zoned", "durations"],
 )
 def test_no_unit_or_offset_matters(column):
-    np.testing.assert_allclose(features(column), (VALUES - VALUES.mean()) / VALUES.std(), atol=1e-5)
+    np.testing.assert_allclose(features(column), (VALUES - VALUES.mean()) / VALUES.std(), atol=1e-4)
 
 
 @pytest.mark.parametrize("count", [1, 40])

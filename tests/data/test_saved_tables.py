@@ -91,10 +91,10 @@ def test_the_cause_is_named_when_adapting_and_when_predicting(model, message):
     ("frame", "message"),
     [
         (reread(saved(index=True)), "'Unnamed: 0'.*index_col=0"),
-        (CLEAN.assign(seen=pd.date_range("2024", periods=120).astype(str)), "'seen' has 120 categories in 120 rows"),
+        (CLEAN.assign(seen=[f"visit {i}" for i in range(120)]), "'seen' has 120 categories in 120 rows"),
         (CLEAN.assign(code=10**9 + np.arange(120) % 3), "'code' has codes too long"),
     ],
-    ids=["index", "dates", "codes"],
+    ids=["index", "names", "codes"],
 )
 def test_a_column_that_should_be_no_such_input_is_named(frame, message):
     with pytest.raises((ValueError, UserWarning), match=message):

@@ -120,7 +120,7 @@ def test_tabular_encodes_as_documented():
     with pytest.raises(ValueError, match=r"looks numeric but holds text such as \['\?'\]"):
         Tabular().adapt(pd.DataFrame({"power": [*map(str, range(30)), "?"]}))
     with pytest.raises(ValueError, match="'seen' holds neither"):
-        Tabular().adapt(X)
+        Tabular().adapt({"seen": np.zeros((3, 2))})
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_another_preprocess_that_has_changed_is_refused_until_the_next_fit(tmp_p
 
 
 def test_weights_and_a_prior_bring_their_tabular_and_refuse_another_network(tmp_path):
-    model, path = fit(tabled(net=mlp(2, 1)), Y, pretrain(Ignore("b"), steps=100)), tmp_path / "m.weights.h5"
+    model, path = fit(tabled(net=mlp(2, 1)), Y, pretrain(Ignore("b"))), tmp_path / "m.weights.h5"
     model.save_weights(path)
     (other := tabled(X[X.a > 3], mlp(2, 1))).load_weights(path)
     np.testing.assert_array_equal(other.predict(X), model.predict(X))
@@ -69,7 +69,7 @@ def test_labels_on_another_scale_get_a_new_target_map_unless_it_is_fixed():
 
 
 def test_knowledge_that_a_second_fit_would_drop_is_named(tmp_path):
-    fit(tabled(), Y, Enforce(Bounds(high=9), weight=1.0), pretrain(Ignore("b"), steps=100)).save(tmp_path / "m.keras")
+    fit(tabled(net=mlp(2, 1)), Y, Enforce(Bounds(high=9), weight=1.0), pretrain(Ignore("b"))).save(tmp_path / "m.keras")
     model = banana.load_model(tmp_path / "m.keras")
     with pytest.raises(KnowledgeWarning, match=r"held Bounds\(-inf, 9\).*dropped"):
         fit(model)
@@ -105,7 +105,8 @@ def test_saving_over_something_keeps_what_is_not_ours(tmp_path):
         write(path)
         assert stat.S_IMODE(path.stat().st_mode) == 0o700
     assert (folder / "assets.extra" / "warm_up").read_text() == "requests"
-    assert tf.saved_model.load(folder).serve({"a": [1.0], "b": [1.0]})["prediction"].shape == (1, 1)
+    served = tf.saved_model.load(folder)
+    assert served.serve({"a": [1.0], "b": [1.0]})["prediction"].shape == (1, 1)
 
 
 def test_tensorflows_file_systems(tmp_path, monkeypatch):

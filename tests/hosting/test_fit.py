@@ -164,9 +164,14 @@ def unstarted(monkeypatch):
 def test_what_the_posterior_cannot_honour_is_named(unstarted):
     with pytest.warns(UserWarning, match=r"Rescaling\(.*5e\+03"), pytest.raises(Stop):
         linear().fit(LINE_X, 5000 + LINE_Y, callbacks=[SGHMC()], verbose=0)
-    net = network(lambda *arguments: layers.Dense(*arguments, kernel_constraint="non_neg"))
-    with pytest.warns(UserWarning, match="constraint of .*kernel"), pytest.raises(Stop):
-        fit(net)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_constraint_and_a_learning_rate_that_play_no_part_are_named():
+    with pytest.raises(UserWarning, match="constraint NonNeg of .*kernel"):
+        fit(network(lambda *arguments: layers.Dense(*arguments, kernel_constraint="non_neg")))
+    with pytest.raises(UserWarning, match="ReduceLROnPlateau steers the optimizer of ordinary layers"):
+        fit(network(), keras.callbacks.ReduceLROnPlateau("loss"))
 
 
 def ordinary():

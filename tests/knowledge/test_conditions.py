@@ -6,7 +6,8 @@ import pytest
 
 import tfp_banana as banana
 from tests.helpers import affine
-from tfp_banana.knowledge import Bounds, Monotone
+from tfp_banana.knowledge import Bounds, Monotone, comparing
+from tfp_banana.knowledge.conditions import Condition
 from tfp_banana.preprocessing import Tabular
 
 GRADES = ["low", "medium", "high"]
@@ -72,3 +73,51 @@ def test_monotone_follows_dates_and_the_order_that_tabular_has_seen():
     knowledge = [Monotone(["grade", "sold"]), Monotone(decreasing="grade"), Monotone(decreasing="sold")]
     for rows in (x, x.astype(str)):
         assert banana.audit(net, knowledge, rows, preprocess=tabular).violation.tolist() == [0, 1, 1]
+
+
+COLUMNS = {
+    "a": np.array([1, 2, 3, np.nan]),
+    "b c": np.array([0, 1, 1, 0]),
+    "t": np.array(["x", "y", "", "a`b"], object),
+    "single": np.float32([2.2, 2.3, 0, 0]),
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a > 1", [0, 1, 1, 0]),
+        ("not a > 1", [1, 0, 0, 0]),
+        ("a != 2", [1, 0, 1, 0]),
+        ("a > 2 or not `b c`", [1, 0, 1, 1]),
+        ("-1 < a - 2 * `b c` <= 1 and\n a / 2 < 1.2", [1, 1, 0, 0]),
+        ("t in ['x', 'a`b']", [1, 0, 0, 1]),
+        ("t not in ('x',)", [0, 1, 0, 1]),
+        ("single > 2.2", [0, 1, 0, 0]),
+    ],
+)
+def test_conditions(text, expected):
+    assert Condition(text)(lambda name: comparing.read(COLUMNS[name])).tolist() == list(map(bool, expected))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "print('run') == 1",
+        "a.real > 0",
+        "a[0] > 1",
+        "a > 1 & a < 3",
+        "a = 1",
+        "a",
+        "t > 'x'",
+        "t == 1",
+        "a ** 2 > 1",
+        "(" * 900,
+        "a>1" * 900,
+        "",
+    ],
+)
+def test_text_is_never_run(text, capsys):
+    with pytest.raises(ValueError, match="condition"):
+        Condition(text)(lambda name: comparing.read(COLUMNS[name]))
+    assert not capsys.readouterr().out

@@ -11,7 +11,6 @@ from tfp_banana.callbacks import Enforce, PretrainPrior
 from tfp_banana.exceptions import KnowledgeWarning
 from tfp_banana.inference import runner
 from tfp_banana.knowledge import Bounds, Ignore, Invariant, Monotone, NonIncreasing, Parity, Rule
-from tfp_banana.knowledge.conditions import Condition
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -111,51 +110,3 @@ def test_a_contradiction_that_only_fitting_shows_is_never_a_success():
     said = " ".join(str(warning.message) for warning in caught)
     assert "The prior missed" in said and "The posterior missed" in said and "contradict" in said
     assert np.isfinite(model.predict(FRAME)).all() and not banana.audit(model, pieces, FRAME).holds.any()
-
-
-COLUMNS = {
-    "a": np.array([1, 2, 3, np.nan]),
-    "b c": np.array([0, 1, 1, 0]),
-    "t": np.array(["x", "y", "", "a`b"], object),
-    "single": np.float32([2.2, 2.3, 0, 0]),
-}
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("a > 1", [0, 1, 1, 0]),
-        ("not a > 1", [1, 0, 0, 0]),
-        ("a != 2", [1, 0, 1, 0]),
-        ("a > 2 or not `b c`", [1, 0, 1, 1]),
-        ("-1 < a - 2 * `b c` <= 1 and\n a / 2 < 1.2", [1, 1, 0, 0]),
-        ("t in ['x', 'a`b']", [1, 0, 0, 1]),
-        ("t not in ('x',)", [0, 1, 0, 1]),
-        ("single > 2.2", [0, 1, 0, 0]),
-    ],
-)
-def test_conditions(text, expected):
-    assert Condition(text)(COLUMNS.__getitem__).tolist() == list(map(bool, expected))
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "print('run') == 1",
-        "a.real > 0",
-        "a[0] > 1",
-        "a > 1 & a < 3",
-        "a = 1",
-        "a",
-        "t > 'x'",
-        "t == 1",
-        "a ** 2 > 1",
-        "(" * 900,
-        "a>1" * 900,
-        "",
-    ],
-)
-def test_text_is_never_run(text, capsys):
-    with pytest.raises(ValueError, match="condition"):
-        Condition(text)(COLUMNS.__getitem__)
-    assert not capsys.readouterr().out

@@ -18,6 +18,7 @@ from tfp_banana.prediction.heads import Head
 
 _MOST_OUTPUTS, _MOST_UNNAMED = 32, 16
 _FEW_VALUES = 16
+_STEEPER = 4  # A network's squared gradient can be this many times its variance, and a share of it as much smaller.
 
 Parts = dict[str, Knowledge]
 """Under the words that a report has for each."""
@@ -90,7 +91,7 @@ def by_change(binding: Binding, tolerance: float) -> Parts:
     masks, by_gradient = piece._masks(rows, raw := rows.raw()), "changed" not in binding.data
     if any((mask != mask[:1]).any() for mask in masks.values()):
         return {}
-    options: dict[str, Any] = {"tolerance": tolerance, "output": piece.output}
+    options: dict[str, Any] = {"tolerance": tolerance * (_STEEPER if by_gradient else 1), "output": piece.output}
     places = [(name, int(place)) for name, mask in masks.items() for place in np.flatnonzero(mask[0])]
     if sum(raw[name][0:1].size > 1 for name, _ in places) > _MOST_UNNAMED:
         everyone = binding.source.raw()

@@ -13,7 +13,7 @@ from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.priors import FanIn, Prior
 from tfp_banana.support import randomness
 
-_DRAWS = 16
+_DRAWS, _LEAST = 16, 1e-12
 
 
 def _rows(binding: Binding) -> int:
@@ -37,7 +37,8 @@ def of_model(binding: Binding, features: Any, outputs: list[Output], spread: flo
         if not np.isfinite(found).any():
             raise ValueError(f"{binding.knowledge} is NaN or infinite under random networks. Give it a `tolerance`.")
         baseline = float(found[np.isfinite(found)].mean())
-    return binding.tolerance(baseline, enforcing=True)
+    default = binding.knowledge._default_tolerance(baseline, True, binding.selection)
+    return max(default, _LEAST * min(1.0, spread**2 or 1.0))
 
 
 def _scaled(

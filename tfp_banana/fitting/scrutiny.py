@@ -16,7 +16,7 @@ _TRIED_ROWS, _TRIED_DRAWS = 32, 4
 _DOMINANT = 5.0  # Times the spread of the other labels.
 _FEWEST_LABELS, _MOST_VALUES = 10, 2**20
 _REMEDY = (
-    "The prior is for a scale near 1, so the fit will be poor. Use preprocess=banana.preprocessing.Tabular() for a "
+    "The prior is for a scale near 1, so the fit may be far off. Use preprocess=banana.preprocessing.Tabular() for a "
     "table, or standardise the inputs, as keras.layers.Normalization does."
 )
 

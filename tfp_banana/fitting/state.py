@@ -305,7 +305,7 @@ class State:
             remedy = "Convert them, or make a new model and learn its prior with these labels."
             checks.warn(
                 f"The labels, which run from {labels.min():.3g} to {labels.max():.3g}, are not on the scale of the "
-                f"model's target map, {head.target}, so the fit will be poor. "
+                f"model's target map, {head.target}, so the fit may be far off. "
                 + (remedy if isinstance(self.target, str) else "Leave `target` out, or give it their mean and spread.")
             )
         return is_free

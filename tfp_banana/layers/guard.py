@@ -19,7 +19,7 @@ def _outermost_graph() -> tf.Graph:
     return graph
 
 
-class Guard:
+class Guard(keras.constraints.Constraint):
     """The constraint of one variable, since a Keras optimizer calls that in each update that it runs or traces.
 
     Attributes:

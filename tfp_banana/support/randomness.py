@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfp_banana.support import threefry
+
 _XLA = contextvars.ContextVar("xla", default=True)
 
 
@@ -48,22 +50,22 @@ def generator(seed: int, *purpose: str | int) -> np.random.Generator:
 
 
 @functools.lru_cache(maxsize=32)
-def _threefry(shape: tuple[int, ...], dtype: str) -> Any:
-    # Threefry is the fastest generator on a CPU. It exists only under XLA, so it is compiled on its own.
+def _normal(shape: tuple[int, ...], dtype: str, xla: bool) -> Any:
+    # It is compiled on its own, since its caller may be a graph that XLA cannot take.
     # Inverting the normal CDF is 2.5 times as fast there as the sines of `stateless_normal`.
     def draw(seed: tf.Tensor) -> tf.Tensor:
         even = (shape[0] + shape[0] % 2, *shape[1:])  # XLA vectorises the generator only for such a shape.
-        uniform = tf.random.stateless_uniform(even, seed, dtype=dtype, alg="threefry")[: shape[0]]
+        uniform = (threefry.under_xla if xla else threefry.without_xla)(even, seed, dtype)[: shape[0]]
         centred = 2 * uniform - (1 - np.finfo(dtype).eps)  # Exactly symmetric, and never ±1.
         return math.sqrt(2) * tf.math.erfinv(centred)
 
     with tf.init_scope():
-        return tf.function(draw, jit_compile=True, autograph=False).get_concrete_function(tf.TensorSpec([2], tf.int32))
+        return tf.function(draw, jit_compile=xla, autograph=False).get_concrete_function(tf.TensorSpec([2], tf.int32))
 
 
 @contextlib.contextmanager
 def allowing_xla(allowed: bool) -> Iterator[None]:
-    """Without XLA, `normal` has another generator, and so a seed gives other noise."""
+    """Without XLA, `normal` is slower and gives the same noise."""
     token = _XLA.set(allowed)
     try:
         yield
@@ -73,9 +75,7 @@ def allowing_xla(allowed: bool) -> Iterator[None]:
 
 def normal(shape: Sequence[int], key: tf.Tensor, step: tf.Tensor, dtype: str) -> tf.Tensor:
     """Standard normal noise for one step of a compiled loop."""
-    if not _XLA.get():
-        return tf.random.stateless_normal(shape, tf.stack([key, step]), dtype=dtype)
-    return _threefry(tuple(shape), dtype)(tf.stack([key, step]))
+    return _normal(tuple(shape), dtype, _XLA.get())(tf.stack([key, step]))
 
 
 @functools.lru_cache(maxsize=2)

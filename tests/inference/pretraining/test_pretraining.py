@@ -97,7 +97,8 @@ def test_the_same_request_is_not_run_twice_and_another_is():
     first = model.prior
     model.fit(x, callbacks=[pretrain()], verbose=0)
     assert model.prior is first
-    model.fit(x, callbacks=[pretrain(Ignore([0]))], verbose=0)
+    with pytest.warns(KnowledgeWarning, match="an earlier fit learned, is dropped"):
+        model.fit(x, callbacks=[pretrain(Ignore([0]))], verbose=0)
     scale = model.prior.distribution.stddev().numpy()[:32].reshape(4, 8)
     assert scale[0].max() < 0.2 and scale[3].min() > 0.5
 

@@ -38,6 +38,7 @@ def linear(loss="mse"):
     return compiled(keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)]), loss)
 
 
+@pytest.mark.filterwarnings("ignore:The inputs reach")
 @pytest.mark.parametrize("sampler", [SGHMC(), SGHMC(burn_in=2000)], ids=["open", "given"])
 @pytest.mark.parametrize(
     ("noise", "given", "unit"), [(0.3, True, 1), (1e-3, True, 1), (1e-3, False, 1), (0.1, False, 1e3)]
