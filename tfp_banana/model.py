@@ -561,9 +561,12 @@ class BayesianModel(keras.Model):
         if not len(weights) or np.asarray(weights[0]).dtype != np.uint8:
             raise ValueError("`set_weights` takes the result of `get_weights` on a BayesianModel.")
         names = files.from_bytes(weights[0])
+        extra, own = weights[1 + len(names) :], self.preprocess.get_weights() if self.preprocess is not None else []
+        if not self._state.owns_net and not all(map(np.array_equal, extra, own)):
+            raise ValueError("These weights were fitted behind a `preprocess` with other weights. Pass that one.")
         storage.load(self._state, dict(zip(names, weights[1:], strict=False)))
         if self.preprocess is not None and self._state.owns_net:
-            self.preprocess.set_weights(weights[1 + len(names) :])
+            self.preprocess.set_weights(extra)
             refresh(self.preprocess)
 
     def save_own_variables(self, store: Any) -> None:

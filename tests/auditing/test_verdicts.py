@@ -60,6 +60,13 @@ def test_a_planted_violation_never_holds_in_any_unit_or_on_any_rows_and_its_abse
         assert rows < 600 or audit(affine(np.multiply(unit, right)), knowledge, x).holds
 
 
+@pytest.mark.parametrize("knowledge", [Parity("side"), Ignore("a"), Monotone(decreasing="a")], ids=str)
+def test_one_wild_row_hides_no_violation(knowledge):
+    x = people(500)
+    x.loc[7, "b"] = 1e9
+    assert not audit(affine([1, 1, 0]), knowledge, x).holds
+
+
 def test_too_few_rows_cannot_tell():
     found = audit(affine([1, 1, 1]), Monotone("a"), people(10))
     assert (found.holds, found.verdict, found.detail) == (False, "cannot tell", "cannot tell from only 10 rows; a 0")

@@ -41,7 +41,10 @@ def test_a_model_keeps_its_own_tabular():
 def test_another_preprocess_that_has_changed_is_refused_until_the_next_fit(tmp_path):
     (layer := keras.layers.Normalization()).adapt(X.to_numpy())
     model = fit(compiled(affine([0, 0]), "mse", preprocess=layer))
+    weights = model.get_weights()
     layer.adapt(X[X.a > 3].to_numpy())
+    with pytest.raises(ValueError, match="`preprocess` with other weights"):
+        model.set_weights(weights)
     for use in (lambda: model.predict(X), lambda: model.save(tmp_path / "m.keras"), lambda: model.export(tmp_path)):
         with pytest.raises(ValueError, match="adapted or trained since"):
             use()
@@ -59,6 +62,21 @@ def test_weights_and_a_prior_bring_their_tabular_and_refuse_another_network(tmp_
         with pytest.raises(ValueError, match="layers and activations"):
             (other := tabled(net=net)).load_weights(path)
         assert other.prior.report is None
+
+
+def test_weights_bring_their_columns_and_their_likelihood(tmp_path):
+    (model := fit(compiled(affine([0, 0]), "mse"))).save_weights(path := tmp_path / "m.weights.h5")
+    other = fit(compiled(affine([0, 0]), "mae", inputs=["b", "a"]))
+    with pytest.warns(UserWarning, match="fitted under Gaussian.*in place of Laplace"):
+        other.load_weights(path)
+    np.testing.assert_array_equal(other.predict(X), model.predict(X))
+
+
+def test_a_layer_that_is_frozen_later_is_named():
+    model = tabled(net=mlp(2, 1))
+    model.net.layers[0].trainable = False
+    with pytest.raises(UserWarning, match="frozen or unfrozen since"):
+        fit(model)
 
 
 def test_labels_on_another_scale_get_a_new_target_map_unless_it_is_fixed():

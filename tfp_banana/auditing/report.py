@@ -11,10 +11,11 @@ import tensorflow as tf
 
 from tfp_banana.auditing import parts, subjects, tolerances, verdict
 from tfp_banana.auditing.observer import Observer
-from tfp_banana.data import streams, tables
+from tfp_banana.data import scaling, streams, tables
 from tfp_banana.fitting.fitted import Fitted
 from tfp_banana.knowledge.base import Knowledge, KnowledgeLike, as_list
 from tfp_banana.knowledge.binding import Binding, row_size
+from tfp_banana.knowledge.rows import Rows
 from tfp_banana.model import BayesianModel
 from tfp_banana.network.devices import unscoped
 from tfp_banana.prediction.heads import Output
@@ -93,6 +94,10 @@ class _Setting:
         return [ensemble.as_output() for ensemble in self.subject.predictive(self.draws, features, None)]
 
 
+def _spread(means: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.sqrt(np.average(np.square(means - np.average(means, 0, weights)).mean(1), 0, weights)))
+
+
 class _Part:
     """One part of a piece, measured and judged. `words` say which it is."""
 
@@ -125,21 +130,27 @@ class _Part:
         self.binding.check_sign(values.min())
         return values
 
+    def _predictions(self, rows: Rows) -> tuple[Any, list[Output], np.ndarray]:
+        """Their features, the model's outputs, and the means that the knowledge speaks of."""
+        outputs = self._setting.average(features := tf.nest.map_structure(tf.constant, rows.features()))
+        means = rows.selection.means(self.binding.predictor.of_real_steps(outputs, features))
+        return features, outputs, means.numpy().astype(np.float64)
+
     def _scale(self) -> tuple[float, bool, float]:
-        """The spread of the predictions, whether they are constant, and the tolerance."""
+        """The spread of the predictions, whether they are constant, and the tolerance, which no wild one may widen."""
         binding, setting = self.binding, self._setting
-        sample = binding.source.take(slice(None, None, -(-len(binding.source) // _SPREAD_ROWS)))
-        outputs = setting.average(features := tf.nest.map_structure(tf.constant, sample.features()))
-        means = binding.selection.means(binding.predictor.of_real_steps(outputs, features)).numpy().astype(np.float64)
-        centred = means - np.average(means, 0, sample.weights)
-        spread = float(np.sqrt(np.average(np.square(centred).mean(1), 0, sample.weights)))
-        if not (tolerance := binding.knowledge.tolerance):
-            tolerance = (
-                tolerances.of_prior(binding, setting.subject.base)
-                if setting.is_prior
-                else tolerances.of_model(binding, features, outputs, spread)
-            )
-        return spread, len(means) > 1 and spread <= 1e-6 * np.abs(means).max(), tolerance
+        rows = binding.source.take(slice(None, None, -(-len(binding.source) // _SPREAD_ROWS)))
+        features, outputs, means = self._predictions(rows)
+        spread = _spread(means, rows.weights)
+        constant = len(means) > 1 and spread <= 1e-6 * np.abs(means).max()
+        if tolerance := binding.knowledge.tolerance:
+            return spread, constant, tolerance
+        if setting.is_prior:
+            return spread, constant, tolerances.of_prior(binding, setting.subject.base)
+        tame = scaling.is_tame(means.mean(1))
+        if not (tame.all() or any(head.classifies for head in rows.selection.heads.values())):
+            features, outputs, means = self._predictions(rows := rows.take(np.flatnonzero(tame)))
+        return spread, constant, tolerances.of_model(binding, features, outputs, _spread(means, rows.weights))
 
     @functools.cached_property
     def _each(self) -> np.ndarray:

@@ -42,6 +42,11 @@ class Field:
                         "dtype=str."
                     )
                 values = np.full(values.shape, "", object)
+        elif values.dtype.kind in "Mm":
+            raise ValueError(
+                f"{what} holds dates or durations, where the network needs a number. Convert them, or pass "
+                "preprocess=banana.preprocessing.Tabular() that was adapted on dates."
+            )
         elif values.dtype.kind not in "biuf":
             found = _first_non_number(values)
             raise ValueError(

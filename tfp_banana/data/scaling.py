@@ -16,16 +16,24 @@ def _distances(values: np.ndarray) -> np.ndarray:
     return np.where(near & is_rounding, 0, distances)
 
 
-def centre_and_scale(values: np.ndarray) -> tuple[float, float]:
-    """The mean and standard deviation of all but the wild values. A constant column has the scale 0.
+def _usual(distances: np.ndarray) -> float:
+    """The median of those that are not 0, so that it serves a column that is mostly one value."""
+    return float(np.median(distances[distances > 0])) if distances.any() else 0.0
 
-    The usual distance is the median of those that are not 0, so that it serves a column that is mostly one value. It
-    also sets a floor on the scale, without which a rare flag would be huge wherever it is set.
+
+def is_tame(values: np.ndarray) -> np.ndarray:
+    distances = _distances(values)
+    return distances <= _WILD * _usual(distances)
+
+
+def centre_and_scale(values: np.ndarray) -> tuple[float, float]:
+    """The mean and standard deviation of the tame values. A constant column has the scale 0.
+
+    The usual distance sets a floor on the scale, without which a rare flag would be huge wherever it is set.
     """
-    if not (distances := _distances(values)).any():
+    if not (usual := _usual(_distances(values))):
         return float(np.median(values)), 0.0
-    usual = np.median(distances[distances > 0])
-    tame = values[distances <= _WILD * usual]
+    tame = values[is_tame(values)]
     return float(tame.mean()), float(max(tame.std(), usual / _FARTHEST_USUAL))
 
 

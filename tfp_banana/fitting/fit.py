@@ -163,7 +163,7 @@ class Fit:
         size = components * self._predictor.layout.size * np.dtype(self._predictor.dtype).itemsize
         method.check_size(size, epochs.end(epochs.stop - 1))
         self._tables[id(None)] = training.given.table
-        unhonoured.check(self._predictor, method, self._optimizer(method), self._session.backups.callbacks)
+        unhonoured.check(state, method, self._optimizer(method), self._session.backups.callbacks)
         with self._all_or_nothing():
             state.settle(self._rows(plan.priors[0].rows if plan.priors else None))
             remapped = state.adapt(examples)

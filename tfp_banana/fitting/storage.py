@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfp_banana.data.inputs import Encoder, Schema, vocabularies
+from tfp_banana.data.inputs import Encoder, Schema, adaptation, vocabularies
 from tfp_banana.data.tabular import Tabular
 from tfp_banana.fitting.state import Compiled, Run, State
 from tfp_banana.inference.optimizing import swag, variational
@@ -22,7 +22,7 @@ from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.predictor import Predictor, placeholders
 from tfp_banana.priors import compatibility, loading, rebuilding
 from tfp_banana.priors.record import Record
-from tfp_banana.support import files, randomness
+from tfp_banana.support import checks, files, randomness
 
 _METHODS = {own.name: own for own in (settings.Settings, settings.OwnKernel, variational.Settings, swag.Settings)}
 
@@ -173,6 +173,19 @@ def load(state: State, arrays: Mapping[str, np.ndarray]) -> None:
         state.compiled = Compiled()
 
 
+def _take_inputs(state: State, meta: dict[str, Any]) -> None:
+    """The draws belong to the file's columns and its `Tabular`, so those replace the model's."""
+    tabular, own = _stored_tabular(_record(meta)), state.preprocess
+    if tabular is not None and (state.predictor is None or adaptation(own) != adaptation(tabular)):
+        state.preprocess, state.predictor, state.lent = (
+            own._like(tabular) if type(own) is Tabular else tabular,
+            None,
+            None,
+        )
+    if state.predictor is not None and state.predictor.encoder.schema != Schema.from_config(meta["schema"]):
+        state.predictor = None
+
+
 def _load_network(state: State, meta: dict[str, Any], fixed: dict[str, np.ndarray]) -> None:
     features = placeholders(meta["features"]) if "features" in meta else None
     if features is not None and state.predictor is None:
@@ -181,9 +194,8 @@ def _load_network(state: State, meta: dict[str, Any], fixed: dict[str, np.ndarra
         raise _other_shapes(state, meta)
     if network is not state.network:
         state.network, state.predictor = network, None
-    if _is_foreign(state) and (tabular := _stored_tabular(_record(meta))) is not None:
-        own = state.preprocess._like(tabular) if type(state.preprocess) is Tabular else tabular
-        state.preprocess, state.predictor, state.lent = own, None, None
+    if _is_foreign(state) and "schema" in meta:
+        _take_inputs(state, meta)
     state.network.set_fixed_state([fixed[str(i)] for i in range(len(fixed))])
     if state.owns_net:
         state.network.write_fixed_state()
@@ -200,6 +212,11 @@ def _load_network(state: State, meta: dict[str, Any], fixed: dict[str, np.ndarra
             head.restore(described)
             if _serves(dataclasses.replace(head, likelihood=current), head):
                 head.likelihood = current
+            elif current is not UNSET and _is_foreign(state):
+                checks.warn(
+                    f"The weights were fitted under {head.likelihood}, which the model now has in place of {current}. "
+                    "To change that, call `compile` and fit again."
+                )
             if described.get("unknowns") not in (None, head.describe()["unknowns"]):
                 raise ValueError(
                     f"The draws are for the unknowns {described['unknowns']}, and {head.likelihood} now has others. "

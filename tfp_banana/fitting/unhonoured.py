@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import keras
 
+from tfp_banana.fitting.state import State
 from tfp_banana.inference.method import Method
 from tfp_banana.layers.guard import Guard
 from tfp_banana.network.network import Network, call_layer
@@ -14,13 +15,15 @@ _STEERING = (keras.callbacks.ReduceLROnPlateau, keras.callbacks.LearningRateSche
 
 
 def check(
-    predictor: Predictor,
+    state: State,
     method: Method,
     optimizer: keras.optimizers.Optimizer | None,
     callbacks: Sequence[keras.callbacks.Callback],
 ) -> None:
     """`optimizer` is the user's, if the method takes it."""
-    _of_network(predictor)
+    _of_network(predictor := state.built)
+    if state.random is None:
+        _of_freezing(predictor.network)
     if optimizer is not None and getattr(optimizer, "inner_optimizer", optimizer).use_ema:
         checks.warn("The optimizer's use_ema plays no part. To average the weights along their path, use SWAG().")
     if steering := next((type(own).__name__ for own in callbacks if isinstance(own, _STEERING)), None):
@@ -30,11 +33,12 @@ def check(
 def _of_network(predictor: Predictor) -> None:
     network = predictor.network
     kind = type(network.net)
-    for name in ("train_step", "compute_loss") if isinstance(network.net, keras.Model) else ():
+    for name in ("train_step", "compute_loss", "predict_step") if isinstance(network.net, keras.Model) else ():
         if getattr(kind, name) is not getattr(keras.Model, name):
             checks.warn(
-                f"The network's own `{name}` has no say in the posterior, whose likelihood is the `loss` of `compile`. "
-                "To train by it, build the network of banana.layers and add banana.layers.kl_divergence to its loss."
+                f"The network's own `{name}` has no say in the posterior or its predictions. The likelihood is the "
+                "`loss` of `compile`. To train by it, build the network of banana.layers and add "
+                "banana.layers.kl_divergence to its loss."
             )
     named = []
     for variable in (block.variable for block in network.blocks):
@@ -47,6 +51,14 @@ def _of_network(predictor: Predictor) -> None:
         checks.warn(
             f"The posterior takes no notice of {', '.join(named[:3])}{', ...' * (len(named) > 3)}. Leave that out, and "
             "say it with the prior or with knowledge."
+        )
+
+
+def _of_freezing(network: Network) -> None:
+    if {id(own) for own in network.net.trainable_weights} != {id(block.variable) for block in network.blocks}:
+        checks.warn(
+            "Layers have been frozen or unfrozen since the model was made, and its prior covers those that were "
+            "trainable then, so the change plays no part. Make a new BayesianModel."
         )
 
 

@@ -127,7 +127,8 @@ class Monotone(Staged):
         score = f._scores(flat)
         score = tf.reshape(score, (-1, 1 + len(self._signs), score.shape[1]))
         slope = (score[:, 1:] - score[:, :1]) * data["way"][:, :, None]
-        wrong = tf.cast(slope < -_FLAT * tf.reduce_mean(tf.abs(score)), slope.dtype)
+        size = tf.maximum(tf.abs(score[:, :1]), tf.minimum(tf.reduce_mean(tf.abs(score)), 1))
+        wrong = tf.cast(slope < -_FLAT * size, slope.dtype)
         parts = {"against": tf.nn.relu(-slope), "total": tf.abs(slope), "wrong": wrong}
         return {"counted": tf.abs(data["way"]), **{name: tf.reduce_mean(part, 2) for name, part in parts.items()}}
 
