@@ -12,7 +12,7 @@ import tensorflow_probability as tfp
 
 from tfp_banana.data import tables
 from tfp_banana.data.streams import take
-from tfp_banana.fitting import labelled, obstacles, overview, storage
+from tfp_banana.fitting import agreement, labelled, obstacles, overview, storage
 from tfp_banana.fitting.evaluation import Evaluator
 from tfp_banana.fitting.fit import Fit
 from tfp_banana.fitting.fitted import Fitted
@@ -516,7 +516,7 @@ class BayesianModel(keras.Model):
         kept = [(variable, variable.numpy()) for variable in self.net.trainable_weights]
         try:
             with remote.downloaded(filepath) as local:
-                storage.check_fits(self._state, files.read_meta(local))  # Keras would load the rest all the same.
+                agreement.check(self._state, files.read_meta(local))  # Keras would load the rest all the same.
                 super().load_weights(local, skip_mismatch=skip_mismatch)
             if self._state.predictor is not None:
                 self._state.predictor.encoder.has_changed()

@@ -46,6 +46,11 @@ def test_wild_values_leave_the_others_their_spread(count):
     assert -15 < found[0] < -3
 
 
+def test_a_second_cluster_is_not_wild():
+    column = np.where(VALUES < 40, 0, 5) + np.random.default_rng(0).normal(0, 0.01, 200)
+    np.testing.assert_allclose(features(column), (column - column.mean()) / column.std(), atol=1e-5)
+
+
 def test_rounding_is_no_variation_and_a_rare_flag_is_not_huge():
     for other in (0.1 + 0.2, float(np.float32(0.3))):
         assert features(np.where(VALUES > 30, other, 0.3), [0.3001])[0] == pytest.approx(1e-4, abs=1e-6)

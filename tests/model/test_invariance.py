@@ -111,6 +111,7 @@ def test_knowledge_does_not_see_padded_steps():
         (lambda x, y: (1e4 * x, y), "inputs reach.*Tabular"),
         (lambda x, y: (1e-5 * x, y), "inputs vary by.*Tabular"),
         (lambda x, y: (x, np.where(np.arange(80) == 17, 999_999, y)), "999999 at row 51"),
+        (lambda x, y: (x + 1.7e9, y), "'a' are so large beside"),
         (lambda x, y: (x, 1.7e9 + y), "Subtract an offset from them"),
     ],
 )

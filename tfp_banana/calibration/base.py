@@ -33,11 +33,8 @@ class HeldOut:
     def _labels(self, head: Head, x: Any, y: Any, shape: tuple[int, ...]) -> np.ndarray:
         """`y`, checked against the predictions for `x`, which have this shape."""
         predictor, table = self._fitted().predictor, tables.read(x)
-        mask = (
-            predictor.masks(predictor.encoder.features(table))[predictor.heads.index(head)]
-            if predictor.is_masked
-            else None
-        )
+        masks = predictor.masks(predictor.encoder.features(table) if predictor.is_masked else None)
+        mask = masks[predictor.heads.index(head)]
         return head.read_labels(y, table, shape, predictor.columns(table), mask)
 
     @property

@@ -79,7 +79,7 @@ class Conformal(HeldOut):
             lower, upper = self._bounds(x)
             values = self._gapless(head, x, y, lower.shape)
             if head.mapping.log:
-                head.to_network(values)
+                head.to_network(values)  # Refuses a label that is not positive.
                 lower, upper, values = np.log([lower, upper, values])
             scores = np.maximum(lower - values, values - upper) / _width(lower, upper).numpy()
         places, found = self._places(x, len(scores)), []

@@ -9,14 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data import misreadings, tables, times
+from tfp_banana.data.adapting import adaptation
 from tfp_banana.data.tables import Table
 from tfp_banana.data.tabular import Tabular
 from tfp_banana.network.network import call_layer, layers_of
-from tfp_banana.support import checks, randomness
+from tfp_banana.support import checks
 
 _TAKES_INTEGERS = (keras.layers.Embedding, keras.layers.IntegerLookup, keras.layers.CategoryEncoding)
 _CHUNK_VALUES = 2**22
-_WATCHED_VALUES = 2**12  # Of each weight of `preprocess`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -223,19 +223,6 @@ def declared_inputs(layer: Any) -> Any:
 
 def _declared_field(name: str, tensor: Any, floats: str) -> Field:
     return Field(name, floats if "float" in tensor.dtype else tensor.dtype, tuple(tensor.shape[1:]))
-
-
-def vocabularies(layer: keras.layers.Layer | None) -> str:
-    """A hash of them. They are no weights, so `load_weights` leaves them as they are."""
-    found = (part for part in (layers_of(layer) if layer else []) if hasattr(part, "get_vocabulary"))
-    return randomness.digest([list(map(str, part.get_vocabulary())) for part in found])
-
-
-def adaptation(layer: keras.layers.Layer | None) -> str:
-    """A hash of what `adapt` or training would change in a `preprocess`."""
-    parts = layers_of(layer) if layer else []
-    weights = [np.asarray(tf.reshape(own, [-1])[:_WATCHED_VALUES]) for own in (layer.weights if layer else [])]
-    return randomness.digest(weights, vocabularies(layer), [own._columns for own in parts if isinstance(own, Tabular)])
 
 
 class Encoder:

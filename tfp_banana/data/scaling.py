@@ -3,6 +3,7 @@
 import numpy as np
 
 _WILD = 15.0  # Usual distances from the median. For a normal column that is ten standard deviations.
+_MOST, _BEYOND_MOST = 0.9, 3.0
 _FARTHEST_USUAL = 3.0  # In units of the scale.
 _ROUNDING, _ROUNDED_FORMS = 4 * np.finfo(np.float32).eps, 4
 _RESOLVED = 1e-3  # The share of its scale to which a type must resolve a column.
@@ -22,8 +23,10 @@ def _usual(distances: np.ndarray) -> float:
 
 
 def is_tame(values: np.ndarray) -> np.ndarray:
+    """Many different values far out are a second cluster or a long tail. A code for a gap is one, however often."""
     distances = _distances(values)
-    return distances <= _WILD * _usual(distances)
+    most = np.quantile(np.unique(distances), _MOST, method="lower")
+    return distances <= max(_WILD * _usual(distances), _BEYOND_MOST * most)
 
 
 def centre_and_scale(values: np.ndarray) -> tuple[float, float]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tfp_banana.data import tables
 from tfp_banana.data.tables import Table
-from tfp_banana.fitting import findings, folds, identity, legacy, review, scrutiny, shares, unhonoured, verdict
+from tfp_banana.fitting import findings, folds, identity, legacy, review, scrutiny, shares, targets, unhonoured, verdict
 from tfp_banana.fitting.evaluation import Evaluator
 from tfp_banana.fitting.labelled import Training
 from tfp_banana.fitting.plan import Plan, Schedule
@@ -166,7 +166,7 @@ class Fit:
         unhonoured.check(state, method, self._optimizer(method), self._session.backups.callbacks)
         with self._all_or_nothing():
             state.settle(self._rows(plan.priors[0].rows if plan.priors else None))
-            remapped = state.adapt(examples)
+            remapped = targets.adapt(state, examples)
             review.rehearse(state, evaluator, examples, next(iter(validation)) if validation is not None else None)
             problem = self._bind()
             scrutiny.warn(state, examples)
@@ -272,7 +272,7 @@ class Fit:
         key = identity.Key({**parts, **problem.parts, "prior": prior}, lambda: legacy.of_inference(*old))
         progress = self._session.continued(key, state.inference)
         if progress is None and state.restored:
-            state.adapt(training.examples)  # The backup's noise prior may be for other labels.
+            targets.adapt(state, training.examples)  # The backup's noise prior may be for other labels.
         # A graph of the user's own code is never kept: that code may change while an equal one is asked for.
         if any(map(catalogue.has_code, likelihoods)) or isinstance(method, sampling.OwnKernel) or not parts["method"]:
             state.compiled.shape = None

@@ -8,13 +8,14 @@ from tfp_banana.data.streams import take
 from tfp_banana.data.tabular import Tabular
 from tfp_banana.fitting.state import State
 from tfp_banana.likelihoods.noise import Noise
+from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.predictor import Examples, Predictor
 from tfp_banana.support import checks, randomness
 
 _LARGE, _SMALL = 20.0, 0.005  # For inputs and outputs, whose size the prior takes to be 1.
 _TRIED_ROWS, _TRIED_DRAWS = 32, 4
 _DOMINANT = 5.0  # Times the spread of the other labels.
-_FEWEST_LABELS, _MOST_VALUES = 10, 2**20
+_FEWEST_LABELS, _MOST_COLUMNS, _MOST_VALUES = 10, 256, 2**20
 _REMEDY = (
     "The prior is for a scale near 1, so the fit may be far off. Use preprocess=banana.preprocessing.Tabular() for a "
     "table, or standardise the inputs, as keras.layers.Normalization does."
@@ -27,8 +28,7 @@ def warn(state: State, examples: Examples) -> None:
         _of_inputs(state, examples)
     for head, labels in zip(state.built.heads, examples.labels, strict=True):
         if isinstance(head.likelihood, Noise):
-            values = np.log(np.ma.getdata(labels)) if head.mapping.log else np.ma.getdata(labels)
-            _of_labels(values, gaps.weights(labels, examples.weights) > 0, examples, head.dtype)
+            _of_labels(head, labels, examples)
 
 
 def _of_precision(predictor: Predictor, examples: Examples) -> None:
@@ -41,7 +41,7 @@ def _of_precision(predictor: Predictor, examples: Examples) -> None:
             lost = np.abs(values.astype(np.float32) - values).max(0) > values.std(0) / 100
             if np.any(lost & (np.ptp(values, axis=0) > 1e-12 * np.abs(values).max(0))):
                 checks.warn(
-                    f"{field.name!r} has a column whose values are so large beside their differences that float32 "
+                    f"Values in {field.name!r} are so large beside their differences that float32 "
                     "loses those. Subtract an offset, or use preprocess=banana.preprocessing.Tabular()."
                 )
 
@@ -74,25 +74,24 @@ def _name_of(row: int, examples: Examples) -> object:
     return row if examples.table.index is None else examples.table.index[row]
 
 
-def _of_labels(values: np.ndarray, counted: np.ndarray, examples: Examples, dtype: str) -> None:
-    width = values.shape[-1] if values.ndim > 1 else 1
-    rows = np.repeat(np.arange(len(values)), values[0].size // width)
-    for column, kept in zip(values.reshape(-1, width).T, counted.reshape(-1, width).T, strict=True):
-        if kept.sum() < _FEWEST_LABELS or width * kept.sum() > _MOST_VALUES * 16:
-            continue
-        centre, scale = scaling.centre_and_scale(column := column[kept])
-        if scale and column.std() > _DOMINANT * scale:
-            worst = int(np.abs(column - centre).argmax())
+def _of_labels(head: Head, labels: np.ndarray, examples: Examples) -> None:
+    by_column = np.ma.getdata(labels).reshape(-1, head.width).T
+    counted = gaps.weights(labels, examples.weights).reshape(-1, head.width).T > 0
+    for given, places in zip(by_column[:_MOST_COLUMNS], map(np.flatnonzero, counted), strict=False):
+        values = np.log(given[places]) if head.mapping.log else given[places]
+        centre, scale = scaling.centre_and_scale(values) if len(values) >= _FEWEST_LABELS else (0, 0)
+        if scale and values.std() > _DOMINANT * scale:
+            worst = places[np.abs(values - centre).argmax()]
+            row = _name_of(worst * len(labels) // len(given), examples)
             checks.warn(
-                f"`y` has {column[worst]:.6g} at row {_name_of(int(rows[kept][worst]), examples)}, far beyond most "
-                f"labels, which are {centre:.3g} give or take {scale:.2g}. Such labels decide the fit. If it is a "
-                "total or a "
-                'code for a gap, drop the row. If the labels are positive and skewed, pass target="log".'
+                f"`y` has {given[worst]:.6g} at row {row}, far beyond most labels, whose median is "
+                f"{np.median(given[places]):.3g}. Such labels decide the fit. If it is a total or a code for a gap, "
+                "drop the row." + ' If the labels are positive and skewed, pass target="log".' * (not head.mapping.log)
             )
             return
-        if scale and np.finfo(dtype).eps * abs(centre) > scale / 10:
+        if scale and not head.mapping.log and np.finfo(head.dtype).eps * abs(centre) > scale / 10:
             checks.warn(
-                f"The labels are {centre:.6g} give or take {scale:.2g}, and predictions in {dtype} cannot tell them "
-                "apart. Subtract an offset from them."
+                f"The labels are {centre:.6g} give or take {scale:.2g}, and predictions in {head.dtype} cannot tell "
+                "them apart. Subtract an offset from them."
             )
             return

@@ -9,8 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.data import gaps
-from tfp_banana.data.inputs import adaptation
+from tfp_banana.data.adapting import adaptation
 from tfp_banana.data.tables import Table
 from tfp_banana.data.tabular import Tabular
 from tfp_banana.fitting import identity
@@ -29,7 +28,7 @@ from tfp_banana.network.network import Network
 from tfp_banana.prediction.corrections import Correction
 from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.predictive import Predictive
-from tfp_banana.prediction.predictor import Examples, Predictor, build_encoder
+from tfp_banana.prediction.predictor import Predictor, build_encoder
 from tfp_banana.prediction.target import TargetMap
 from tfp_banana.priors import Prior, compatibility, rebuilding, units
 from tfp_banana.support import checks, randomness
@@ -271,44 +270,6 @@ class State:
             network.calibrate(self.base._draw(rng, _CALIBRATION_DRAWS), features)
         if self.base._record.ranges is None:
             self.base._record.ranges = units.ranges(encoder.raw(sample))
-
-    def adapt(self, examples: Examples) -> bool:
-        """Fits each head to its labels, and says whether a target map has been replaced.
-
-        Under a prior that is centred on a trained network, its units may stay.
-        """
-        predictor, trained = self.built, None
-        replaced = [
-            self._frees_target(*own, examples.weights) for own in zip(predictor.heads, examples.labels, strict=True)
-        ]
-        if self.base._is_centred and any(head.takes_target and head.target is None for head in predictor.heads):
-            mean = self.base._gaussians()[0]._arrays()[0].astype(predictor.dtype)
-            features = examples.take(slice(_CALIBRATION_ROWS)).features
-            trained = predictor.outputs(*tf.nest.map_structure(tf.constant, (mean, features)))
-        for i, (head, labels) in enumerate(zip(predictor.heads, examples.labels, strict=True)):
-            head.adapt(labels, examples.weights, self.target == "log", trained and trained[i])
-            if not set(head.names or []) & set(names := examples.names[i] or []) and names:
-                head.names = names
-        return any(replaced)
-
-    def _frees_target(self, head: Head, labels: np.ndarray, weights: np.ndarray) -> bool:
-        """Opens a target map that does not suit these labels, unless the user or the prior has fixed it."""
-        if self.target is None or head.target is None or not head.takes_target or self.base._is_centred:
-            return False
-        if np.size(head.target.scale) not in (1, labels.shape[-1]) or head.target.suits(
-            np.ma.getdata(labels), gaps.weights(labels, weights)
-        ):
-            return False
-        if is_free := isinstance(self.target, str) and self.prior._is_scale_free:
-            head.target = None
-        else:
-            remedy = "Convert them, or make a new model and learn its prior with these labels."
-            checks.warn(
-                f"The labels, which run from {labels.min():.3g} to {labels.max():.3g}, are not on the scale of the "
-                f"model's target map, {head.target}, so the fit may be far off. "
-                + (remedy if isinstance(self.target, str) else "Leave `target` out, or give it their mean and spread.")
-            )
-        return is_free
 
     def fingerprint(self) -> str:
         """A hash of what compiled code and further terms take as given, besides the prior and their rows."""

@@ -5,23 +5,21 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-import keras
 import numpy as np
 
-from tfp_banana.data.inputs import Encoder, Schema, adaptation, vocabularies
-from tfp_banana.data.tabular import Tabular
+from tfp_banana.data.adapting import vocabularies
+from tfp_banana.data.inputs import Encoder, Schema
+from tfp_banana.fitting import agreement
 from tfp_banana.fitting.state import Compiled, Run, State
 from tfp_banana.inference.optimizing import swag, variational
 from tfp_banana.inference.phase import Progress
 from tfp_banana.inference.sampling import settings
 from tfp_banana.likelihoods import FromLoss, catalogue
 from tfp_banana.likelihoods.base import UNSET
-from tfp_banana.network.carrying import weights_of
-from tfp_banana.network.network import Network, call_layer
+from tfp_banana.network.network import call_layer
 from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.predictor import Predictor, placeholders
-from tfp_banana.priors import compatibility, loading, rebuilding
-from tfp_banana.priors.record import Record
+from tfp_banana.priors import compatibility, loading
 from tfp_banana.support import checks, files, randomness
 
 _METHODS = {own.name: own for own in (settings.Settings, settings.OwnKernel, variational.Settings, swag.Settings)}
@@ -90,71 +88,13 @@ def load_progress(state: State, arrays: Mapping[str, np.ndarray]) -> None:
     state.seed, state.run, state.compiled.inference = meta["seed"], _restore_run(meta["run"]), None
 
 
-def _record(meta: dict[str, Any]) -> Record:
-    return Record.from_text(meta["prior"]["config"]["record"])
-
-
-def _is_foreign(state: State) -> bool:
-    """Whether a file meets a network of the user's. A backup of another request is set aside later, by its key."""
-    return not (state.owns_net or state.awaits_backup)
-
-
-def check_fits(state: State, meta: dict[str, Any] | None) -> None:
-    """Refuses a file whose draws would mean something else in this model."""
-    if meta is None or "network" not in meta or not _is_foreign(state):
-        return
-    files.check_version(meta["format_version"])
-    if "features" in meta and state.predictor is None:
-        call_layer(state.net, placeholders(meta["features"]))
-    record, network = _record(meta), _network_for(state, meta)
-    theirs, ours = meta["network"].get("steps"), network.steps()
-    if theirs is None and record.network is not None:  # A file before version 3 lacks a last softmax or sigmoid.
-        theirs, ours = record.network.steps, network.architecture()[1]
-    if theirs not in (None, ours):
-        raise ValueError(
-            f"The weights are for a network with the layers and activations {theirs}, and this one has {ours}. Wrap "
-            "the same architecture."
-        )
-    if "schema" not in meta or _stored_tabular(record) is not None:
-        return
-    inherits = state.preprocess is None and state.given._informative and state.given._record.preprocess
-    if (record.preprocess is None) != (state.preprocess is None) and not inherits:
-        sides = ("with", "none") if record.preprocess else ("without", "one")
-        raise ValueError(
-            "The weights were fitted {} a `preprocess`, and this model has {}. Make them alike.".format(*sides)
-        )
-    if meta.get("vocabularies") not in (None, vocabularies(state.preprocess)):
-        raise ValueError("The weights were fitted behind a `preprocess` with another vocabulary. Pass that one.")
-
-
-def _stored_tabular(record: Record) -> Tabular | None:
-    definition = record.preprocess and record.preprocess.definition
-    is_one = definition and definition.get("registered_name") == keras.saving.get_registered_name(Tabular)
-    return rebuilding.stored_preprocess(record) if is_one else None
-
-
-def _network_for(state: State, meta: dict[str, Any]) -> Network:
-    drawn, shapes = meta["network"]["random"], meta["network"]["shapes"]
-    actual = [list(variable.shape) for variable in weights_of(state.net)]
-    if max(drawn) >= len(actual) or [actual[i] for i in drawn] != shapes:
-        raise _other_shapes(state, meta)
-    return state.network if state.network is not None and state.network.random == drawn else Network(state.net, drawn)
-
-
-def _other_shapes(state: State, meta: dict[str, Any]) -> ValueError:
-    return ValueError(
-        f"The weights are for a network with trainable shapes {meta['network']['shapes']}, and this one has the shapes "
-        f"{[list(variable.shape) for variable in weights_of(state.net)]}. Wrap the same architecture."
-    )
-
-
 def load(state: State, arrays: Mapping[str, np.ndarray]) -> None:
     meta, group = _meta(arrays), functools.partial(_group, arrays)
 
     def compiled_for() -> object:
         return state.predictor, state.fingerprint(), randomness.digest(state.base._state())
 
-    check_fits(state, meta)
+    agreement.check(state, meta)
     before = compiled_for() if state.compiled != Compiled() else None
     if "network" in meta:
         _load_network(state, meta, group("fixed"))
@@ -173,29 +113,16 @@ def load(state: State, arrays: Mapping[str, np.ndarray]) -> None:
         state.compiled = Compiled()
 
 
-def _take_inputs(state: State, meta: dict[str, Any]) -> None:
-    """The draws belong to the file's columns and its `Tabular`, so those replace the model's."""
-    tabular, own = _stored_tabular(_record(meta)), state.preprocess
-    if tabular is not None and (state.predictor is None or adaptation(own) != adaptation(tabular)):
-        state.preprocess, state.predictor, state.lent = (
-            own._like(tabular) if type(own) is Tabular else tabular,
-            None,
-            None,
-        )
-    if state.predictor is not None and state.predictor.encoder.schema != Schema.from_config(meta["schema"]):
-        state.predictor = None
-
-
 def _load_network(state: State, meta: dict[str, Any], fixed: dict[str, np.ndarray]) -> None:
     features = placeholders(meta["features"]) if "features" in meta else None
     if features is not None and state.predictor is None:
         call_layer(state.net, features)
-    if len((network := _network_for(state, meta)).fixed) != len(fixed):
-        raise _other_shapes(state, meta)
+    if len((network := agreement.network_for(state, meta)).fixed) != len(fixed):
+        raise agreement.other_shapes(state, meta)
     if network is not state.network:
         state.network, state.predictor = network, None
-    if _is_foreign(state) and "schema" in meta:
-        _take_inputs(state, meta)
+    if agreement.is_foreign(state) and "schema" in meta:
+        agreement.take_inputs(state, meta)
     state.network.set_fixed_state([fixed[str(i)] for i in range(len(fixed))])
     if state.owns_net:
         state.network.write_fixed_state()
@@ -212,7 +139,7 @@ def _load_network(state: State, meta: dict[str, Any], fixed: dict[str, np.ndarra
             head.restore(described)
             if _serves(dataclasses.replace(head, likelihood=current), head):
                 head.likelihood = current
-            elif current is not UNSET and _is_foreign(state):
+            elif current is not UNSET and agreement.is_foreign(state):
                 checks.warn(
                     f"The weights were fitted under {head.likelihood}, which the model now has in place of {current}. "
                     "To change that, call `compile` and fit again."
