@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+HALF := tests/fitting tests/hosting tests/inference
 
 .PHONY: install demo test test-slow test-oldest lint
 
@@ -17,8 +18,10 @@ demo: install
 test: install
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal $(TESTS)
 
+# In two halves, since a process that has compiled too much with XLA crashes.
 test-slow: install
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow $(HALF)
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow $(addprefix --ignore=,$(HALF))
 
 test-oldest:
 	$(MAKE) test VENV=.venv-oldest PINS="'tensorflow==2.19.*' 'tf-keras==2.19.*' 'keras==3.10.*' 'numpy==2.0.*' 'pandas==2.2.*'"

@@ -11,7 +11,7 @@ import pandas as pd
 
 from benchmarks.tasks.splits import split
 from tfp_banana.datasets import CLINICAL_RULE, Task, mimic_hypotension
-from tfp_banana.knowledge import Knowledge, Monotone, Rule
+from tfp_banana.knowledge import Knowledge, Monotone, Rule, comparing
 from tfp_banana.knowledge.conditions import Condition
 
 # Textbook directions of risk that also hold in the training split with the other measurements held equal.
@@ -56,7 +56,7 @@ def hypotension(data: Path, validation: bool, seed: int) -> tuple[Task, Task]:
 
 
 def holds(condition: str, task: Task) -> np.ndarray:
-    return Condition(condition)(lambda name: task.x[name].to_numpy())
+    return Condition(condition)(lambda name: comparing.read(task.x[name].to_numpy()))
 
 
 def death_knowledge(pool: Task, reverse: bool = False) -> list[Knowledge]:

@@ -60,6 +60,7 @@ def test_it_matches_the_closed_form():
 @pytest.mark.parametrize(
     "make", [SGLD, SGHMC, lambda **settings: Sampler(Metropolis(), **settings)], ids=["SGLD", "SGHMC", "own"]
 )
+@pytest.mark.slow
 def test_a_run_in_two_halves_with_a_file_between_is_the_whole_run(make, tmp_path):
     settings = {"chains": 2, "burn_in": 30, "draws": 3, "thin": 4}
     fit(make(**settings), epochs=12).save(tmp_path / "half.keras")
@@ -67,6 +68,7 @@ def test_a_run_in_two_halves_with_a_file_between_is_the_whole_run(make, tmp_path
     np.testing.assert_array_equal(weights_of(halves), weights_of(fit(make(**settings), epochs=24)))
 
 
+@pytest.mark.slow
 def test_a_changed_kernel_starts_afresh_and_a_loaded_model_asks_for_it(tmp_path):
     def sampler(size):
         return Sampler(Unadjusted(size), burn_in=0, draws=2, thin=5)

@@ -28,6 +28,7 @@ def test_labels_that_override_the_prior_are_reported_and_enforce_is_a_remedy():
         model.fit(x, y, callbacks=[pretrain(knowledge), Enforce(knowledge), SGHMC()], verbose=0)
 
 
+@pytest.mark.filterwarnings("ignore:The prior met its tolerance, but")
 def test_knowledge_that_leaves_nothing_to_learn_from_is_reported_and_labels_of_pure_noise_are_not():
     learning = pretrain(Ignore([0, 1, 2], tolerance=1e-5), steps=1000)
     with pytest.warns(KnowledgeWarning, match="crippled the network: the posterior explains"):

@@ -44,6 +44,7 @@ def test_the_chains_of_a_fold_never_see_its_labels():
 @pytest.mark.parametrize(
     ("loss", "family", "variance"), [("mse", scipy.stats.norm, 1), ("mae", scipy.stats.laplace, 2)]
 )
+@pytest.mark.slow
 def test_smoothing_is_the_stated_mixture(loss, family, variance, tmp_path):
     (x, y), (far, labels) = line(), line(50, seed=1)
     model, far = fitted(mlp(outputs=1), x, y, quick(calibrate=True), loss=loss), 3 * far

@@ -38,6 +38,7 @@ def test_the_rows_of_arrays_are_counted_after_a_split_and_by_their_weights(metho
     check(net, method, 0.25)
 
 
+@pytest.mark.slow
 def test_a_finite_data_set_is_counted_and_one_of_unknown_size_takes_num_examples():
     net, rows = linear(), tf.data.Dataset.from_tensor_slices((LINE_X, LINE_Y)).batch(32)
     unknown, options = rows.filter(lambda x, y: True), {"epochs": 30, "verbose": 0, "shuffle": False}

@@ -85,6 +85,7 @@ def test_a_summary_moves_the_mean_score_to_the_prevalence(last):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The posterior missed")  # The ordinary layer stops halfway, near the tolerance.
 def test_enforce_reaches_an_ordinary_layer_that_alone_can_obey():
     net = network(keras.layers.Dense, optimizer=keras.optimizers.Adam(0.01))
     history = fit(net, Enforce(Ignore(LAST)), x=DECOYED, steps_per_epoch=600)

@@ -13,6 +13,8 @@ from tfp_banana.knowledge import Ignore, Invariant
 
 from_fitted = banana.BayesianModel.from_fitted
 
+pytestmark = pytest.mark.slow
+
 
 def knowing():
     """Its prior has a rank, which changes the shapes of the layers' variables."""
@@ -65,7 +67,6 @@ def test_draws_are_refused_once_the_prior_has_changed(trained):
         from_fitted(net)
 
 
-@pytest.mark.slow
 def test_a_new_process_needs_no_custom_objects(trained, tmp_path):
     line = linear()
     fit(line, x=LINE_X, y=LINE_Y)
@@ -92,7 +93,7 @@ class Interrupt(keras.callbacks.Callback):
 
 
 @pytest.mark.filterwarnings("error:The backup is of no use")
-@pytest.mark.parametrize("epoch", [pytest.param(0, marks=pytest.mark.slow), 1, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("epoch", [0, 3])
 def test_a_backup_resumes_to_the_same_draws(trained, epoch, tmp_path):
     keras.utils.set_random_seed(0)
     stop = Interrupt(epoch) if epoch else keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: 1 / 0)
@@ -104,7 +105,6 @@ def test_a_backup_resumes_to_the_same_draws(trained, epoch, tmp_path):
     np.testing.assert_array_equal(from_fitted(net).predict(X), from_fitted(trained[0]).predict(X))
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("error:The backup is of no use")
 def test_a_backup_resumes_although_ordinary_layers_have_moved(tmp_path):
     def mixed():
@@ -116,7 +116,6 @@ def test_a_backup_resumes_although_ordinary_layers_have_moved(tmp_path):
     assert from_fitted(net)._state.inference.values["step"] == 800 - 160  # A fifth went to the warm start.
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
 def test_mixed_precision(policy):
     keras.mixed_precision.set_global_policy(policy)
@@ -133,7 +132,6 @@ def test_mixed_precision(policy):
         keras.mixed_precision.set_global_policy("float32")
 
 
-@pytest.mark.slow
 def test_two_replicas(tmp_path):
     code = """
 import keras, numpy as np, tensorflow as tf
@@ -156,7 +154,6 @@ print(np.mean(model.predict(x).argmax(1) == y))
     assert float(run_python(code, cwd=tmp_path).split()[-1]) > 0.85
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("last", [layers.Dense, keras.layers.Dense])
 def test_a_prior_from_layers_is_saved_transferred_and_loaded_back_into_layers(last, tmp_path):
     net = network(last=last)

@@ -128,6 +128,7 @@ def test_own_knowledge_has_its_own_measure():
     assert found.std_error == pytest.approx(P.std() / np.sqrt(3000), rel=0.35)
 
 
+@pytest.mark.slow
 def test_a_posterior_and_a_prior_from_a_file(tmp_path):
     x, y = classes()
     groups, knowledge = x[:, 0] > 0, Ignore([3])

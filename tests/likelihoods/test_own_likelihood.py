@@ -60,6 +60,7 @@ def costs():
     return model
 
 
+@pytest.mark.slow
 def test_it_finds_its_unknown_and_its_intervals_cover(costs):
     (x, y, mean), draws = claims(4000, 1), costs.posterior_draws()
     assert {name: own.shape for name, own in draws.items()} == {"shape": (2, 50)}

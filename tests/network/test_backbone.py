@@ -31,6 +31,7 @@ def with_backbone(kind=keras.layers.Dense):
     return keras.Model(x, mlp(12)(backbone(x))), backbone
 
 
+@pytest.mark.slow
 def test_rows_pass_it_once_whatever_the_draws_and_steps():
     model, Counting.rows = compiled(with_backbone(Counting)[0]), 0
     model.fit(X, Y, callbacks=[pretrain(LOOSE), quick()], verbose=0)

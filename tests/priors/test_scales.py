@@ -44,6 +44,7 @@ def test_useless_inputs_and_a_rare_class_cost_less_than_under_fixed_scales():
     assert learned < 0.9 * fixed
 
 
+@pytest.mark.slow
 def test_the_labels_do_not_widen_an_input_that_pretraining_narrowed():
     x, y = classes()
     tempting = np.where(LAST, y[:, None] - 1 + 0.2 * x, x + np.random.default_rng(1).normal(size=x.shape))
@@ -70,6 +71,7 @@ def test_a_tightened_direction_stays_tight_and_knowledge_in_units_is_never_widen
 
 
 @pytest.mark.filterwarnings("ignore::tfp_banana.exceptions.KnowledgeWarning")
+@pytest.mark.slow
 def test_what_is_learned_moved_or_saved_inherits_the_choice(tmp_path):
     x = classes()[0]
 

@@ -52,8 +52,9 @@ class Invariant(Staged):
         if moved.kind == "named":
             for name in moved.columns:
                 rows.whole.column(name, f"The transform of {self}")
-        rows.returned.extend([np.array(list(moved.columns), object), *moved.columns.values()])
-        features, changed = rows.features(), rows.encoder.features(rows.table.replace(moved.columns), what)
+        table = rows.table.replace(moved.columns)
+        rows.returned.extend(rows.encoder.raw(table, what).values())
+        features, changed = rows.features(), rows.encoder.features(table, what)
         pairs = zip(tf.nest.flatten(features), tf.nest.flatten(changed), strict=True)
         if all(np.array_equal(*pair) for pair in pairs):
             raise ValueError(f"The transform of {self} changes no input of the network, so it says nothing.")

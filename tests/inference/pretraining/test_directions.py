@@ -139,6 +139,7 @@ def test_a_limit_that_is_too_low_is_reported_and_one_that_just_suffices_is_not(r
     assert learned(mlp(WIDTH, 1, hidden=4), knowledge, rank=8).rank == 8 and not recwarn.list
 
 
+@pytest.mark.slow
 def test_an_ignored_input_needs_no_direction():
     model = compiled(mlp(WIDTH))
     model.fit(X, callbacks=[pretrain(Ignore([3]), rank=None, steps=1000, batch_size=64)], verbose=0)

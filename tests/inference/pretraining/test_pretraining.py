@@ -43,6 +43,7 @@ def test_the_prior_is_the_nearest_gaussian_that_meets_the_tolerance():
     np.testing.assert_allclose(covariance, np.eye(4) - (1 - variance) * np.outer(direction, direction), atol=0.08)
 
 
+@pytest.mark.slow
 def test_a_learned_prior_can_be_the_base_of_another():
     first = linear()
     first.fit(classes()[0], callbacks=[pretrain(Along([1, -1, 0, 0], tolerance=0.1))], verbose=0)
@@ -103,6 +104,7 @@ def test_the_same_request_is_not_run_twice_and_another_is():
     assert scale[0].max() < 0.2 and scale[3].min() > 0.5
 
 
+@pytest.mark.slow
 def test_a_collapse_is_reported():
     with pytest.warns(KnowledgeWarning, match="collapsed.*scale-free"):
         compiled(mlp()).fit(classes()[0], callbacks=[pretrain(lambda f, x: tf.square(f(x)))], verbose=0)
