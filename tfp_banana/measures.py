@@ -13,11 +13,12 @@ import tensorflow as tf
 
 from tfp_banana.data import tables
 from tfp_banana.inference import convergence
+from tfp_banana.likelihoods import Survival
 from tfp_banana.model import BayesianModel
 from tfp_banana.prediction.ensemble import Ensemble
 from tfp_banana.support import checks
 
-__all__ = ["brier", "coverage", "diagnose", "ece", "entropy", "nll", "reliability"]
+__all__ = ["brier", "concordance", "coverage", "diagnose", "ece", "entropy", "nll", "reliability"]
 
 
 def by_class(probabilities: Any) -> np.ndarray:
@@ -76,6 +77,26 @@ def coverage(y: Any, lower: Any, upper: Any) -> float:
     if not len(values) == len(low) == len(high) > 0 or np.isnan([values, low, high]).any():
         raise ValueError("`y`, `lower` and `upper` must have the same size, and no NaN.")
     return float(np.mean((low <= values) & (values <= high)))
+
+
+def concordance(y: Any, predicted: Any) -> float:
+    """Harrell's C: among the pairs of rows of which one is known to have lasted longer, the share ranked rightly.
+
+    `y` has the times and the event flags, as for `Survival`, and `predicted` rises with the time. A guess scores 0.5.
+    """
+    labels, scores = tables.to_array(y), np.asarray(predicted, np.float64).ravel()
+    labels = Survival().check_labels(labels.astype(np.float64), ())
+    if len(scores) != len(labels) or np.isnan(scores).any() or np.isnan(labels).any():
+        raise ValueError("`y` and `predicted` must have the same rows, and no NaN.")
+    (time, event), right, pairs = labels.T, 0.0, 0
+    for row in np.flatnonzero(event):
+        later = scores[(time > time[row]) | ((time == time[row]) & (event == 0))]
+        right, pairs = right + np.sum(1 + np.sign(later - scores[row])) / 2, pairs + len(later)
+    if not pairs:
+        raise ValueError(
+            "No row is known to have outlasted another, so there is nothing to rank. Add rows with events."
+        )
+    return float(right / pairs)
 
 
 def entropy(model: BayesianModel, x: Any) -> pd.DataFrame:

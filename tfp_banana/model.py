@@ -24,7 +24,7 @@ from tfp_banana.inference.backups import Backups
 from tfp_banana.layers import whole
 from tfp_banana.likelihoods import catalogue
 from tfp_banana.likelihoods.base import UNSET
-from tfp_banana.likelihoods.losses import from_keras, map_losses
+from tfp_banana.likelihoods.losses import for_wrapped, from_keras, map_losses
 from tfp_banana.network import carrying, definitions
 from tfp_banana.network.compiler import Mode
 from tfp_banana.network.devices import Replicas, unscoped
@@ -121,7 +121,7 @@ class BayesianModel(keras.Model):
         state = model._state
         state.given, state.network, state.random = prior, None, carrying.carried(net)
         if getattr(net, "loss", None) is not None:
-            model.compile(loss=net.loss, **reading.metrics_of(net))
+            model.compile(loss=map_losses(from_keras, net.loss), **reading.metrics_of(net))
         reading.read(state, x)
         return model
 
@@ -171,8 +171,8 @@ class BayesianModel(keras.Model):
 
         Args:
             optimizer: Serves the inference methods that optimise. Samplers do not use it.
-            loss: A Keras cross-entropy, squared error or absolute error, or one of `tfp_banana.likelihoods`.
-                For several outputs, one for all, or a list or dict.
+            loss: A Keras cross-entropy, squared error, absolute error or "poisson", or one of
+                `tfp_banana.likelihoods`. For several outputs, one for all, or a list or dict.
             loss_weights: Refused: a likelihood has no free weight. See `likelihoods.FromLoss`.
             metrics: Keras metrics of the model average.
             weighted_metrics: The same, weighted by `sample_weight`.
@@ -191,7 +191,7 @@ class BayesianModel(keras.Model):
             if not isinstance(value, list | tuple | Mapping | None):
                 raise ValueError(f"`{name}` must be a list or a dict. Received: {name}={value!r}")
         self._state.optimizer = None if optimizer is None else keras.optimizers.get(optimizer)
-        self._state.set_loss(map_losses(from_keras, loss))
+        self._state.set_loss(map_losses(for_wrapped, loss))
         mode = Mode.of(run_eagerly, jit_compile, Replicas.current() or self._mode.replicas)
         if mode != self._mode:
             self._state.compiled = Compiled()
@@ -305,8 +305,9 @@ class BayesianModel(keras.Model):
     ) -> Any:
         """The model average, in the network's own form: logits stay logits, and regression is in y's units.
 
-        Under `FromDistribution` or a likelihood of your own it is the mean label. If the distribution has no mean,
-        it is the average over the draws of its median or its mode.
+        Under `Ordinal` it is the probabilities of the levels, under `Survival` the median time, and under any other
+        likelihood the mean label. If a distribution of your own has no mean, it is the average over the draws of its
+        median or its mode.
 
         Args:
             average: What a classifier's draws are averaged as: "probability", "logit" or "vote".
@@ -324,7 +325,9 @@ class BayesianModel(keras.Model):
     ) -> Any:
         """Class probabilities, in the shape of the network's output. Outputs that are no classes give None."""
         checks.one_of("average", average, AVERAGES)
-        return self._pack(self._fitted().apply(lambda e: e.probability(average), x, batch_size, lambda h: h.classifies))
+        return self._pack(
+            self._fitted().apply(lambda e: e.probability(average), x, batch_size, lambda h: h.has_classes)
+        )
 
     @unscoped()
     def predict_mean(self, x: Any, batch_size: int | None = None) -> Any:
@@ -362,6 +365,11 @@ class BayesianModel(keras.Model):
         bounds = self.predict_quantile(x, [(1 - level) / 2, (1 + level) / 2], batch_size)
         lower, upper = (tf.nest.map_structure(lambda b, i=i: b if b is None else b[i], bounds) for i in (0, 1))
         return lower, upper
+
+    @unscoped()
+    def predict_survival(self, x: Any, times: float | Sequence[float], batch_size: int | None = None) -> Any:
+        """Under `Survival`, the probability of no event up to each of the `times`, as `(rows, times)`."""
+        return self._pack(self._fitted().survival(x, times, batch_size, lambda draws: tf.reduce_mean(draws, 0)))
 
     @unscoped()
     def predict_draws(
@@ -403,9 +411,9 @@ class BayesianModel(keras.Model):
     def posterior_draws(self, weights: bool = False) -> dict[str, np.ndarray]:
         """The draws of each named unknown as `(chains, draws, ...)`, which is the form that ArviZ reads.
 
-        The inferred noise of `Gaussian` or `Laplace` is "scale", in the units of their argument of that name. With
-        several outputs, each name starts with its output's. A mixture's chains follow its components, and are not
-        weighted here.
+        Each likelihood says what it names. An inferred noise is "scale", in the units of the argument of that name.
+        With several outputs, each name starts with its output's. A mixture's chains follow its components, and are
+        not weighted here.
 
         Args:
             weights: Adds "weights": those of the network, layer by layer, each variable flattened by rows.
@@ -537,8 +545,8 @@ class BayesianModel(keras.Model):
         """Writes a SavedModel that needs only TensorFlow, atomically.
 
         Its endpoint `serve`, which is also the default signature, returns `prediction` (as `predict`) and
-        `std`, with `probability` for a classifier, or `lower` and `upper` for regression. What a likelihood of
-        your own cannot give is left out. If the model has categories, `unseen` marks the rows with one that it does
+        `std`, with `probability` for classes or levels, and `lower` and `upper` for regression. What a
+        likelihood cannot give is left out. If the model has categories, `unseen` marks the rows with one that it does
         not know. `schema.json` in the folder lists the inputs and outputs.
 
         Args:

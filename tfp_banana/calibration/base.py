@@ -8,7 +8,7 @@ from tfp_banana.data import tables
 from tfp_banana.fitting.fitted import Fitted
 from tfp_banana.model import BayesianModel
 from tfp_banana.network.devices import unscoped
-from tfp_banana.prediction import serving
+from tfp_banana.prediction import labels, serving
 from tfp_banana.prediction.heads import Head
 from tfp_banana.support import files
 
@@ -35,7 +35,7 @@ class HeldOut:
         predictor, table = self._fitted().predictor, tables.read(x)
         masks = predictor.masks(predictor.encoder.features(table) if predictor.is_masked else None)
         mask = masks[predictor.heads.index(head)]
-        return head.read_labels(y, table, shape, predictor.columns(table), mask)
+        return labels.read(head, y, table, shape, predictor.columns(table), mask)
 
     @property
     def model(self) -> BayesianModel:

@@ -64,6 +64,8 @@ class Conformal(HeldOut):
         self._level, self._column = checks.fraction("level", level), groups
         self._groups = [] if groups is None else sorted(pd.unique(self._values(x)).tolist())
         head, classes = self._fitted().predictor.heads[0], 0
+        if head.likelihood._censors:
+            raise ValueError("Conformal needs every label, and a censored time is only a bound. Use predict_interval.")
         if head.classifies:
             if len(head.shape) > 1 or (head.width > 1 and not head.is_softmax):
                 raise ValueError(

@@ -6,6 +6,7 @@ _WILD = 15.0  # Usual distances from the median. For a normal column that is ten
 _MOST, _BEYOND_MOST = 0.9, 3.0
 _FARTHEST_USUAL = 3.0  # In units of the scale.
 _ROUNDING, _ROUNDED_FORMS = 4 * np.finfo(np.float32).eps, 4
+_CLIPPED = 4.5  # Usual distances. For a normal column that is three standard deviations.
 _RESOLVED = 1e-3  # The share of its scale to which a type must resolve a column.
 
 
@@ -38,6 +39,27 @@ def centre_and_scale(values: np.ndarray) -> tuple[float, float]:
         return float(np.median(values)), 0.0
     tame = values[is_tame(values)]
     return float(tame.mean()), float(max(tame.std(), usual / _FARTHEST_USUAL))
+
+
+def _by_column(*arrays: np.ndarray) -> list[np.ndarray]:
+    return [own.reshape(-1, own.shape[-1] if own.ndim > 1 else 1) for own in arrays]
+
+
+def moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted mean and standard deviation of each column of the last axis. That of a constant one is 1."""
+    values, weights = _by_column(values, weights)
+    weights = np.where(weights.any(0), weights, 1)
+    mean = np.average(values, 0, weights)
+    std = np.sqrt(np.average(np.square(values - mean), 0, weights))
+    return mean, np.where(std > 1e-12 * np.abs(values).max(0), std, 1.0)
+
+
+def robust_moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`moments`, with the values that are far out in a column drawn in."""
+    values, weights = _by_column(values, weights)
+    counted = [own[flags] if flags.any() else own for own, flags in zip(values.T, weights.T > 0, strict=True)]
+    centre, reach = np.array([(np.median(own), _CLIPPED * _usual(_distances(own))) for own in counted]).T
+    return moments(np.clip(values, centre - reach, centre + reach), weights)
 
 
 def is_resolved(centre: float, scale: float, dtype: str) -> bool:

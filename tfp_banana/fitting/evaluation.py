@@ -12,6 +12,7 @@ from tfp_banana.data import gaps
 from tfp_banana.data.streams import take
 from tfp_banana.fitting import directions
 from tfp_banana.fitting.state import State
+from tfp_banana.likelihoods import Ordinal
 from tfp_banana.prediction.ensemble import Ensemble
 from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.predictive import Predictive
@@ -51,13 +52,15 @@ class Reading:
 
     def __init__(self, spec: Any, head: Head, weighted: bool) -> None:
         self.weighted = weighted
-        self._categorical = head.is_softmax
         metric = keras.metrics.Accuracy(name=spec) if spec in ("accuracy", "acc") else keras.metrics.get(spec)
         source = type(metric) if isinstance(metric, keras.metrics.Metric) else metric
         self._stock = getattr(source, "__module__", "").startswith("keras.")
         self._kind = getattr(source, "__name__", "").title().replace("_", "") if source is metric else source.__name__
         name = spec if isinstance(spec, str) else getattr(metric, "name", None) or getattr(metric, "__name__", "metric")
-        if self._stock and self._kind == "Accuracy" and head.classifies:
+        self._for_classes = "Accuracy" in self._kind or "Crossentropy" in self._kind or self._kind.startswith(_BINARY)
+        self._grades = head.likelihood if isinstance(head.likelihood, Ordinal) else None
+        self._categorical = head.is_softmax or (self._grades is not None and (self._for_classes or not self._stock))
+        if self._stock and self._kind == "Accuracy" and head.has_classes:
             metric = keras.metrics.CategoricalAccuracy() if self._categorical else keras.metrics.BinaryAccuracy()
             self._kind = type(metric).__name__
         if not isinstance(metric, keras.metrics.Metric):
@@ -77,21 +80,27 @@ class Reading:
         self._logits = bool(logits or outside or "Hinge" in self._kind)
 
     def _refuse_misfit(self, head: Head, name: str) -> None:
-        for_classes = "Accuracy" in self._kind or "Crossentropy" in self._kind or self._kind.startswith(_BINARY)
-        if self._stock and head.regresses and for_classes:
+        if self._stock and head.likelihood._censors:
+            raise ValueError(f"The metric {name!r} would take a censored time for an event. Use measures.concordance.")
+        if self._stock and head.regresses and self._for_classes and not head.has_classes:
             raise ValueError(f'The metric {name!r} is for classifiers, and this is regression. Try "mae".')
         if self._stock and head.classifies and "Categorical" in self._kind and not self._categorical:
             raise ValueError(f'The metric {name!r} would misread a binary output. Use "accuracy" or a binary metric.')
 
     def update(self, ensemble: Ensemble, labels: np.ndarray, weights: np.ndarray) -> None:
-        if not (self._stock and ensemble.head.classifies):
+        if self._stock and self._grades is not None:
+            predicted = ensemble.probability() if self._categorical else ensemble.mean()
+            predicted = tf.math.log(predicted) if self._logits else predicted
+            if self._categorical:
+                labels = np.zeros_like(labels[:, 0], int) + self._grades._places(labels[:, 0])  # Keeps any mask.
+        elif not (self._stock and ensemble.head.classifies):
             predicted = ensemble.prediction()
         else:
             predicted = ensemble.logits() if self._logits else ensemble.probability()
         if np.ma.isMaskedArray(labels):
             labels, predicted, weights = _without_gaps(labels, predicted, weights, self._categorical)
         if self._stock and self._categorical:
-            classes = ensemble.head.width
+            classes = predicted.shape[-1]
             hot = labels if labels.dtype.kind == "f" else np.eye(classes)[labels]
             labels = hot.argmax(-1) if self._kind.startswith("Sparse") else hot
             if classes == 2 and self._kind.startswith(_BINARY):

@@ -1,7 +1,7 @@
 """What the tools above the model may see of it."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
@@ -10,12 +10,13 @@ import tensorflow as tf
 from tfp_banana.data import tables
 from tfp_banana.data.tables import Table
 from tfp_banana.inference import posterior
+from tfp_banana.prediction.durations import Durations
 from tfp_banana.prediction.ensemble import Ensemble
 from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.predictive import Predictive
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.priors import Prior
-from tfp_banana.support import randomness
+from tfp_banana.support import checks, randomness
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +65,24 @@ class Fitted:
         found = self.predictive.apply(lambda e: e.means(), posterior.pooled(draws), [table], None, axis=1)
         joined = np.concatenate([part.reshape(*draws.shape[:2], len(table), -1) for part in found], 3)
         return [joined] if self.owners is None else np.split(joined, np.flatnonzero(np.diff(self.owners)) + 1, 1)
+
+    def survival(
+        self,
+        x: object,
+        times: float | Sequence[float],
+        batch_size: int | None,
+        summarise: Callable[[tf.Tensor], tf.Tensor],
+    ) -> list[np.ndarray | None]:
+        """For each of the `times` on the second axis, what `summarise` makes of the draws' chances of survival."""
+        if not (found := [checks.positive("times", own, or_zero=True) for own in np.ravel(np.array(times, object))]):
+            raise ValueError("`times` is empty. Give a time, or a list of them.")
+
+        def curves(ensemble: Ensemble) -> tf.Tensor:
+            if not isinstance(ensemble, Durations):
+                raise ValueError(f"Survival curves need Survival(), and the likelihood is {ensemble.head.likelihood}.")
+            return tf.stack([summarise(ensemble.survival(own)[..., 0]) for own in found], 1)
+
+        return self.apply(curves, x, batch_size, lambda head: head.likelihood._censors)
 
     def apply(
         self,

@@ -27,6 +27,7 @@ from tfp_banana.knowledge import base as knowledge
 from tfp_banana.knowledge import catalogue
 from tfp_banana.knowledge.binding import Binding
 from tfp_banana.likelihoods import catalogue as likelihoods
+from tfp_banana.likelihoods.base import Units
 from tfp_banana.network import definitions, tracing
 from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.layout import Layout
@@ -125,7 +126,7 @@ def of_likelihood(head: Head, labels: str | None = None) -> str | None:
         return digest(likelihoods.describe(likelihood))
 
     def computed(free: list[tf.Tensor], y: tf.Tensor | None, columns: Arrays) -> list[tf.Tensor]:
-        raw, given = free[0], head.given(free[0], layout.named(free[1]), columns, tf.ones(1, head.dtype))
+        raw, given = free[0], head.given(free[0], layout.named(free[1]), columns, Units(tf.ones(1, head.dtype)))
         found = [likelihood.score(raw), *([] if y is None else [head.log_prob(y, raw, given)])]
         with contextlib.suppress(NotImplementedError):
             found.append(likelihood._typical(raw, given))

@@ -55,13 +55,16 @@ def _prior(state: State, method: Method | None) -> str:
 
 def _noise(head: Head, fitted: Fitted) -> Iterator[str]:
     units = " in log units" if head.mapping.log else ""
-    if isinstance(head.likelihood, Noise) and head.likelihood.scale is not None:
-        yield f"Noise{_of(head)}: {head.likelihood.scale:.3g}{units}, as given."
+    noise = head.likelihood if isinstance(head.likelihood, Noise) else None
+    if noise is not None and noise.scale is not None:
+        given = f"the column {noise.scale!r}" if isinstance(noise.scale, str) else f"{noise.scale:.3g}"
+        yield f"Noise{_of(head)}: {given}{units}, as given."
     for name, draws in head.reported(fitted.predictor.layout.by_name(fitted.pooled()[:, None])).items():
         low, middle, high = np.quantile(draws.reshape(*draws.shape[:2], -1), [0.05, 0.5, 0.95], (0, 1))
         each = [f"{m:.3g} (90% between {a:.3g} and {b:.3g})" for a, m, b in zip(low, middle, high, strict=True)]
-        title = f"Noise{_of(head)}" if isinstance(head.likelihood, Noise) else f"Unknown {name!r}"
-        yield f"{title}: {', '.join(each[:4])}{', ...' * (len(each) > 4)}{units}."
+        listed = f"{', '.join(each[:4])}{', ...' * (len(each) > 4)}"
+        is_noise = noise is not None and name == f"{head.prefix}scale"
+        yield f"Noise{_of(head)}: {listed}{units}." if is_noise else f"Unknown {name!r}: {listed}."
 
 
 def _unchecked(state: State, judged: list[str]) -> Iterator[str]:

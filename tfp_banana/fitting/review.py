@@ -10,10 +10,10 @@ from tfp_banana.fitting.evaluation import Evaluator
 from tfp_banana.fitting.plan import Plan, PriorRequest, TermRequest
 from tfp_banana.fitting.state import State
 from tfp_banana.knowledge import consistency
-from tfp_banana.prediction.predictor import Examples
+from tfp_banana.prediction.predictor import Examples, Predictor
 from tfp_banana.support import checks, randomness
 
-_REHEARSED_ROWS, _REHEARSED_DRAWS = 32, 8
+_REHEARSED_ROWS, _REHEARSED_DRAWS, _TRIED_DRAWS = 32, 8, 32
 
 
 def rehearse(state: State, evaluator: Evaluator, examples: Examples, validation: Examples | None) -> None:
@@ -26,6 +26,7 @@ def rehearse(state: State, evaluator: Evaluator, examples: Examples, validation:
     for head, output, labels in zip(predictor.heads, outputs, few.labels, strict=True):
         head.likelihood._check_output(output)
         head.likelihood._check_rows(tf.constant(head.to_network(labels)), output)
+    _refuse_positive_links(predictor, features, state.seed)
     for part in filter(None, (examples, validation)):
         for head, labels in zip(predictor.heads, part.labels, strict=True):
             head.to_network(labels)
@@ -38,11 +39,23 @@ def rehearse(state: State, evaluator: Evaluator, examples: Examples, validation:
                 "distribution: pass a rate or a scale through tf.exp or tf.nn.softplus, and scale the inputs."
             )
     evaluator.evaluate([dataclasses.replace(few, weights=np.ones(len(few)))], evaluator.predictive, draws)
-    if state.target not in ("standardize", None) and not any(head.takes_target for head in predictor.heads):
+    if state.target not in ("standardize", None) and not any(head.has_map for head in predictor.heads):
         checks.warn(
             f"target={state.target!r} plays no part, since {predictor.heads[0].likelihood} takes the labels as they "
             "are. Leave `target` out, and transform the labels yourself."
         )
+
+
+def _refuse_positive_links(predictor: Predictor, features: object, seed: int) -> None:
+    """Under weights this large, an output with no activation is soon negative somewhere."""
+    rng = randomness.generator(seed, "links")
+    for number, head in enumerate(predictor.heads):
+        weights = (tf.constant(rng.normal(0, 10, predictor.network.size), head.dtype) for _ in range(_TRIED_DRAWS))
+        if head.is_linked and not any(np.any(predictor.outputs(own, features)[number] < 0) for own in weights):
+            raise ValueError(
+                f"{head.likelihood} takes the network's output for a logarithm, and that is never negative. Remove "
+                "the last activation, such as an exponential or a softplus. `predict` still gives the label's units."
+            )
 
 
 def warn_of_conflicts(state: State, plan: Plan, examples: Examples) -> None:

@@ -28,7 +28,7 @@ def warn(state: State, examples: Examples) -> None:
         _of_inputs(state, examples)
     for head, labels in zip(state.built.heads, examples.labels, strict=True):
         if isinstance(head.likelihood, Noise):
-            _of_labels(head, labels, examples)
+            _of_labels(head, head.likelihood, labels, examples)
 
 
 def _of_precision(predictor: Predictor, examples: Examples) -> None:
@@ -74,19 +74,21 @@ def _name_of(row: int, examples: Examples) -> object:
     return row if examples.table.index is None else examples.table.index[row]
 
 
-def _of_labels(head: Head, labels: np.ndarray, examples: Examples) -> None:
+def _of_labels(head: Head, noise: Noise, labels: np.ndarray, examples: Examples) -> None:
     by_column = np.ma.getdata(labels).reshape(-1, head.width).T
     counted = gaps.weights(labels, examples.weights).reshape(-1, head.width).T > 0
     for given, places in zip(by_column[:_MOST_COLUMNS], map(np.flatnonzero, counted), strict=False):
         values = np.log(given[places]) if head.mapping.log else given[places]
         centre, scale = scaling.centre_and_scale(values) if len(values) >= _FEWEST_LABELS else (0, 0)
-        if scale and values.std() > _DOMINANT * scale:
+        if scale and values.std() > _DOMINANT * scale and not noise._is_robust:
             worst = places[np.abs(values - centre).argmax()]
             row = _name_of(worst * len(labels) // len(given), examples)
             checks.warn(
                 f"`y` has {given[worst]:.6g} at row {row}, far beyond most labels, whose median is "
                 f"{np.median(given[places]):.3g}. Such labels decide the fit. If it is a total or a code for a gap, "
-                "drop the row." + ' If the labels are positive and skewed, pass target="log".' * (not head.mapping.log)
+                "drop the row. For outliers, use likelihoods.StudentT()."
+                + ' If the labels are positive and skewed, pass target="log".'
+                * (not head.mapping.log)
             )
             return
         if scale and not head.mapping.log and np.finfo(head.dtype).eps * abs(centre) > scale / 10:

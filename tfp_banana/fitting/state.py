@@ -215,7 +215,7 @@ class State:
         own = TargetMap.given(self.target)
         if stored is None or not self.given._informative:
             return own
-        if stored.log != (self.target == "log") or (own is not None and not own.close_to(stored)):
+        if (stored.log != (self.target == "log") and not stored.link) or (own is not None and not own.close_to(stored)):
             raise ValueError(
                 f"The prior was learned with the target map {stored}, and the model has target={self.target!r}. "
                 f"Pass target={'log' if stored.log else 'standardize'!r}, which takes the prior's map."

@@ -11,6 +11,7 @@ from tfp_banana.inference.convergence import Monitor
 from tfp_banana.inference.feeding import Batches, Feed
 from tfp_banana.inference.phase import violation_logs
 from tfp_banana.knowledge.binding import Finding
+from tfp_banana.likelihoods.base import Units
 from tfp_banana.network.compiler import Mode, OverDraws
 from tfp_banana.prediction.layout import Draw
 from tfp_banana.prediction.predictor import Predictor
@@ -108,7 +109,7 @@ class Density:
         self._sharing = None if terms else mode.replicas
         blank = feed.blank()
         batch = self._batch(blank, 0) if self._sharing is None else self._sharing.share(self._batch(blank, 0))
-        shared = (batch, blank.noise_units, tf.constant(self.strengths))
+        shared = (batch, blank.units, tf.constant(self.strengths))
         draw, reads = tf.zeros(self.layout.size, self.dtype), [slot for term in terms for slot in term.slots]
         self._over_draws = OverDraws(self._one_draw, draw, *shared, mode=mode, reads=reads)
 
@@ -148,12 +149,12 @@ class Density:
         *rest, weights = self._sharing.padded(batch)
         return *rest, tf.where(np.arange(weights.shape[0]) < self.feed.batch_size, weights, 0)
 
-    def _one_draw(self, vector: tf.Tensor, batch: Any, noise_units: list[tf.Tensor], strengths: tf.Tensor) -> Any:
+    def _one_draw(self, vector: tf.Tensor, batch: Any, units: list[Units], strengths: tf.Tensor) -> Any:
         (features, labels, columns, counted, row_weights), predictor = batch, self.predictor
         with tf.GradientTape() as tape:
             tape.watch(vector)
             draw = self.layout.unpack(vector)
-            parts = zip(predictor.heads, labels, predictor.outputs(draw.weights, features), noise_units, strict=True)
+            parts = zip(predictor.heads, labels, predictor.outputs(draw.weights, features), units, strict=True)
             log_prob = tf.add_n(
                 [
                     head.log_prob(y, output, head.given(output, draw.named, columns, unit), counted.get(i))
@@ -181,7 +182,7 @@ class Density:
 
     def __call__(self, positions: tf.Tensor, batches: Batches, step: Any, strengths: tf.Tensor) -> Evaluation:
         over_draws = self._over_draws if self._sharing is None else self._over_draws.over_rows
-        shared = (self._batch(batches, step), batches.noise_units, strengths)
+        shared = (self._batch(batches, step), batches.units, strengths)
         with tf.GradientTape() as tape:
             tape.watch(positions)
             draws = self.to_draws(positions)

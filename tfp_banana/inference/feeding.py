@@ -1,5 +1,6 @@
 """The labelled rows on the device, and which of them each step takes."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data import gaps
+from tfp_banana.likelihoods.base import Units
 from tfp_banana.prediction.predictor import Examples, Predictor
 from tfp_banana.support import checks, randomness
 
@@ -30,13 +32,13 @@ class Batches(NamedTuple):
         data: Features, each head's labels in the network's units, the columns that they read, which labels count
             under the number of each head that has gaps, and row weights.
         rows: `(steps, batch_size)`: the rows of `data` that each step takes.
-        noise_units: Those of the heads.
+        units: Those of the heads.
         total_weight: That of all the rows of a pass.
     """
 
     data: Any
     rows: Any
-    noise_units: list[tf.Tensor]
+    units: list[Units]
     total_weight: tf.Tensor
 
 
@@ -56,8 +58,7 @@ class Feed:
         self.full_batch = rows is None and batch_size == self.rows
         self.cycle = self.rows / batch_size
         self.total_weight = float(examples.weights.mean()) * self.rows
-        units = [np.ravel(head.noise_unit) for head in predictor.heads]
-        self._units = [tf.constant(unit, predictor.dtype) for unit in units]
+        self._units = [Units(*(tf.reshape(own, [-1]) for own in head.units)) for head in predictor.heads]
         self._total = tf.constant(self.total_weight, predictor.dtype)
         held = examples if rows is None else examples.take(slice(1))
         self._data = tf.nest.map_structure(tf.constant, self._prepared(held))
@@ -138,6 +139,10 @@ class StreamFeed(Feed):
     @property
     def _held(self) -> int:
         return 2 * self._size
+
+    def _prepared(self, examples: Examples) -> Any:
+        """Any window may turn out to lack a label."""
+        return super()._prepared(dataclasses.replace(examples, labels=list(map(np.ma.asarray, examples.labels))))
 
     def _reach(self, step: int) -> None:
         number = step // self.longest

@@ -60,8 +60,8 @@ class Bounds(Regional):
         head, (low, high) = selection.only_head(str(self)), self._range
         if head.classifies and (low >= 1 or high <= 0 or any(1 < abs(end) < math.inf for end in self._range)):
             raise ValueError(f"{self} bounds a classifier's probability, so give it values between 0 and 1.")
-        if head.mapping.log and high <= 0:
-            raise ValueError(f'{self} cannot hold: with target="log" every prediction is positive.')
+        if head.output_map.log and high <= 0:
+            raise ValueError(f'{self} cannot hold: with target="log" or a log link every prediction is positive.')
         return selection.directed(str(self))
 
     def _claim(self, rows: Rows) -> Claim:
@@ -73,7 +73,7 @@ class Bounds(Regional):
     def _ends(self, head: Head, selection: Selection) -> np.ndarray:
         """The bounds on the scale of the score, where a saturated output still has a gradient."""
         ends = np.array(self._range).reshape(2, *[1] * max(1, len(head.mean_shape))) * np.ones(head.mean_shape)
-        ends = head.mapping.to_network(np.maximum(ends, 1e-300) if head.mapping.log else ends)
+        ends = head.output_map.to_network(np.maximum(ends, 1e-300) if head.output_map.log else ends)
         with tf.init_scope():
             ends = np.asarray(head.likelihood._link(tf.constant(ends)))
         return np.clip(selection.pick(ends).reshape(2, -1), -1e30, 1e30)

@@ -36,8 +36,10 @@ def warn_of_conflict(piece: Knowledge, predictor: Predictor, examples: Examples,
         return
     rows = dataclasses.replace(rows, index=index[:: -(-len(index) // _MAX_ROWS)])
     number, head = next(iter(rows.selection.heads.items()))
-    labels = head.like_means(np.ma.getdata(examples.labels[number])[rows.index])
-    if not head.likelihood._has_distribution or (head.trial and labels[0].size != np.prod(head.mean_shape)):
+    likelihood, counted = head.likelihood, examples.take(rows.index)
+    labels = head.like_means(likelihood._comparable(np.ma.getdata(counted.labels[number]), counted.columns))
+    unlike = (head.trial and labels[0].size != np.prod(head.mean_shape)) or (likelihood._censors and piece._needs_units)
+    if unlike or not likelihood._has_distribution:
         return  # The labels are not what the model predicts.
     labels = labels.reshape(-1, *head.mean_shape) if head.trial else labels
     try:

@@ -3,15 +3,46 @@
 import contextlib
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
+from tfp_banana.data import scaling
 from tfp_banana.support.unknown import Shape, Unknown
 
 Given = Mapping[str, tf.Tensor]
+Columns = Mapping[str, np.ndarray]
+Moments = tuple[np.ndarray, np.ndarray]
+
+TYPICAL_NOISE = 0.5
+"""The median of the log-normal prior on an inferred noise, as a share of the labels' spread."""
+
+
+class Units(NamedTuple):
+    """The `shift` and `scale` of a target map, in float64, and the `spread` of the labels in the network's units."""
+
+    spread: tf.Tensor
+    shift: tf.Tensor | np.ndarray = np.zeros(1)
+    scale: tf.Tensor | np.ndarray = np.ones(1)
+
+
+class BadLabel(ValueError):
+    """Its message starts with `y`, for which the name of that `column` is put if it has one."""
+
+    def __init__(self, message: str, column: int = 0) -> None:
+        super().__init__(message)
+        self.column = column
+
+    @classmethod
+    def refuse(cls, y: np.ndarray, bad: np.ndarray, reason: str) -> None:
+        """Raises for the first value of `y` that is `bad`, if any is."""
+        if bad.any():
+            first = np.unravel_index(bad.argmax(), bad.shape)
+            shown = repr(y[first]) if isinstance(y[first], str) else f"{y[first]:g}"
+            message = f"`y` has {shown} at row {first[0]} ({bad.sum()} such values in all), but {reason}"
+            raise cls(message, int(first[-1]) if y.ndim > 1 else 0)
 
 
 @functools.singledispatch
@@ -43,6 +74,7 @@ class Likelihood:
     Attributes:
         columns: The names of columns of `x` that it reads, such as an exposure. In `given` each is `(rows, 1)`.
         uses_target: Whether labels reach it through the model's `target` map, by default standardised.
+        outputs: How many outputs the network must have, if that is fixed.
 
     Example:
         >>> class Heavy(Likelihood):
@@ -55,9 +87,12 @@ class Likelihood:
 
     columns: tuple[str, ...] = ()
     uses_target = False
+    outputs: int | None = None
 
     _has_distribution = True
     _smooths = False  # Whether it has `_widened`.
+    _whole = False  # Whether its labels are whole numbers.
+    _censors = False  # Whether a label may only be a bound, beside a flag that says so.
     # How far from the prior's mean the chains start, in its standard deviations. Behind an exponential, the outputs
     # of a whole draw can be so improbable that a chain diverges or freezes there.
     _start_spread = 0.2
@@ -101,10 +136,32 @@ class Likelihood:
         if self.columns:
             raise ValueError(f"{self} reads the columns {list(self.columns)}, which only a BayesianModel can give it.")
         y_true, y_pred = tf.convert_to_tensor(y_true), tf.convert_to_tensor(y_pred)
+        self._check_shape(tuple(y_pred.shape[1:]))
         named = {own.name: own.constrain(tf.zeros(own.shape, y_pred.dtype)) for own in self.unknowns(y_pred.shape[1:])}
-        given = self._in_units(named, tf.ones(1, y_pred.dtype), np.ones(1))
+        given = self._in_units(named, Units(tf.ones(1, y_pred.dtype)))
         values = tf.cast(self.log_prob(self._as_labels(y_true, y_pred, given), y_pred, given), y_pred.dtype)
         return -tf.reduce_sum(values, list(range(1, values.shape.rank)))
+
+    def _numbers(self, y: np.ndarray) -> np.ndarray:
+        """Labels that are text or times, as numbers."""
+        raise ValueError(f"`y` holds {y.flat[0]!r}, where a number is needed. Number the classes from 0.")
+
+    def _label_shape(self, shape: Shape) -> Shape:
+        """That of one row's label, for one row of output of this shape. A `Trial` finds it for the user's code."""
+        return shape
+
+    def _moments(self, y: np.ndarray, weights: np.ndarray, columns: Columns) -> Moments:
+        """The level and the spread that a target map is made from. `weights` has one for each value of `y`."""
+        return scaling.moments(y, weights)
+
+    def _comparable(self, y: np.ndarray, columns: Columns) -> np.ndarray:
+        """The labels as knowledge would have them predicted."""
+        return y
+
+    @property
+    def _some_label(self) -> float:
+        """A valid one, to stand behind a mask where there is no other."""
+        return 1.0
 
     def _ignored(self, y: np.ndarray) -> np.ndarray | None:
         """Which labels stand for none, if any can."""
@@ -123,7 +180,7 @@ class Likelihood:
         return cls(**config)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r:.60}' for k, v in vars(self).items())})"
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r:.60}' for k, v in vars(self).items() if k != 'columns')})"
 
     def _distribution(self, output: tf.Tensor, given: Given) -> tfd.Distribution:
         found = self.distribution(output, given)
@@ -136,8 +193,8 @@ class Likelihood:
             found = found.distribution
         return found
 
-    def _in_units(self, given: Given, spread: tf.Tensor, scale: np.ndarray) -> Given:
-        """`given`, for labels that were divided by `scale` and now have the standard deviation `spread`."""
+    def _in_units(self, given: Given, units: Units) -> Given:
+        """`given` as `distribution` takes it, under a target map."""
         return given
 
     def _widened(self, given: Given, variance: tf.Tensor) -> Given:
@@ -168,6 +225,16 @@ class Likelihood:
         The output itself will not do, since the mean may fall with it. This one tames an exponential.
         """
         return tf.asinh(typical)
+
+    def _check_shape(self, shape: Shape) -> None:
+        if self.outputs is not None and shape != (self.outputs,):
+            raise ValueError(
+                f"{self} needs {self.outputs} output{'s' * (self.outputs > 1)} for each row, and the network's have "
+                f"the shape {shape}. End it in keras.layers.Dense({self.outputs})."
+            )
+
+    def _check_column(self, name: str, values: np.ndarray, what: str) -> None:
+        """Refuses the values of one of its `columns`."""
 
     def _check_rows(self, y: tf.Tensor, output: tf.Tensor) -> None:
         """Refuses code of the user's that mixes the rows, unless a `Trial` finds that."""

@@ -13,11 +13,24 @@ from tfp_banana.likelihoods.bernoulli import Bernoulli
 from tfp_banana.likelihoods.categorical import Categorical
 from tfp_banana.likelihoods.from_distribution import FromDistribution
 from tfp_banana.likelihoods.from_loss import FromLoss, loss_name
+from tfp_banana.likelihoods.gamma import Gamma
 from tfp_banana.likelihoods.gaussian import Gaussian
+from tfp_banana.likelihoods.heteroscedastic import Heteroscedastic
 from tfp_banana.likelihoods.laplace import Laplace
+from tfp_banana.likelihoods.negative_binomial import NegativeBinomial
+from tfp_banana.likelihoods.ordinal import Ordinal
+from tfp_banana.likelihoods.poisson import Poisson
+from tfp_banana.likelihoods.student_t import StudentT
+from tfp_banana.likelihoods.survival import Survival
 from tfp_banana.support.unknown import Shape, Unknown
 
-BUILT_IN: dict[str, type[Likelihood]] = {k.__name__: k for k in (Bernoulli, Categorical, FromLoss, Gaussian, Laplace)}
+BUILT_IN: dict[str, type[Likelihood]] = {
+    kind.__name__: kind
+    for kind in (
+        *(Bernoulli, Categorical, FromLoss, Gamma, Gaussian, Heteroscedastic, Laplace),
+        *(NegativeBinomial, Ordinal, Poisson, StudentT, Survival),
+    )
+}
 """Each of them checks its own labels, and takes its unknowns with a value for each row too."""
 
 for _kind in (*BUILT_IN.values(), FromDistribution):  # As the loss of a plain model, each is in Keras' own file.

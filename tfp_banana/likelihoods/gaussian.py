@@ -20,7 +20,8 @@ class Gaussian(Noise):
 
     Args:
         scale: The standard deviation of the noise in the units of `y` (of log `y` with `target="log"`).
-            None infers one for each output.
+            None infers one for each output. The name of a column of `x` gives one for each row, and new rows then
+            need that column too.
     """
 
     def distribution(self, output: tf.Tensor, given: Given) -> tfd.Distribution:

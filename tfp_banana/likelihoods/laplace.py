@@ -14,7 +14,7 @@ class Laplace(Noise):
 
     Args:
         scale: The mean absolute noise in the units of `y` (of log `y` with `target="log"`). None infers
-            one for each output.
+            one for each output, and the name of a column of `x` gives one for each row.
     """
 
     _unit_variance = 2.0

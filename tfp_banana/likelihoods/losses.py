@@ -13,6 +13,7 @@ from tfp_banana.likelihoods.categorical import Categorical
 from tfp_banana.likelihoods.from_loss import loss_name
 from tfp_banana.likelihoods.gaussian import Gaussian
 from tfp_banana.likelihoods.laplace import Laplace
+from tfp_banana.likelihoods.poisson import Poisson
 
 Losses = Likelihood | list[Likelihood] | dict[str, Likelihood]
 
@@ -35,11 +36,22 @@ def from_keras(loss: Any) -> Likelihood:
         return (
             Bernoulli(*options) if name == "binarycrossentropy" else Categorical(*options, config.get("ignore_class"))
         )
+    if name == "poisson":
+        raise ValueError(
+            "Keras' poisson loss takes a rate, and a likelihood its logarithm. End the model in a layer with no "
+            "activation, and use loss=banana.likelihoods.Poisson()."
+        )
     raise ValueError(
         f"The loss {getattr(loss, '__name__', type(loss).__name__)} stands for no known likelihood. Use a "
-        "plain cross-entropy, the squared or the absolute error, banana.likelihoods.FromDistribution(make) or "
-        "FromLoss(loss)."
+        "plain cross-entropy, the squared or the absolute error, or one of banana.likelihoods, such as StudentT(), "
+        "FromDistribution(make) or FromLoss(loss)."
     )
+
+
+def for_wrapped(loss: Any) -> Likelihood:
+    """As `from_keras`, for a network whose output only a `BayesianModel` reads, so that it may be a log rate."""
+    is_poisson = not isinstance(loss, Likelihood | type) and loss_name(keras.losses.get(loss)) == "poisson"
+    return Poisson() if is_poisson else from_keras(loss)
 
 
 def from_activation(output: tf.Tensor) -> Likelihood | None:

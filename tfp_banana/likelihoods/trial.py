@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
-from tfp_banana.likelihoods.base import Given, Likelihood
+from tfp_banana.likelihoods.base import Given, Likelihood, Units
 from tfp_banana.support.unknown import Shape
 
 
@@ -26,7 +26,7 @@ class Trial:
         given = {u.name: u.constrain(tf.zeros(u.shape, self.dtype)) for u in self.likelihood.unknowns(self.shape)}
         for name in self.likelihood.columns:
             given[name] = tf.constant(np.reshape(columns.get(name, np.ones(rows)), (rows, 1)), self.dtype)
-        return output, self.likelihood._in_units(given, tf.ones(1, self.dtype), np.ones(1))
+        return output, self.likelihood._in_units(given, Units(tf.ones(1, self.dtype)))
 
     def _distribution(self, rows: int) -> tfd.Distribution:
         try:

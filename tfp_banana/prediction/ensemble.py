@@ -19,6 +19,7 @@ from tfp_banana.prediction import quantiles
 from tfp_banana.prediction.corrections import Correction
 from tfp_banana.prediction.heads import Head, Output
 from tfp_banana.prediction.layout import Layout
+from tfp_banana.prediction.target import TargetMap
 
 
 class Unavailable(ValueError):
@@ -143,14 +144,14 @@ class Ensemble:
 
     def as_output(self) -> Output:
         """What a single network would give that predicted the model average."""
-        mapping = self.head.mapping
-        scale = tf.constant(mapping.scale, self.values.dtype)
 
-        def average(values: tf.Tensor) -> tf.Tensor:
+        def average(values: tf.Tensor, mapping: TargetMap) -> tf.Tensor:
+            scale = tf.constant(mapping.scale, values.dtype)
             return tfp.math.reduce_logmeanexp(values * scale, 0) / scale if mapping.log else tf.reduce_mean(values, 0)
 
-        raw = average(self.values) if self.head.trial is None else tf.reduce_mean(self.values, 0)
-        return Output(self.head, raw, lambda: average(self._typical()))
+        head = self.head
+        raw = average(self.values, head.output_map if head.trial is None or head.is_linked else TargetMap())
+        return Output(head, raw, lambda: average(self._typical(), head.mapping))
 
     def _log_mean_exp(self, power: int) -> tf.Tensor:
         scale = power * tf.constant(self.head.mapping.scale, self.values.dtype)
@@ -162,9 +163,12 @@ class Ensemble:
             return tf.reduce_mean(self.draws() * tf.exp(self._log_mean_exp(1)), 0)
         return self.head.mapping.affine(tf.reduce_mean(self._each(self.head.likelihood.mean, "A mean label")(), 0))
 
+    def _mean_labels(self) -> tf.Tensor:
+        return self.means()
+
     def std(self) -> tf.Tensor:
         """The standard deviation of a new label."""
-        means, mapping = self.draws(), self.head.mapping
+        means, mapping = self._mean_labels(), self.head.mapping
         if mapping.log:
             first, second = self._log_mean_exp(1), self._log_mean_exp(2)
             means *= tf.exp(first)
@@ -179,7 +183,7 @@ class Ensemble:
             self._lacks("An interval or a quantile", "its labels have no distribution over numbers")
         smoothed = self._smoothed()
         cdf, typical = smoothed._each(self.head.likelihood.cdf, "An interval or a quantile"), smoothed._typical()
-        whole = self.head.trial is not None and self.head.trial.is_whole()
+        whole = self.head.likelihood._whole if self.head.trial is None else self.head.trial.is_whole()
         return [self.head.mapping.to_user(quantiles.of_mixture(cdf, typical, own, whole)) for own in probabilities]
 
     def distribution(self) -> tfd.Distribution:

@@ -10,12 +10,13 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.data import alignment, gaps, tables
 from tfp_banana.likelihoods import catalogue
-from tfp_banana.likelihoods.base import UNSET, Given, Likelihood
+from tfp_banana.likelihoods.base import UNSET, Given, Likelihood, Units
 from tfp_banana.likelihoods.classification import Classification
+from tfp_banana.likelihoods.linked import Linked
+from tfp_banana.likelihoods.ordinal import Ordinal
 from tfp_banana.likelihoods.trial import Trial
-from tfp_banana.prediction.target import TargetMap, moments
+from tfp_banana.prediction.target import TargetMap
 from tfp_banana.support.unknown import Shape, Unknown
 
 
@@ -36,7 +37,8 @@ class Head:
     Attributes:
         shape: The shape of one row of it.
         prefix: What the names of its unknowns, metrics and exported outputs start with, if there are several heads.
-        target: None until a map is given or inferred. Only a likelihood that `uses_target` applies it.
+        target: None until a map is given or inferred. A likelihood that `uses_target` gets its labels through
+            it, and one with a log link its output.
         noise_unit: The spread of the labels in the network's units, which centres the noise prior.
         names: Those of the columns of the labels, if it has several and was fitted on a DataFrame.
     """
@@ -64,6 +66,10 @@ class Head:
         return self.classifier is not None
 
     @property
+    def has_classes(self) -> bool:
+        return self.classifies or isinstance(self.likelihood, Ordinal)
+
+    @property
     def is_softmax(self) -> bool:
         return self.classifier is not None and self.classifier._exclusive
 
@@ -77,8 +83,27 @@ class Head:
         return self.likelihood.uses_target or self.likelihood is UNSET
 
     @property
+    def is_linked(self) -> bool:
+        return isinstance(self.likelihood, Linked)
+
+    @property
+    def has_map(self) -> bool:
+        return self.takes_target or self.is_linked
+
+    @property
     def mapping(self) -> TargetMap:
+        """From the labels that the likelihood gets to the user's."""
         return self.target if self.takes_target and self.target is not None else TargetMap()
+
+    @property
+    def output_map(self) -> TargetMap:
+        """From the output to a prediction. It differs from `mapping` behind a link, which the likelihood applies."""
+        return dataclasses.replace(self.target or TargetMap(), log=True) if self.is_linked else self.mapping
+
+    @property
+    def units(self) -> Units:
+        shift, scale = (np.asarray(own, np.float64) for own in (self.output_map.shift, self.output_map.scale))
+        return Units(tf.constant(self.noise_unit, self.dtype), shift, scale)
 
     @property
     def unknowns(self) -> list[Unknown]:
@@ -93,18 +118,27 @@ class Head:
 
     @property
     def trial(self) -> Trial | None:
-        """None if the likelihood is built in, and so has labels like the output, which it checks itself."""
+        """None if the likelihood is built in, and so checks its labels itself."""
         known = catalogue.is_built_in(self.likelihood) or not self.regresses
         return None if known else Trial(self.likelihood, self.shape, self.dtype)
 
     @property
+    def label_shape(self) -> Shape:
+        return self.likelihood._label_shape(self.shape) if self.trial is None else self.trial.label_shape()
+
+    @property
+    def prediction_shape(self) -> Shape:
+        return (len(self.likelihood.levels),) if isinstance(self.likelihood, Ordinal) else self.label_shape
+
+    @property
     def mean_shape(self) -> Shape:
         """That of one row's prediction as knowledge sees it: the output's, if it has as many values."""
-        size = math.prod(self.shape if self.trial is None else self.trial.label_shape())
+        size = math.prod(self.label_shape)
         return self.shape if size == math.prod(self.shape) else (size,)
 
     def check(self) -> None:
-        """Refuses a user's likelihood that declares its unknowns wrongly, or makes no distribution over the rows."""
+        """Refuses a likelihood that needs other outputs, declares its unknowns wrongly or makes no distribution."""
+        self.likelihood._check_shape(self.shape)
         self.describe()
         if self.trial is not None:
             self.trial.label_shape()
@@ -132,47 +166,6 @@ class Head:
         ]
         return forms[0] == forms[1]
 
-    def read_labels(
-        self,
-        y: object,
-        table: tables.Table,
-        shape: Shape,
-        columns: Mapping[str, np.ndarray],
-        mask: np.ndarray | None,
-        what: str = "`y`",
-    ) -> np.ndarray:
-        """`y` for the rows of `table`, checked against an output of `shape`, and still in the user's units.
-
-        It is a masked array if any label could be left out: by the output's `mask`, the user or the likelihood.
-        """
-        y = alignment.by_name(alignment.by_index(y, table.index, what), self.names, what)
-        labels, trial = tables.to_array(y), self.trial
-        if labels.dtype.kind not in "biuf":
-            raise ValueError(f"{what} holds {labels.flat[0]!r}, where a number is needed. Number the classes from 0.")
-        if labels.ndim == 0 or len(labels) != shape[0]:
-            raise ValueError(
-                f"The inputs and {what} have unequal lengths: {shape[0]} rows and "
-                f"{len(labels) if labels.ndim else 'one'} labels. Give one label per row."
-            )
-        left_out = [
-            np.ma.getmaskarray(np.asanyarray(y)) if np.ma.is_masked(y) else None,
-            self.likelihood._ignored(labels),
-        ]
-        if mask is not None and mask.shape == labels.shape[: mask.ndim]:
-            left_out.append(gaps.along_first_axes(~mask, labels.shape))
-        masks = [own for own in left_out if own is not None]
-        labels = gaps.filled(labels, np.any([gaps.along_first_axes(table.row_weights == 0, labels.shape), *masks], 0))
-        tables.check_finite(labels, what, "Drop those rows; they can still serve as unlabeled data.")
-        shape = shape if trial is None else (shape[0], *trial.label_shape())
-        try:
-            labels = np.asarray(self.likelihood.check_labels(labels.astype(np.float64), shape))
-            if trial is not None and not self.takes_target:
-                trial.check_support(labels, columns)
-        except ValueError as error:
-            error.args = (str(error).replace("`y`", what),)
-            raise
-        return np.ma.masked_array(labels, np.any(masks, 0)) if masks else labels
-
     def like_means(self, labels: np.ndarray) -> np.ndarray:
         """With the number of a class written out as probabilities."""
         return np.eye(self.width)[labels] if self.is_softmax and labels.dtype.kind == "i" else labels
@@ -181,44 +174,25 @@ class Head:
         labels = np.ma.getdata(labels)
         return labels if labels.dtype.kind == "i" else self.mapping.to_network(labels).astype(self.dtype)
 
-    def adapt(self, labels: np.ndarray, by_row: np.ndarray, log: bool, trained: tf.Tensor | None = None) -> None:
-        """Fixes the target map, if it is still open, and centres the noise prior.
-
-        `trained` is the output for the first rows, if the prior is centred on a network that may be right already.
-        """
-        if not self.takes_target:
-            return
-        labels, weights = np.ma.getdata(labels), gaps.weights(labels, by_row)
-        if self.target is None:
-            self.target = TargetMap.infer(labels, weights, log)
-            if trained is not None:
-                named = {own.name: own.constrain(tf.zeros(own.shape, self.dtype)) for own in self.unknowns}
-                self.target = self.target.unless_right(np.asarray(self.output(trained, named).typical()), labels)
-        width = labels.shape[-1] if labels.ndim > 1 else 1
-        if {np.size(self.target.shift), np.size(self.target.scale)} - {1, width}:
-            raise ValueError(f"`target` must give one shift and scale, or one for each of {width} outputs.")
-        self.noise_unit = moments(self.target.to_network(labels), weights)[1].tolist()
-
     def own(self, named: Given) -> dict[str, tf.Tensor]:
         """Its part of a draw's unknowns, under the names that its likelihood gave them."""
         return {own.name: named[self.prefix + own.name] for own in self.likelihood.unknowns(self.shape)}
 
-    def given(self, output: tf.Tensor, named: Given, columns: Given | None, unit: tf.Tensor | None = None) -> Given:
+    def given(self, output: tf.Tensor, named: Given, columns: Given | None, units: Units | None = None) -> Given:
         """What the likelihood takes beside `output`. Without `columns`, each is 1.
 
-        `unit` stands in for `noise_unit`, in a graph that must serve other labels too.
+        `units` stand in for its own, in a graph that must serve other labels too.
         """
-        given = self.own(named)
+        given, axes = self.own(named), len(self.shape) if self.trial is None else 1
         for name in self.likelihood.columns:
             values = tf.ones(tf.shape(output)[:1]) if columns is None else columns[name]
-            given[name] = tf.reshape(tf.cast(values, self.dtype), (-1, 1))
-        unit = tf.constant(self.noise_unit, self.dtype) if unit is None else unit
-        return self.likelihood._in_units(given, unit, np.asarray(self.mapping.scale))
+            given[name] = tf.reshape(tf.cast(values, self.dtype), (-1, *[1] * axes))
+        return self.likelihood._in_units(given, self.units if units is None else units)
 
     def reported(self, named: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Its unknowns, with a built-in noise in the units of the labels."""
-        own, unit = self.own(named), tf.constant(np.multiply(self.noise_unit, self.mapping.scale), self.dtype)
-        found = self.likelihood._in_units(own, unit, np.ones(1))
+        """Its unknowns, with the built-in ones in the units of the labels."""
+        own, spread = self.own(named), tf.constant(np.multiply(self.noise_unit, self.output_map.scale), self.dtype)
+        found = self.likelihood._in_units({**dict.fromkeys(self.likelihood.columns, 1.0), **own}, Units(spread))
         return {self.prefix + name: np.asarray(found[name]) for name in own}
 
     def log_prob(self, y: tf.Tensor, output: tf.Tensor, given: Given, counted: tf.Tensor | None = None) -> tf.Tensor:
@@ -271,5 +245,5 @@ class Output:
 
     def score(self, signed: bool) -> tf.Tensor:
         """An unbounded form, such as centred logits. If `signed`, it is one that rises with the mean."""
-        likelihood = self.head.likelihood
-        return likelihood._link(self._typical()) if signed and not self.head.classifies else likelihood.score(self.raw)
+        likelihood, rises = self.head.likelihood, self.head.classifies or self.head.is_linked
+        return likelihood._link(self._typical()) if signed and not rises else likelihood.score(self.raw)

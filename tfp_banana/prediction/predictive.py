@@ -10,14 +10,24 @@ import tensorflow as tf
 
 from tfp_banana.data.streams import take
 from tfp_banana.data.tables import Table
+from tfp_banana.likelihoods import Ordinal, Survival
 from tfp_banana.likelihoods.base import Given
+from tfp_banana.likelihoods.classification import Classification
 from tfp_banana.prediction.classes import Classes
 from tfp_banana.prediction.corrections import Correction
+from tfp_banana.prediction.durations import Durations
 from tfp_banana.prediction.ensemble import Ensemble
+from tfp_banana.prediction.grades import Grades
+from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.predictor import Predictor, signature
 from tfp_banana.support import checks
 
 _GROUP_BYTES = 2**25
+_KINDS = {Classification: Classes, Ordinal: Grades, Survival: Durations}
+
+
+def kind_of(head: Head) -> type[Ensemble]:
+    return next((kind for family, kind in _KINDS.items() if isinstance(head.likelihood, family)), Ensemble)
 
 
 def groups(draws: np.ndarray) -> list[np.ndarray]:
@@ -78,7 +88,7 @@ class Predictive:
         """Each head, from its `values` under the draws in `parts`."""
         layout, pairs = self.predictor.layout, zip(self.predictor.heads, values, self.corrections, strict=True)
         coordinates = tf.concat([layout.coordinates(part) for part in parts], 0)
-        return [(Classes if h.classifies else Ensemble)(h, own, layout, coordinates, columns, c) for h, own, c in pairs]
+        return [kind_of(h)(h, own, layout, coordinates, columns, c) for h, own, c in pairs]
 
     def chunks(self, rows: int, draws: int, batch_size: int | None) -> Iterator[slice]:
         """Runs of rows for which the outputs of all draws, and one draw's activations, stay small."""

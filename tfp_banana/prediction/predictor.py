@@ -14,10 +14,11 @@ import tensorflow as tf
 from tfp_banana.data import alignment, gaps
 from tfp_banana.data.inputs import Encoder, Field, Schema, declared_inputs
 from tfp_banana.data.streams import length, take
-from tfp_banana.data.tables import Table
+from tfp_banana.data.tables import Table, check_finite
 from tfp_banana.data.tabular import Tabular
 from tfp_banana.network import definitions
 from tfp_banana.network.network import Network, call_layer
+from tfp_banana.prediction import labels as labelling
 from tfp_banana.prediction.heads import Head, Output
 from tfp_banana.prediction.layout import Draw, Layout
 from tfp_banana.support import checks
@@ -134,8 +135,7 @@ class Predictor:
     @property
     def prediction_spec(self) -> Any:
         """What `predict` gives for a row, in the form of `describe`."""
-        own = (head.shape if head.trial is None else head.trial.label_shape() for head in self.heads)
-        return self.pack([f"{self.dtype}:{','.join(map(str, shape))}" for shape in own])
+        return self.pack([f"{self.dtype}:{','.join(map(str, head.prediction_shape))}" for head in self.heads])
 
     @property
     def layers(self) -> list[keras.layers.Layer]:
@@ -161,10 +161,13 @@ class Predictor:
         return list(dict.fromkeys(name for head in self.heads for name in head.likelihood.columns))
 
     def columns(self, table: Table, name: str = "x") -> dict[str, np.ndarray]:
-        return {
-            own: Field(own, self.dtype, ()).read(table.column(own, "The likelihood"), f"The column {own!r} of `{name}`")
-            for own in self.column_names
-        }
+        found = {}
+        for likelihood, own in ((head.likelihood, own) for head in self.heads for own in head.likelihood.columns):
+            what, values = f"The column {own!r} of `{name}`", table.column(own, "The likelihood")
+            found[own] = Field(own, self.dtype, ()).read(values, what, allow_missing=True)
+            check_finite(found[own], what, "Drop or fill those rows.")
+            likelihood._check_column(own, found[own], what)
+        return found
 
     def outputs(self, weights: tf.Tensor, features: Any) -> list[tf.Tensor]:
         return tf.nest.flatten(self.network(weights, features))
@@ -226,7 +229,7 @@ class Predictor:
         columns, labels = self.columns(table, name), []
         for head, output, own, mask in zip(self.heads, outputs, given, self.masks(features), strict=True):
             what = "`y`" if single else f"`y[{head.name!r}]`"
-            labels.append(head.read_labels(own, table, (len(table), *output.shape[1:]), columns, mask, what))
+            labels.append(labelling.read(head, own, table, (len(table), *output.shape[1:]), columns, mask, what))
         weights = table.row_weights
         if all(map(np.ma.isMaskedArray, labels)):
             weights = weights * np.any([gaps.weights(own, weights).reshape(len(own), -1).any(1) for own in labels], 0)

@@ -28,7 +28,7 @@ def _outputs(ensemble: Ensemble, level: float) -> dict[str, tf.Tensor]:
         outputs["std"] = ensemble.std()
     with contextlib.suppress(Unavailable):
         outputs["lower"], outputs["upper"] = ensemble.quantiles((1 - level) / 2, (1 + level) / 2)
-    if ensemble.head.classifies:
+    if ensemble.head.has_classes:
         outputs["probability"] = ensemble.probability()
     return {ensemble.head.prefix + name: value for name, value in outputs.items()}
 

@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-_FARTHEST, _NARROWEST, _FEWEST = 5.0, 20.0, 10
-
 
 @dataclasses.dataclass(frozen=True)
 class TargetMap:
-    """y = shift + scale * output, or the exponential of that."""
+    """y = shift + scale * output, or the exponential of that. A `link` gives the logarithm of a typical label."""
 
     shift: float | list[float] = 0.0
     scale: float | list[float] = 1.0
     log: bool = False
+    link: bool = False
 
     @classmethod
     def given(cls, target: Any) -> "TargetMap | None":
@@ -35,12 +34,6 @@ class TargetMap:
             f"Received: target={target!r}"
         )
 
-    @classmethod
-    def infer(cls, y: np.ndarray, weights: np.ndarray, log: bool) -> "TargetMap":
-        """`weights` has one for each value of `y`."""
-        shift, scale = moments(cls(log=log).to_network(y), weights)
-        return cls(shift.tolist(), scale.tolist(), log)
-
     def unless_right(self, output: np.ndarray, y: np.ndarray) -> "TargetMap":
         """This map; or none, if a trained network's `output` for the first labels is plainly in their units."""
         plain = TargetMap(log=self.log)
@@ -51,13 +44,6 @@ class TargetMap:
             for own in (output, np.add(self.shift, np.multiply(self.scale, output)), np.asarray(self.shift))
         )
         return plain if as_it_is < min(mapped, max(0.8 * constant, mapped / 4)) else self
-
-    def suits(self, y: np.ndarray, weights: np.ndarray) -> bool:
-        """Whether a network of unit scale can reach these labels, and tell them apart."""
-        values = self.to_network(y)
-        shift, scale = moments(values, weights)
-        narrow = (scale < 1 / _NARROWEST) & (len(values) >= _FEWEST)
-        return not np.any((np.abs(shift) > _FARTHEST) | (scale > _FARTHEST) | narrow)
 
     def close_to(self, other: "TargetMap") -> bool:
         return bool(np.allclose(self.shift, other.shift) and np.allclose(self.scale, other.scale))
@@ -72,12 +58,3 @@ class TargetMap:
 
     def to_user(self, output: tf.Tensor) -> tf.Tensor:
         return tf.exp(self.affine(output)) if self.log else self.affine(output)
-
-
-def moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted mean and standard deviation of each column of the last axis. That of a constant one is 1."""
-    values, weights = (own.reshape(-1, own.shape[-1] if own.ndim > 1 else 1) for own in (values, weights))
-    weights = np.where(weights.any(0), weights, 1)
-    mean = np.average(values, 0, weights)
-    std = np.sqrt(np.average(np.square(values - mean), 0, weights))
-    return mean, np.where(std > 1e-12 * np.abs(values).max(0), std, 1.0)

@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 T = TypeVar("T")
 
 _INNER = ("tfp_banana", "keras", "tensorflow", "contextlib")
@@ -43,6 +45,12 @@ def fraction(name: str, value: Any) -> float:
     if not 0 < number < 1:
         raise ValueError(f"`{name}` must lie strictly between 0 and 1. Received: {name}={value!r}")
     return number
+
+
+def all_positive(values: np.ndarray, what: str, reason: str) -> None:
+    if (bad := values <= 0).any():
+        row = int(bad.argmax())
+        raise ValueError(f"{what} has {values[row]:g} at row {row} ({bad.sum()} such rows in all), but {reason}")
 
 
 def count(name: str, value: Any, minimum: int = 1) -> int:

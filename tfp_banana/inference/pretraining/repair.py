@@ -10,6 +10,7 @@ from collections.abc import Hashable
 import numpy as np
 import tensorflow as tf
 
+from tfp_banana.data.scaling import moments
 from tfp_banana.data.streams import take
 from tfp_banana.gaussian.sheets import Root
 from tfp_banana.inference import adam
@@ -18,7 +19,6 @@ from tfp_banana.knowledge.binding import Binding
 from tfp_banana.network.compiler import Mode, OverDraws
 from tfp_banana.network.network import Network
 from tfp_banana.prediction.heads import Head
-from tfp_banana.prediction.target import moments
 from tfp_banana.priors import FanIn, Prior
 from tfp_banana.support import randomness, slots
 

@@ -5,6 +5,7 @@ falls while it is met. With `beta`, the objective is instead that of "Bayesian N
 Knowledge Priors": E_q[Σ_rows φ²] + β·KL(q ‖ base).
 """
 
+import dataclasses
 from collections.abc import Hashable
 from typing import Any
 
@@ -107,13 +108,15 @@ class Pretraining:
         """Knowledge in the user's units ties the prior to a target map, so that map must not change later."""
         for binding in self._bindings:
             for head in binding.selection.heads.values():
-                if binding.used_units and head.target is None and head.takes_target:
+                if binding.used_units and head.target is None and head.has_map:
                     head.target = TargetMap()
                     checks.warn(
                         f"{binding.knowledge} speaks in the units of the labels, and there are none to standardise "
-                        "by, so the network's output is taken to be in those units. If they are far from 1 in "
-                        "size, pass target=(shift, scale) to BayesianModel."
+                        f"by, so the network's output is taken to be {'the logarithm of a value ' * head.is_linked}in "
+                        "those units. If they are far from 1 in size, pass target=(shift, scale) to BayesianModel."
                     )
+                if head.target is not None:
+                    head.target = dataclasses.replace(head.target, link=head.is_linked)
 
     def _batch(self, step: tf.Tensor) -> list[dict[str, Any]]:
         batches = []
