@@ -73,7 +73,8 @@ def test_it_takes_knowledge_and_is_audited_saved_and_served(name, tmp_path):
 
     model.export(tmp_path / "served")
     inputs = {key: x[key].to_numpy("float32") for key in (*INPUTS, *outcome.likelihood.columns)}
-    served = [tf.saved_model.load(str(tmp_path / "served")).serve(inputs)]
+    exported = tf.saved_model.load(str(tmp_path / "served"))
+    served = [exported.serve(inputs)]
     if name in LITE:
         lite = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "served")).convert()
         served.append(tf.lite.Interpreter(model_content=lite).get_signature_runner()(**inputs))
@@ -190,7 +191,7 @@ def test_a_column_of_labels_with_gaps_is_fitted_on_the_rest():
 
 def spoiled(name, column, value, rows=7, **kwargs):
     outcome = simulate(name)
-    x, y = outcome.x, pd.DataFrame(outcome.y).astype(object)
+    x, y = outcome.x, pd.DataFrame(outcome.y * 1).astype(object)
     (x if column in x else y).loc[rows, column] = value
     return fitted(mlp(3, 1), x, y.infer_objects(), loss=outcome.likelihood, inputs=INPUTS, **kwargs)
 

@@ -7,20 +7,9 @@ from tests.helpers import ROOT
 
 PACKAGE = ROOT / "tfp_banana"
 ORDER = [
-    *("demo", "plots", "datasets", "preprocessing", "transfer", "auditing", "calibration", "comparison", "measures"),
-    *(
-        "callbacks",
-        "model",
-        "hosting",
-        "fitting",
-        "inference",
-        "layers",
-        "priors",
-        "summary",
-        "knowledge",
-        "prediction",
-    ),
-    *("likelihoods", "data", "network", "gaussian", "support", "exceptions"),
+    *("demo", "plots", "estimators", "datasets", "preprocessing", "transfer", "auditing", "calibration", "comparison"),
+    *("measures", "callbacks", "model", "hosting", "fitting", "inference", "layers", "priors", "summary", "knowledge"),
+    *("prediction", "likelihoods", "data", "network", "gaussian", "support", "exceptions"),
 ]
 INFERENCE = ["pretraining", "optimizing", "sampling", "terms"]
 

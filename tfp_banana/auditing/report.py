@@ -8,10 +8,12 @@ import keras
 import numpy as np
 import pandas as pd
 import tensorflow as tf
+from sklearn.base import BaseEstimator
 
 from tfp_banana.auditing import parts, subjects, tolerances, verdict
 from tfp_banana.auditing.observer import Observer
 from tfp_banana.data import scaling, streams, tables
+from tfp_banana.fitting import construction
 from tfp_banana.fitting.fitted import Fitted
 from tfp_banana.knowledge.base import Knowledge, KnowledgeLike, as_list
 from tfp_banana.knowledge.binding import Binding, row_size
@@ -28,7 +30,7 @@ _SPREAD_ROWS, _CHANGED_ROWS = 512, 2048
 
 @unscoped()
 def audit(
-    model_or_prior: keras.Model | Prior,
+    model_or_prior: keras.Model | BaseEstimator | Prior,
     knowledge: KnowledgeLike,
     x: Any,
     *,
@@ -44,7 +46,7 @@ def audit(
     Each column, group and output is judged on its own, and the worst is reported.
 
     Args:
-        model_or_prior: A `BayesianModel`, a prior, or a plain Keras model.
+        model_or_prior: A `BayesianModel`, a fitted estimator, a prior, or a plain Keras model.
         knowledge: A `Knowledge`, a function `phi(f, x)`, or a list of them.
         x: The rows, in any order. Held-out ones show whether the knowledge generalises. Beyond 2²⁵ input values,
             counted once for each column of a `Monotone`, a stratified sample of them is used.
@@ -63,6 +65,7 @@ def audit(
         constant function; `tolerance`; `holds`, which is true only if `verdict` is "holds", and not "cannot tell" or
         "does not hold"; and `detail`, in words. A prior is judged by `draws_mean`.
     """
+    model_or_prior = getattr(model_or_prior, "model_", model_or_prior)
     pieces, count = as_list(knowledge), checks.count("draws", draws)
     table = tables.sample(x).weighted(sample_weight)
     if isinstance(model_or_prior, BayesianModel | Prior):
@@ -119,6 +122,8 @@ class _Part:
         found = [verdict.judge(own, self.tolerance) for own in evidence]
         self._column = column = max(range(len(found)), key=lambda i: (verdict.VERDICTS.index(found[i][0]), judged[i]))
         self._verdict, reason = (verdict.OPEN, "the prediction is constant") if constant else found[column]
+        if not constant and not values.any() and construction.proves(predictor, piece, binding.source):
+            self._verdict, reason = verdict.HOLDS, "by construction"
         self._violation, self._error = float(values[column]), float(errors[column])
         self._detail = "; ".join(filter(None, [reason, *words, observer.detail(seen)]))
         self.severity = verdict.VERDICTS.index(self._verdict), judged[column] / self.tolerance

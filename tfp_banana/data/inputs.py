@@ -71,6 +71,11 @@ class Field:
         return values
 
 
+def positional_names(count: int) -> list[str]:
+    """scikit-learn's names for columns that have none. A model with these inputs also takes a plain array."""
+    return [f"x{place}" for place in range(count)]
+
+
 def _first_non_number(values: np.ndarray) -> str:
     for value in values.flat:
         try:
@@ -172,9 +177,10 @@ class Schema:
             stacked = columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
             return dataclasses.replace(table, kind="array", columns={tables.ARRAY: stacked}, ordered=())
         parts = list(table.columns.values())
-        if self.layout == "matrix" and table.kind == "array" and parts[0].ndim == 2:
-            parts = list(parts[0].T)
-        if self.layout == "dict" or len(parts) != len(self.fields):
+        numbered = self.names == positional_names(len(self.fields))
+        if (self.layout == "matrix" or numbered) and table.kind == "array" and parts[0].ndim == 2:
+            parts = [tables.to_array(column) for column in parts[0].T]
+        if (self.layout == "dict" and not numbered) or len(parts) != len(self.fields):
             raise ValueError(f"The model takes the inputs {self.names}, which `{name}` does not hold.")
         return dataclasses.replace(table, kind=self.kind, columns=dict(zip(self.names, parts, strict=True)), ordered=())
 

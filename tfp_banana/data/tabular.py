@@ -14,7 +14,7 @@ import tensorflow as tf
 from tfp_banana.data import misreadings, scaling, tables, times
 from tfp_banana.support import checks
 
-_MAX_CATEGORIES = 1000
+_MAX_CATEGORIES, _LEAST_PADDED = 1000, 8
 _CORE = 3.0
 
 
@@ -32,6 +32,8 @@ class Tabular(keras.layers.Layer):
         categorical: Numeric columns whose values are codes, to be one-hot encoded too.
         unknown: What a category that `adapt` never saw gives in Python: "warn" or "error". With "warn" it
             counts as none of the known ones. So it does in the export, whose output `unseen` marks such rows.
+        pad: Adds zeros up to a round `width`. Samples of one table that differ in a rare category then fit the same
+            network, which is compiled only once.
 
     Example:
         >>> tabular = Tabular(categorical=["occupation"]).adapt(unlabeled[inputs])
@@ -39,12 +41,15 @@ class Tabular(keras.layers.Layer):
         >>> model = BayesianModel(net, preprocess=tabular)
     """
 
-    def __init__(self, categorical: Sequence[str] = (), unknown: str = "warn", **kwargs: Any) -> None:
+    def __init__(
+        self, categorical: Sequence[str] = (), unknown: str = "warn", *, pad: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.dtype_policy = "float64" if self.dtype == "float64" else "float32"  # An income overflows float16.
         codes = [categorical] if isinstance(categorical, str) else [str(name) for name in categorical]
         self.__dict__.update(categorical=codes, _columns={})  # Plain data, which Keras need not track.
         self.unknown = checks.one_of("unknown", unknown, ("warn", "error"))
+        self.pad = bool(pad)
         self.built, self.autocast = True, False
 
     def adapt(self, data: Any) -> Self:
@@ -101,7 +106,35 @@ class Tabular(keras.layers.Layer):
     @property
     def width(self) -> int:
         """The number of features that it makes, which is the size of the network's input."""
-        return sum(len(column.get("levels", [0])) + column["gaps"] for column in self._adapted().values())
+        used = sum(self._widths().values())
+        return min(max(_LEAST_PADDED, 1 << (used - 1).bit_length()), used + -used % 32) if self.pad else used
+
+    def _widths(self) -> dict[str, int]:
+        return {name: len(column.get("levels", [0])) + column["gaps"] for name, column in self._adapted().items()}
+
+    def places(self, column: str, levels: Sequence[Any] | None = None) -> list[int]:
+        """Where a column stands among the features: one place for a number, and one for each category.
+
+        Args:
+            levels: The categories to give, in that order. By default all, in their own order if they have one.
+        """
+        widths = self._widths()
+        if column not in widths:
+            raise ValueError(f"Tabular has no column {column!r}. " + checks.suggest(column, widths))
+        first, learned = sum(list(widths.values())[: list(widths).index(column)]), self._columns[column]
+        if "levels" not in learned:
+            if levels is not None:
+                raise ValueError(f"The column {column!r} holds numbers. If they are codes, list it in `categorical`.")
+            return [first]
+        known = learned["levels"]
+        if levels is None:
+            levels = [own for own in learned.get("order", known) if own in known]
+        if absent := [own for own in levels if own not in known]:
+            raise ValueError(
+                f"The column {column!r} has no level {absent[0]!r}. Correct it, or give rows that have it. "
+                + checks.suggest(str(absent[0]), map(str, known))
+            )
+        return [first + known.index(own) for own in levels]
 
     def _adapted(self) -> dict[str, dict[str, Any]]:
         if not self._columns:
@@ -164,7 +197,9 @@ class Tabular(keras.layers.Layer):
         shares = np.concatenate([column["shares"] for column in columns])
         variance = sum("levels" not in column for column in columns) + shares @ (1 - shares)
         # The floor keeps a table of rare flags from making them huge.
-        return (features - shares.astype(self.compute_dtype)) * math.sqrt(self.width / max(variance, len(columns) / 4))
+        factor = math.sqrt(self.width / max(variance, len(columns) / 4))
+        features = (features - shares.astype(self.compute_dtype)) * factor
+        return tf.pad(features, [[0, 0], [0, self.width - len(shares)]]) if self.pad else features
 
     def _like(self, other: "Tabular") -> Self:
         """A copy of this layer with all that `other` has learned."""
@@ -173,7 +208,7 @@ class Tabular(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         # As text, so that Keras never reads a column's name as a key of its own.
         own = {"categorical": self.categorical, "unknown": self.unknown, "columns": json.dumps(self._columns)}
-        return {**super().get_config(), **own}
+        return {**super().get_config(), **own, **({"pad": True} if self.pad else {})}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.exceptions import KnowledgeWarning
+from tfp_banana.fitting import construction
 from tfp_banana.fitting.evaluation import Evaluator
 from tfp_banana.fitting.plan import Plan, PriorRequest, TermRequest
 from tfp_banana.fitting.state import State
@@ -61,7 +62,7 @@ def _refuse_positive_links(predictor: Predictor, features: object, seed: int) ->
 def warn_of_conflicts(state: State, plan: Plan, examples: Examples) -> None:
     requests: list[PriorRequest | TermRequest] = [*plan.priors, *plan.terms]
     held = [] if state.base._weighted else state.base.knowledge  # The labels can take all weight from a component.
-    pieces = {str(piece): (piece, False) for piece in held}
+    pieces = {str(piece): (piece, False) for piece in (*held, *construction.pieces(state.built))}
     pieces.update({str(piece): (piece, own.rows is None) for own in requests for piece in own.pieces})
     for piece, aligned in pieces.values():
         consistency.warn_of_conflict(piece, state.built, examples, aligned)

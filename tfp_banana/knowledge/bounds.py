@@ -11,8 +11,18 @@ from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.regional import Claim, Regional
 from tfp_banana.knowledge.rows import ByRow, Rows
 from tfp_banana.knowledge.selection import Selection
-from tfp_banana.prediction.heads import Head
 from tfp_banana.support import checks
+
+
+def as_scores(ends: np.ndarray, selection: Selection) -> np.ndarray:
+    """`(ends, 1 or values)` of predictions on the scale of the score, where a saturated output still has a gradient."""
+    (head,) = selection.heads.values()
+    shape = head.mean_shape or (1,)
+    ends = ends.reshape(-1, *(shape if ends.shape[1] == math.prod(shape) else [1] * len(shape))) * np.ones(shape)
+    ends = head.output_map.to_network(np.maximum(ends, 1e-300) if head.output_map.log else ends)
+    with tf.init_scope():
+        ends = np.asarray(head.likelihood._link(tf.constant(ends)))
+    return np.clip(selection.pick(ends).reshape(len(ends), -1), -1e30, 1e30)
 
 
 class Bounds(Regional):
@@ -70,17 +80,9 @@ class Bounds(Regional):
     def _prepare(self, rows: Rows) -> dict[str, Any]:
         return {"features": rows.features()}
 
-    def _ends(self, head: Head, selection: Selection) -> np.ndarray:
-        """The bounds on the scale of the score, where a saturated output still has a gradient."""
-        ends = np.array(self._range).reshape(2, *[1] * max(1, len(head.mean_shape))) * np.ones(head.mean_shape)
-        ends = head.output_map.to_network(np.maximum(ends, 1e-300) if head.output_map.log else ends)
-        with tf.init_scope():
-            ends = np.asarray(head.likelihood._link(tf.constant(ends)))
-        return np.clip(selection.pick(ends).reshape(2, -1), -1e30, 1e30)
-
     def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
         score, mean = f._scores_and_means(data["features"])
-        low, high = self._ends(f._selection.only_head(str(self)), f._selection).astype(score.dtype.name)
+        low, high = as_scores(np.array(self._range)[:, None], f._selection).astype(score.dtype.name)
         return {"excess": tf.nn.relu(low - score) + tf.nn.relu(score - high), "mean": mean}
 
     def _penalty(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:

@@ -6,16 +6,20 @@ import numpy as np
 
 from tfp_banana.knowledge.base import Knowledge, has_function
 from tfp_banana.knowledge.bounds import Bounds
+from tfp_banana.knowledge.curvature import Concave, Convex
 from tfp_banana.knowledge.ignore import Ignore
 from tfp_banana.knowledge.invariant import Invariant
 from tfp_banana.knowledge.laws import Conserved, NonIncreasing
 from tfp_banana.knowledge.monotone import Monotone
+from tfp_banana.knowledge.near import Near
+from tfp_banana.knowledge.order import Order
 from tfp_banana.knowledge.parity import Parity
 from tfp_banana.knowledge.rule import Rule
+from tfp_banana.knowledge.slope import Slope
 
-BUILT_IN: dict[str, type[Knowledge]] = {
-    kind.__name__: kind for kind in (Bounds, Conserved, Ignore, Invariant, Monotone, NonIncreasing, Parity, Rule)
-}
+_SHAPES = (Concave, Convex, Monotone, Order, Slope)
+_OTHERS = (Bounds, Conserved, Ignore, Invariant, Near, NonIncreasing, Parity, Rule)
+BUILT_IN: dict[str, type[Knowledge]] = {kind.__name__: kind for kind in (*_SHAPES, *_OTHERS)}
 
 
 def is_built_in(piece: Knowledge) -> bool:

@@ -18,7 +18,7 @@ _MAX_ROWS = 5000
 
 def refuse_contradictions(bindings: Sequence[Binding]) -> None:
     """For pieces on the same rows. What this cannot prove shows later as a missed tolerance."""
-    for first, second in itertools.combinations(bindings, 2):
+    for first, second in itertools.permutations(bindings, 2):
         if reason := first.knowledge._contradiction(first.source, second.knowledge, second.source):
             raise ValueError(
                 f"{first.knowledge} and {second.knowledge} contradict each other: {reason}. Drop or narrow one."

@@ -1,7 +1,7 @@
 """Knowledge that groups are scored alike."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,17 +9,29 @@ import tensorflow as tf
 
 from tfp_banana.data import tables
 from tfp_banana.exceptions import KnowledgeWarning
-from tfp_banana.knowledge.base import Staged, share, variance
+from tfp_banana.knowledge.base import Staged, is_plain, share, variance
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import ByRow, Rows
 from tfp_banana.knowledge.selection import Selection
 from tfp_banana.support import checks
 
-_MAX_GROUPS, _FEW_ROWS = 50, 20
+_MAX_GROUPS, _MAX_CONDITIONS, _FEW_ROWS = 50, 20, 20
+
+
+class _Comparison(NamedTuple):
+    """The groups of one of the columns, among the rows with one value of `given`."""
+
+    column: int
+    within: Any
+    levels: list[Any]
+
+
+def _known(values: np.ndarray) -> np.ndarray:
+    return values != "" if tables.is_text(values) else ~pd.isna(values)
 
 
 class Parity(Staged):
-    """The mean score is the same in every group: demographic parity.
+    """The mean score is the same in every group: demographic parity, or with `given` a conditional one.
 
     The measure is the largest gap between two groups' mean probabilities (or means, for regression). The
     penalty is the gap in units of the output's spread, so shrinking the output does not lower it. The
@@ -31,22 +43,34 @@ class Parity(Staged):
             aligned array. A list of columns compares the groups of each on its own. Rows with a missing group are
             left out.
         between: The groups to compare; by default all that occur.
+        given: Parity holds among the rows that share a value of this, which is written like `groups`. Given the
+            label it is equalised odds, and the rows then need labels. Rows in which it is missing are left out.
         **kwargs: `tolerance`, `name` and `output`; see `Knowledge`.
     """
 
     moves_mean = False
     unit = "gap in mean score"
-    _arguments = ("groups", "between")
     _reference_rows = 4096
+    given: ByRow | None = None
 
-    def __init__(self, groups: ByRow, between: Sequence[Any] | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, groups: ByRow, between: Sequence[Any] | None = None, *, given: ByRow | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.groups = groups
+        self.groups, self.given = groups, given
         self.between = None if between is None else tables.to_array(list(between)).tolist()
         if isinstance(between, str) or (self.between is not None and len(set(self.between)) < 2):
-            raise ValueError(f"`between` must list two or more different groups. Received: {between!r}")
+            raise ValueError(
+                f"`between` must list two or more different groups. "
+                f"A column to condition on is passed by name, as given=. Received: {between!r}"
+            )
         if between is not None and len(self._names) > 1:
             raise ValueError("`between` lists the groups of one column. Give a Parity for each column.")
+
+    @property
+    def _arguments(self) -> tuple[str, ...]:  # type: ignore[override]
+        """Without an unused `given`, so that a piece has the same settings as in older files."""
+        return ("groups", "between") if self.given is None else ("groups", "between", "given")
 
     @property
     def _names(self) -> list[str]:
@@ -59,10 +83,11 @@ class Parity(Staged):
         return [*self._names] or [self.groups]
 
     def _describe(self) -> str:
-        return f"Parity({', '.join(self._names) or 'groups'})"
+        given = "" if self.given is None else f" given {self.given if isinstance(self.given, str) else 'values'}"
+        return f"Parity({', '.join(self._names) or 'groups'}{given})"
 
     def _is_data(self) -> bool:
-        return bool(self._names)
+        return bool(self._names) and is_plain(self.given)
 
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         return baseline / (10 if enforcing else 5)
@@ -71,20 +96,46 @@ class Parity(Staged):
         return spread
 
     def _codes(self, rows: Rows) -> np.ndarray:
-        """`(rows, columns)`: the number of each row's group, or -1."""
-        pairs = zip(self._specs, self._levels, strict=True)
-        return np.stack([pd.Index(levels).get_indexer(rows.vector(spec, "groups")) for spec, levels in pairs], 1)
+        """`(rows, comparisons)`: the number of each row's group, or -1."""
+        values, given = [rows.vector(spec, "groups") for spec in self._specs], self._given(rows)
+        found = [pd.Index(own.levels).get_indexer(values[own.column]) for own in self._comparisons]
+        return np.where(given[:, None] == [own.within for own in self._comparisons], np.stack(found, 1), -1)
+
+    def _given(self, rows: Rows) -> np.ndarray:
+        return np.zeros(len(rows)) if self.given is None else rows.vector(self.given, "given")
 
     def _strata(self, rows: Rows) -> np.ndarray:
-        self._levels, self._missing = zip(*(self._groups_of(rows, own) for own in self._specs), strict=True)
+        given, self._comparisons, self._missing = self._given(rows), list[_Comparison](), 0
+        if not 0 < len(conditions := np.unique(given[_known(given)]).tolist()) <= _MAX_CONDITIONS:
+            raise ValueError(
+                f"{self} takes 1 to {_MAX_CONDITIONS} values of `given`, and the rows have {len(conditions)}. Bin a "
+                "continuous column."
+            )
+        for column, spec in enumerate(self._specs):
+            values = rows.vector(spec, "groups")
+            levels, unused = self._groups_of(values), rows.declared_levels(spec) if self.between is None else []
+            self._missing = max(self._missing, int(np.sum(~(_known(values) & _known(given)))))
+            for within in conditions:
+                counts = {level: int(np.sum(values[given == within] == level)) for level in [*unused, *levels]}
+                if few := {level: count for level, count in counts.items() if count < _FEW_ROWS}:
+                    checks.warn(
+                        f"{self} has groups with few or no rows{self._where(within)}, whose means say little: {few}. "
+                        "Add rows, or name the groups to compare with between=[...].",
+                        KnowledgeWarning,
+                    )
+                if len(present := [level for level in levels if counts[level]]) > 1:
+                    self._comparisons.append(_Comparison(column, within, present))
+        if not self._comparisons:
+            raise ValueError(f"{self} finds no two groups that share a value of `given`. Condition on another column.")
         codes = self._codes(rows)
         return np.where((codes < 0).all(1), -1, np.unique(codes, axis=0, return_inverse=True)[1].ravel())
 
-    def _groups_of(self, rows: Rows, spec: ByRow) -> tuple[list[Any], int]:
-        """Those that are compared, and how many rows have none."""
-        values = rows.vector(spec, "groups")
-        known = values != "" if tables.is_text(values) else ~pd.isna(values)
-        present = np.unique(values[known]).tolist()
+    def _where(self, within: Any) -> str:
+        return "" if self.given is None else f" where it is given {within!r}"
+
+    def _groups_of(self, values: np.ndarray) -> list[Any]:
+        """Those that are compared."""
+        present = np.unique(values[_known(values)]).tolist()
         levels = self.between or present
         if absent := [level for level in levels if level not in present]:
             raise ValueError(
@@ -95,24 +146,14 @@ class Parity(Staged):
                 f"{self} compares 2 to {_MAX_GROUPS} groups, and the rows have {len(present)}: {present[:5]}. Add "
                 "rows of any group that has no rows; bin a continuous column."
             )
-        codes = pd.Index(levels).get_indexer(values)
-        counts = dict(zip(levels, np.bincount(codes[codes >= 0]).tolist(), strict=True))
-        if self.between is None:
-            counts = {**dict.fromkeys(rows.declared_levels(spec), 0), **counts}
-        if few := {level: count for level, count in counts.items() if count < _FEW_ROWS}:
-            checks.warn(
-                f"{self} has groups with few or no rows, whose means say little: {few}. Add rows, or name the "
-                "groups to compare with between=[...].",
-                KnowledgeWarning,
-            )
-        return levels, int(np.sum(~known))
+        return levels
 
     def _may_have_floor(self, rows: Rows) -> bool:
         return True
 
     def _prepare(self, rows: Rows) -> dict[str, Any]:
-        pairs = zip(self._codes(rows).T, self._levels, strict=True)
-        member = np.hstack([codes[:, None] == np.arange(len(levels)) for codes, levels in pairs])
+        pairs = zip(self._codes(rows).T, self._comparisons, strict=True)
+        member = np.hstack([codes[:, None] == np.arange(len(own.levels)) for codes, own in pairs])
         return {"features": rows.features(), "member": member.astype(float)}
 
     def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
@@ -128,10 +169,10 @@ class Parity(Staged):
         return gap(seen["mean"]) + gap(seen["score"]) / 4
 
     def _by_group(self, values: tf.Tensor, seen: dict[str, tf.Tensor]) -> list[tf.Tensor]:
-        """For each column, the means of its groups."""
+        """For each comparison, the means of its groups."""
         member = seen["member"] * seen["weight"][:, None]
         means = tf.matmul(tf.math.divide_no_nan(member, tf.reduce_sum(member, 0)), values, transpose_a=True)
-        return list(tf.split(means, list(map(len, self._levels))))
+        return list(tf.split(means, [len(own.levels) for own in self._comparisons]))
 
     def _measure(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
         gaps = [tf.reduce_max(own, 0) - tf.reduce_min(own, 0) for own in self._by_group(seen["mean"], seen)]
@@ -145,10 +186,11 @@ class Parity(Staged):
         if all(head.classifies for head in selection.heads.values()):
             parts["share above 0.5"] = tf.cast(seen["mean"] > 0.5, seen["mean"].dtype)
         gaps = np.array([np.ptp(own, axis=0) for own in self._by_group(seen["mean"], seen)])
-        column, output = np.unravel_index(gaps.argmax(), gaps.shape)
-        words = [f"the worst column is {self._names[column]}"] if len(self._levels) > 1 else []
+        worst, output = np.unravel_index(gaps.argmax(), gaps.shape)
+        column, within, levels = self._comparisons[worst]
+        words = [f"the worst column is {self._names[column]}"] if len(self._specs) > 1 else []
+        words += [f"the gap is widest{self._where(within)}"] if self.given is not None else []
         for title, values in parts.items():
-            pairs = zip(self._levels[column], self._by_group(values, seen)[column].numpy()[:, output], strict=True)
+            pairs = zip(levels, self._by_group(values, seen)[worst].numpy()[:, output], strict=True)
             words.append(f"{title}: {', '.join(f'{level} {value:.3g}' for level, value in pairs)}")
-        missing = max(self._missing)
-        return "; ".join(words + [f"{missing:,} rows with a missing group are left out"] * bool(missing))
+        return "; ".join(words + [f"{self._missing:,} rows with a missing group are left out"] * bool(self._missing))

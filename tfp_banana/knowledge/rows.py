@@ -157,6 +157,12 @@ class Rows:
         return (schema.names[0], column % width) if vector else (schema.names[column], None)
 
 
+def one_column(column: Any) -> Column:
+    if len(found := as_columns("column", column)) != 1:
+        raise ValueError(f"`column` must be one name or index. Give each column a piece of its own. Received: {found}")
+    return found[0]
+
+
 def as_columns(name: str, columns: Any) -> list[Column]:
     """One column or several, as a list of names and indices."""
     listed = [columns] if isinstance(columns, str) or not np.iterable(columns) else list(columns)

@@ -30,6 +30,11 @@ class Gamma(linked.Linked):
         BadLabel.refuse(y, y <= 0, f"Gamma needs positive amounts. {remedy}")
         return y
 
+    def log_prob(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
+        (output, given), log_y = linked.widened(output, given), tf.math.log(tf.cast(y, tf.float64))
+        shape, above = given["shape"], log_y - self._log_typical(output, given)
+        return shape * (tf.math.log(shape) + above - linked.tame_exp(above)) - tf.math.lgamma(shape) - log_y
+
     def mean(self, output: tf.Tensor, given: Given) -> tf.Tensor:
         return tf.exp(self._log_typical(output, given))
 

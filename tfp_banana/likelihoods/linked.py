@@ -7,7 +7,7 @@ from tfp_banana.likelihoods.base import TYPICAL_NOISE, Columns, Given, Likelihoo
 from tfp_banana.support.unknown import Shape, Unknown
 
 _WIDEST = 2.0  # Behind an exponential, a wider prior would reach absurd values.
-_LARGE_SHAPE = 1e4
+_LARGE_SHAPE, _STRAIGHT_BEYOND = 1e4, 6.0
 
 
 class Linked(Likelihood):
@@ -49,6 +49,15 @@ def log_noise(value: tf.Tensor, units: Units) -> tf.Tensor:
 
 def widened(output: tf.Tensor, given: Given) -> tuple[tf.Tensor, Given]:
     return tf.cast(output, tf.float64), {name: tf.cast(own, tf.float64) for name, own in given.items()}
+
+
+def tame_exp(x: tf.Tensor) -> tf.Tensor:
+    """exp(x), continued as a straight line from 403 on, for a term of that size in a negative log-probability.
+
+    No posterior has weight out there, and the exponential's gradient would throw away a chain that strays there.
+    """
+    tame = tf.minimum(x, _STRAIGHT_BEYOND)
+    return tf.exp(tame) * (1 + x - tame)
 
 
 def gamma_cdf(shape: tf.Tensor, x: tf.Tensor) -> tf.Tensor:

@@ -5,7 +5,7 @@ from tensorflow_probability import distributions as tfd
 
 from tfp_banana.likelihoods.base import Given
 from tfp_banana.likelihoods.counts import Counts
-from tfp_banana.likelihoods.linked import gamma_cdf, widened
+from tfp_banana.likelihoods.linked import gamma_cdf, tame_exp, widened
 
 
 class Poisson(Counts):
@@ -20,6 +20,10 @@ class Poisson(Counts):
 
     def distribution(self, output: tf.Tensor, given: Given) -> tfd.Distribution:
         return tfd.Poisson(log_rate=self._log_typical(output, given))
+
+    def log_prob(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
+        log_mean, y = self._log_typical(*widened(output, given)), tf.cast(y, tf.float64)
+        return y * log_mean - (y + 1) * tame_exp(log_mean - tf.math.log1p(y)) - tf.math.lgamma(y + 1)
 
     def cdf(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
         y = tf.floor(tf.cast(y, tf.float64))

@@ -45,7 +45,7 @@ class Survival(linked.Linked):
     def log_prob(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
         (output, given), (time, event) = linked.widened(output, given), tf.split(tf.cast(y, tf.float64), 2, 1)
         log_hazard = self._log_hazard(tf.math.log(time), output, given)
-        return (event * (log_hazard + tf.math.log(given["shape"] / time)) - tf.exp(log_hazard))[:, 0]
+        return (event * (log_hazard + tf.math.log(given["shape"] / time)) - linked.tame_exp(log_hazard))[:, 0]
 
     def _log_hazard(self, log_time: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
         """The logarithm of the cumulative hazard H. The chance of no event up to that time is exp(-H)."""

@@ -17,7 +17,9 @@ _STOCK = (
     *("keras", "keras.layers", "keras.initializers", "keras.regularizers", "keras.constraints"),
     *("keras.src.models.functional", "keras.src.ops.numpy"),
 )
-_OURS = [f"tfp_banana>{name}" for name in ("Tabular", "Dense", "Conv1D", "Conv2D", "Embedding", "Bayesian")]
+_OURS = [
+    f"tfp_banana>{name}" for name in ("Tabular", "Dense", "Conv1D", "Conv2D", "Embedding", "Bayesian", "Monotonic")
+]
 LAMBDA = "<lambda>"
 
 Definition = dict[str, Any]

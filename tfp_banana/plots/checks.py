@@ -1,35 +1,24 @@
-"""Pictures of a fitted model. Each draws on `ax`, or on a new pyplot figure, and returns the axes."""
+"""Pictures that check a fit: its scores, its calibration, its chains and its gradients."""
 
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import tensorflow as tf
 
 from tfp_banana import measures
-from tfp_banana.data import alignment, tables
+from tfp_banana.data import tables
 from tfp_banana.inference import convergence
-from tfp_banana.model import BayesianModel
+from tfp_banana.plots.canvas import Subject, axes, model_of
 from tfp_banana.summary import Summary
 from tfp_banana.summary.forms import Histogram
 
-__all__ = ["bands", "reliability", "saliency", "score_histogram", "traces"]
 
-
-def _axes(ax: Any) -> Any:
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot  # Importing it picks a display, which a server must not pay for.
-
-    return pyplot.subplots(layout="constrained")[1]
-
-
-def score_histogram(model: BayesianModel, x: Any, summary: Summary | None = None, ax: Any = None) -> Any:
+def score_histogram(model: Subject, x: Any, summary: Summary | None = None, ax: Any = None) -> Any:
     """The share of rows in each cell of `summary`, or in ten bins of a binary score.
 
     A summary speaks of single draws, so they are shown as well as the model average.
     """
-    ax, fitted = _axes(ax), model._fitted()
+    ax, fitted = axes(ax), model_of(model)._fitted()
     form = summary or Histogram(np.full(10, 0.1), np.linspace(0, 1, 11))
     form._check(fitted.predictor.heads[0])
     draws = np.concatenate(fitted.chain_predictions(tables.read(x)), 1)
@@ -50,7 +39,7 @@ def score_histogram(model: BayesianModel, x: Any, summary: Summary | None = None
 
 def reliability(y: Any, probabilities: Any, bins: int = 10, ax: Any = None) -> Any:
     """Observed rates against predicted probabilities, with the sampling error of a calibrated model."""
-    ax, table = _axes(ax), measures.reliability(y, probabilities, bins)
+    ax, table = axes(ax), measures.reliability(y, probabilities, bins)
     ax.plot([0, 1], [0, 1], "--", color="grey")
     ax.errorbar(
         table.predicted, table.observed, np.sqrt(table.predicted * (1 - table.predicted) / table.rows), fmt="o-"
@@ -60,9 +49,10 @@ def reliability(y: Any, probabilities: Any, bins: int = 10, ax: Any = None) -> A
     return ax
 
 
-def traces(model: BayesianModel, x: Any, ax: Any = None) -> Any:
+def traces(model: Subject, x: Any, ax: Any = None) -> Any:
     """Each chain's draws of the prediction, among those for `x`, on which the chains agree least."""
-    ax, components = _axes(ax), model._fitted().chain_predictions(tables.read(x))
+    model = model_of(model)
+    ax, components = axes(ax), model._fitted().chain_predictions(tables.read(x))
     worst = measures.diagnose(model, x).r_hat
     row = int(worst.argmax())
     values = max((own[:, :, row] for own in components), key=lambda own: convergence.r_hat(own).max())
@@ -72,14 +62,15 @@ def traces(model: BayesianModel, x: Any, ax: Any = None) -> Any:
     return ax
 
 
-def saliency(model: BayesianModel, x: Any, shape: tuple[int, int] | None = None, ax: Any = None) -> Any:
+def saliency(model: Subject, x: Any, shape: tuple[int, int] | None = None, ax: Any = None) -> Any:
     """The mean size of the gradient of the largest output with respect to each input, for one array `x`.
 
     Images are shown summed over channels, and flat inputs as bars unless `shape` folds them.
     """
+    model = model_of(model)
     raw = model._fitted().predictor.encoder.raw(tables.read(x))
     if len(raw) != 1 or next(iter(raw.values())).dtype.kind != "f":
-        raise ValueError("`saliency` needs one array of floats as input. For a table, audit `Ignore(column)`.")
+        raise ValueError("`saliency` needs one array of floats as input. For a table, use `importance`.")
     inputs, total = next(iter(raw.values())), 0.0
     for start in range(0, len(inputs), 256):
         batch = tf.constant(inputs[start : start + 256])
@@ -87,47 +78,11 @@ def saliency(model: BayesianModel, x: Any, shape: tuple[int, int] | None = None,
             tape.watch(batch)
             largest = tf.reduce_max(tf.reshape(tf.nest.flatten(model(batch))[0], (len(batch), -1)), 1)
         total += np.abs(tape.gradient(largest, batch, unconnected_gradients="zero")).sum(0)
-    sizes, ax = np.reshape(total, shape or np.shape(total)) / len(inputs), _axes(ax)
+    sizes, ax = np.reshape(total, shape or np.shape(total)) / len(inputs), axes(ax)
     if sizes.ndim == 1:
         ax.bar(np.arange(len(sizes)), sizes)
         ax.set(xlabel="input", ylabel="mean size of the gradient")
     else:
         ax.imshow(sizes.reshape(*sizes.shape[:2], -1).sum(2), cmap="magma", vmin=0)
         ax.set(xticks=[], yticks=[])
-    return ax
-
-
-def _gaps(ordered: np.ndarray) -> np.ndarray:
-    """Where numbers jump by over a tenth of their range and ten times their usual step, other than to an outlier."""
-    steps = np.diff(ordered.astype(float)) if ordered.dtype.kind in "iuf" else np.zeros(0)
-    if not (steps > 0).any():
-        return np.zeros(0, int)
-    jumps = 1 + np.flatnonzero(steps > max(np.nansum(steps) / 10, 10 * np.median(steps[steps > 0])))
-    return jumps[np.minimum(jumps, len(ordered) - jumps) > 2]
-
-
-def bands(
-    model: BayesianModel, x: Any, y: Any = None, column: int | str = 0, level: float = 0.9, ax: Any = None
-) -> Any:
-    """The first output's prediction and interval along one column of `x`, with the labels `y` if given.
-
-    The band is smooth if the other columns of `x` are held constant. It is broken across a wide gap in the rows,
-    where a straight line would hide how unsure the model is. To see the gap, pass rows that lie in it.
-    """
-    if isinstance(column, str):
-        along = tables.read(x).column(column, "`bands`")
-    else:
-        along = x.iloc[:, column].to_numpy() if isinstance(x, pd.DataFrame) else np.reshape(x, (len(x), -1))[:, column]
-    order, ax = np.argsort(along), _axes(ax)
-    found = (model.predict(x), *model.predict_interval(x, level))
-    mean, lower, upper = (measures.only(part).reshape(len(along), -1)[order, 0] for part in found)
-    gaps = _gaps(at := along[order])
-    at, (mean, lower, upper) = np.insert(at, gaps, at[gaps]), np.insert([mean, lower, upper], gaps, np.nan, 1)
-    ax.fill_between(at, lower, upper, alpha=0.3, linewidth=0, label=f"{level:.0%} interval")
-    ax.plot(at, mean, label="prediction")
-    if y is not None:
-        y = alignment.by_index(y, alignment.index_of(x), "`y`")
-        ax.scatter(along, np.reshape(y, (len(along), -1))[:, 0], 10, "black", label="labels")
-    ax.set(xlabel=str(column) if isinstance(column, str) else f"column {column}", ylabel="y")
-    ax.legend()
     return ax

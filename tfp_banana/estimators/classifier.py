@@ -1,0 +1,127 @@
+"""The estimator of classes and grades."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+
+from tfp_banana.estimators.base import Estimator, as_column
+from tfp_banana.knowledge import Knowledge
+from tfp_banana.likelihoods import Ordinal
+from tfp_banana.model import BayesianModel
+
+
+class BayesianClassifier(ClassifierMixin, Estimator):
+    """A Bayesian neural network for a table whose labels are classes, as numbers or text.
+
+    Args:
+        knowledge: A piece of `tfp_banana.knowledge`, or a list. It is enforced. With two classes it speaks of the
+            probability of `pos_label`, and with more it needs `output=`, the place of a class in `classes_`.
+        likelihood: `likelihoods.Ordinal(levels)` for classes that have an order, or a Keras cross-entropy of logits.
+        guarantee: Builds `Monotone` and `Order` into the network, so that they hold for every input.
+        random_state: Fixes every random choice.
+        hidden: The number of hidden units: by default 32, or 64 beyond 2,000 rows.
+        inputs: The columns that the network sees. By default all but those that the likelihood reads.
+        categorical: Numeric columns whose values are codes.
+        pos_label: Which of two classes the knowledge and `model_` speak of. By default the last in sorted order.
+        callbacks: More of `tfp_banana.callbacks`, such as another inference method. Each fit takes copies.
+        verbose: As in `fit`.
+
+    Attributes:
+        model_: The fitted `BayesianModel`.
+        classes_: The labels, in the order of the columns of `predict_proba`: sorted, as scikit-learn expects.
+
+    Example:
+        >>> classifier = BayesianClassifier(Monotone(increasing="debt"), pos_label="default").fit(loans, status)
+        >>> classifier.predict_proba(applications)
+    """
+
+    def __init__(
+        self,
+        knowledge: Any = None,
+        likelihood: Any = None,
+        guarantee: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+        *,
+        hidden: int | None = None,
+        inputs: Sequence[str] | None = None,
+        categorical: Sequence[str] = (),
+        pos_label: Any = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.knowledge, self.likelihood, self.guarantee = knowledge, likelihood, guarantee
+        self.random_state, self.hidden, self.inputs, self.categorical = random_state, hidden, inputs, categorical
+        self.pos_label, self.callbacks, self.verbose = pos_label, callbacks, verbose
+
+    def _learn_labels(self, y: Any) -> Any:
+        y = as_column(y)
+        if (missing := np.asarray(pd.isna(y))).any():
+            raise ValueError(
+                f"`y` has NaN (a missing label) at row {missing.argmax()}. Drop those rows, or pass them as "
+                "x_unlabeled."
+            )
+        values = np.asarray(y.astype(object).infer_objects() if isinstance(y, pd.Series) else y)
+        if isinstance(self.likelihood, Ordinal):
+            if isinstance(self.likelihood.levels[0], str) and values.dtype.kind in "biuf":
+                raise ValueError(
+                    f"`y` holds numbers, and the levels are {self.likelihood.levels}. cross_val_predict numbers labels "
+                    "alphabetically, so number them yourself, from 0 in their order, and give Ordinal their count."
+                )
+            # scikit-learn's scorers take the columns for sorted, whatever `classes_` says.
+            self._order = np.argsort(self.likelihood.levels)
+            self.classes_ = np.array(self.likelihood.levels)[self._order]
+            return y
+        check_classification_targets(values)
+        self.classes_, codes = np.unique(values, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError(f"`y` has only one class, {self.classes_.tolist()}. Add rows of another.")
+        self._order = np.arange(len(self.classes_))
+        if self.pos_label is not None:
+            if len(self.classes_) > 2 or self.pos_label not in self.classes_.tolist():
+                raise ValueError(
+                    f"pos_label={self.pos_label!r} must be one of two classes, and `y` has {self.classes_.tolist()}."
+                )
+            self._order = self._order[:: -1 if self.pos_label == self.classes_[0] else 1]
+        return pd.Series(self._order[codes], y.index) if isinstance(y, pd.Series) else self._order[codes]
+
+    @property
+    def _is_binary(self) -> bool:
+        return len(self.classes_) == 2 and not isinstance(self.likelihood, Ordinal)
+
+    def _output(self) -> tuple[int, Any, Any]:
+        kind = keras.losses.BinaryCrossentropy if self._is_binary else keras.losses.SparseCategoricalCrossentropy
+        if not isinstance(self.likelihood, kind | Ordinal | None):
+            raise ValueError(
+                f"A classifier's `likelihood` is None, Ordinal(levels) or, for these labels, a {kind.__name__}. For "
+                f"numbers use BayesianRegressor. Received: {self.likelihood!r:.60}"
+            )
+        outputs = 1 if self._is_binary or isinstance(self.likelihood, Ordinal) else len(self.classes_)
+        return outputs, self.likelihood or kind(from_logits=True), "standardize"
+
+    def _pieces(self) -> list[Any]:
+        """Their names say which class they speak of, since the other one is the usual cause of a conflict."""
+        pieces = list(map(copy.copy, super()._pieces()))
+        for piece in pieces:
+            if self._is_binary and isinstance(piece, Knowledge) and piece.name is None:
+                piece.name = f"{piece} for pos_label={self._label_of(0)!r}"
+        return pieces
+
+    def _label_of(self, output: int) -> Any:
+        """The class whose probability that output of `model_` gives."""
+        return self.classes_.tolist()[self._order[1] if self._is_binary else output]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes_`, as `(rows, classes)`."""
+        found = self._predicted(X, BayesianModel.predict_proba)
+        return (np.hstack([1 - found, found]) if found.shape[1] == 1 else found)[:, self._order]
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of each row."""
+        places = self.predict_proba(X).argmax(1)
+        return self.classes_[places]

@@ -1,0 +1,57 @@
+"""Turns knowledge into a network that cannot break it."""
+
+from typing import Any
+
+import keras
+import pandas as pd
+
+from tfp_banana import likelihoods
+from tfp_banana.knowledge import Monotone, Order
+from tfp_banana.layers import Monotonic
+from tfp_banana.preprocessing import Tabular
+
+_SOFT = "Leave guarantee=True out, and the knowledge is enforced instead."
+
+
+def _check(pieces: list[Any], outputs: int, loss: Any) -> None:
+    if others := [str(piece) for piece in pieces if type(piece) not in (Monotone, Order)]:
+        raise ValueError(
+            f"guarantee=True can build in only Monotone and Order, and not {', '.join(others)}. Pass that as "
+            "callbacks=[Enforce(...)], and keep the rest as `knowledge`."
+        )
+    if not pieces:
+        raise ValueError("guarantee=True needs something to guarantee. Pass knowledge=Monotone(...), or leave it out.")
+    own = isinstance(loss, likelihoods.Likelihood) and not type(loss).__module__.startswith("tfp_banana.")
+    if own or isinstance(loss, likelihoods.FromDistribution):
+        raise ValueError(f"guarantee=True cannot tell whether the mean of {loss} rises with the output. {_SOFT}")
+    if (outputs > 1 and not isinstance(loss, likelihoods.Heteroscedastic)) or any(own.output for own in pieces):
+        raise ValueError(f"guarantee=True needs one prediction for a row, and so two classes at most. {_SOFT}")
+
+
+def network(
+    pieces: list[Any], tabular: Tabular, table: pd.DataFrame, hidden: int, outputs: int, loss: Any
+) -> keras.Model:
+    """`table` has the columns that `tabular` was adapted on."""
+    _check(pieces, outputs, loss)
+    signs, orders = dict[int, int](), list[list[int]]()
+
+    def name_of(column: str | int) -> str:
+        return column if isinstance(column, str) else table.columns[column]
+
+    for piece in pieces:
+        if isinstance(piece, Order):
+            orders.append(tabular.places(name_of(piece.column), piece.levels))
+            continue
+        for column, sign in {**dict.fromkeys(piece.increasing, 1), **dict.fromkeys(piece.decreasing, -1)}.items():
+            name = name_of(column)
+            if len(places := tabular.places(name)) > 1:
+                if not getattr(table[name].dtype, "ordered", False):
+                    raise ValueError(f"{piece} needs {name!r} to have an order. Give it as Order({name!r}, [...]).")
+                orders.append(places[::sign])
+            elif signs.setdefault(places[0], sign) != sign:
+                raise ValueError(f"The knowledge points {name!r} in opposite directions. Drop one.")
+    if len({place for own in orders for place in own}) < sum(map(len, orders)):
+        raise ValueError("guarantee=True takes each level in one order only. Join the orders that share one.")
+    increasing, decreasing = ([place for place in signs if signs[place] == sign] for sign in (1, -1))
+    layer = Monotonic(outputs, increasing, decreasing, orders, hidden=hidden, free_outputs=range(1, outputs))
+    return keras.Sequential([keras.Input((tabular.width,)), layer], name="network")

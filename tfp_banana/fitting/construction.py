@@ -1,0 +1,56 @@
+"""The knowledge that a network holds by construction, since it is one `Monotonic` layer."""
+
+import keras
+
+from tfp_banana.data.tabular import Tabular
+from tfp_banana.knowledge import Knowledge, Monotone, Order
+from tfp_banana.knowledge.rows import Column, Rows
+from tfp_banana.layers.monotonic import Monotonic
+from tfp_banana.likelihoods import Heteroscedastic
+from tfp_banana.prediction.predictor import Predictor
+
+
+def _layer(predictor: Predictor) -> Monotonic | None:
+    """If nothing before or after it can undo what it holds."""
+    net, head = predictor.network.net, predictor.heads[0]
+    is_plain = type(net).__module__.startswith("keras.") and isinstance(net, keras.Model)
+    steps = getattr(net, "operations", None) or net.layers if is_plain else []
+    steps = [own for own in steps if not isinstance(own, keras.layers.InputLayer)]
+    if len(steps) != 1 or type(layer := steps[0]) is not Monotonic or head.trial or head.is_softmax:
+        return None
+    free = [1] if isinstance(head.likelihood, Heteroscedastic) else []
+    return layer if set(layer.free_outputs) <= set(free) else None
+
+
+def pieces(predictor: Predictor) -> list[Monotone | Order]:
+    layer, tabular = _layer(predictor), predictor.encoder.preprocess
+    if layer is None or not (tabular is None or type(tabular) is Tabular):
+        return []
+    columns: dict[int, Column] = {place: place for place in layer._named}
+    found: list[Monotone | Order] = []
+    if tabular is not None:
+        categories = tabular._categories()
+        columns = {tabular.places(name)[0]: name for name in tabular._columns if name not in categories}
+        for name, levels in categories.items():
+            level_at = dict(zip(tabular.places(name, levels), levels, strict=True))
+            orders = (own for own in layer.orders if len(own) > 1 and set(own) <= set(level_at))
+            found += [Order(name, [level_at[place] for place in own]) for own in orders]
+    up, down = ([columns[place] for place in own if place in columns] for own in (layer.increasing, layer.decreasing))
+    return [Monotone(up, down), *found] if up or down else found
+
+
+def proves(predictor: Predictor, piece: Knowledge, rows: Rows) -> bool:
+    held = pieces(predictor) if type(piece) in (Monotone, Order) else []
+    signs = {rows.locate(c): sign for own in held if isinstance(own, Monotone) for c, sign in own._signs.items()}
+
+    def ranks(column: Column, levels: list[object]) -> bool:
+        orders = (own.levels for own in held if isinstance(own, Order) and own.column == rows.locate(column)[0])
+        return any([level for level in own if level in levels] == levels for own in orders)
+
+    def rises(column: Column, sign: int) -> bool:
+        order = rows.order(rows.locate(column)[0])
+        return signs.get(rows.locate(column)) == sign or (bool(order) and ranks(column, order[::sign]))
+
+    if isinstance(piece, Order):
+        return ranks(piece.column, piece.levels)
+    return isinstance(piece, Monotone) and all(rises(*own) for own in piece._signs.items())

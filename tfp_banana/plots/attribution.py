@@ -1,0 +1,110 @@
+"""Pictures of what each column does: to all predictions, and to one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfp_banana.plots.canvas import Subject, axes, plain, summarised
+from tfp_banana.plots.probe import Probe, shown
+from tfp_banana.support import checks
+
+_ROWS, _MOST_COLUMNS = 512, 200
+
+
+def _probe(model: Subject, x: Any, output: int | str | None) -> Probe:
+    probe = Probe(model, x, output)
+    if len(probe.columns) > _MOST_COLUMNS:
+        raise ValueError(f"This picture takes {_MOST_COLUMNS} columns at most. For {len(probe.columns)}, use saliency.")
+    return probe
+
+
+def _bars(ax: Any, names: Sequence[str], draws: np.ndarray, level: float) -> None:
+    """From the top down."""
+    (mean, lower, upper), places = summarised(draws, level), np.arange(len(names))
+    ax.barh(places, mean, color=np.where(mean < 0, "C1", "C0"), alpha=0.7)
+    ax.hlines(places, lower, upper, color="black", linewidth=1.2)
+    ax.axvline(0, color="grey", linewidth=0.8)
+    ax.set_yticks(places, list(map(plain, names)))
+    ax.set_ylim(len(names) - 0.5, -0.5)
+
+
+def importance(
+    model: Subject, x: Any, level: float = 0.9, ax: Any = None, *, output: int | str | None = None, most: int = 20
+) -> Any:
+    """How far each column moves the prediction on the rows `x`, for the `most` columns that move it furthest.
+
+    A bar is the standard deviation that the column alone gives the prediction, when its values are shuffled among the
+    rows. Its line is the interval of how much of that effect single draws share. If it reaches 0, the draws do not
+    agree that the column has this effect. `output` chooses a class or one of several outputs.
+    """
+    probe, rng, sizes = _probe(model, x, output), np.random.default_rng(0), []
+    ours, theirs = probe.sample(_ROWS, rng), probe.sample(_ROWS, rng)
+    before = probe(ours)
+    for name in probe.columns:
+        change = (probe({**ours, name: theirs[name]}) - before) / np.sqrt(2 * _ROWS)
+        # Along the average's change, and not by its own size, which a draw has for a useless column too.
+        sizes.append(change @ change.mean(0) / (np.linalg.norm(change.mean(0)) or 1))
+    order, names = np.argsort(-np.mean(sizes, 1))[: checks.count("most", most)], list(map(str, probe.columns))
+    _bars(ax := axes(ax), [names[i] for i in order], np.transpose(sizes)[:, order], level)
+    ax.set(xlabel=plain(f"typical change of the {probe.unit}, with its {level:.0%} interval"))
+    return ax
+
+
+def _shapley(probe: Probe, row: dict[str | int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """`(draws, columns)` and the `(draws,)` that they start from, by random orders of the columns, each way round."""
+    rng, names = np.random.default_rng(0), list(probe.columns)
+    start = {name: np.tile(own, 2) for name, own in probe.sample(_ROWS // 2, rng).items()}
+    turns = rng.permuted(np.tile(np.arange(len(names)), (_ROWS // 2, 1)), axis=1)
+    turns = np.vstack([turns, len(names) - 1 - turns])
+    before = first = probe(start)
+    shares = np.zeros((len(first), len(names)))
+    for turn in range(len(names)):
+        after = probe({name: np.where(turns[:, i] <= turn, row[name], start[name]) for i, name in enumerate(names)})
+        shares, before = shares + (after - before) @ (turns == turn) / _ROWS, after
+    return shares, first.mean(1)
+
+
+def explanation(
+    model: Subject,
+    x: Any,
+    row: Any,
+    level: float = 0.9,
+    ax: Any = None,
+    *,
+    output: int | str | None = None,
+    most: int = 12,
+) -> Any:
+    """Why one row's prediction differs from the average over `x`, as each column's share with its interval.
+
+    The shares are Shapley values, and add up to that difference. Beyond the `most` largest they are shown as one.
+
+    Args:
+        row: The place of a row in `x`; or any row, as a table of one row or a Series.
+        output: A class, or one of several outputs.
+    """
+    probe = _probe(model, x, output)
+    if isinstance(row, int | np.integer):
+        if not -len(probe) <= row < len(probe):
+            raise ValueError(f"`row` is {row}, and `x` has {len(probe)} rows. It counts places, as `iloc` does.")
+        values = {name: own[[row]] for name, own in probe.columns.items()}
+    elif isinstance(row, pd.Series):
+        values = probe.read(row.to_frame().T.infer_objects(), "row")
+    else:
+        values = probe.read(row[None] if isinstance(row, np.ndarray) and row.ndim == 1 else row, "row")
+    if (count := len(next(iter(values.values())))) != 1:
+        raise ValueError(f"`row` must be one row, and has {count}.")
+    for name, own in values.items():  # A lone gap reads as a number, whatever its column holds.
+        if pd.isna(own[0]) and (dtype := probe.columns[name].dtype).kind in "OMm":
+            values[name] = np.array(["" if dtype.kind == "O" else "NaT"], dtype)
+    shares, start = _shapley(probe, values)
+    top, rest = np.split(np.argsort(-np.abs(shares.mean(0))), [checks.count("most", most)])
+    labels = [f"{name} = {shown(own[0])}" for name, own in values.items()]
+    names, parts = [labels[i] for i in top], shares[:, top]
+    if len(rest):
+        names, parts = [*names, f"{len(rest)} more"], np.column_stack([parts, shares[:, rest].sum(1)])
+    _bars(ax := axes(ax), names, parts, level)
+    title = f"From {start.mean():.4g} on average to {start.mean() + shares.sum(1).mean():.4g} for this row"
+    ax.set(title=title, xlabel=plain(f"change of the {probe.unit}, with its {level:.0%} interval"))
+    return ax

@@ -1,0 +1,134 @@
+"""Pictures of a prediction along one column, or along time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfp_banana import measures
+from tfp_banana.data import alignment, tables
+from tfp_banana.plots.canvas import Subject, axes, ends, model_of, plain, summarised
+from tfp_banana.plots.probe import Probe, shown
+
+_ROWS, _POINTS, _MOST_CATEGORIES, _MOST_CURVES = 256, 41, 30, 10
+_DENSITY_HEIGHT = 0.15  # As a share of the axes.
+
+
+def _grid(values: np.ndarray) -> np.ndarray:
+    """Even steps over all but the outer half percent at each end; or the values themselves, if they are few."""
+    if len(distinct := np.unique(values)) <= _POINTS:
+        return distinct
+    low, high = np.sort(values)[[len(values) // 200, -1 - len(values) // 200]]
+    return low + (high - low) * np.linspace(0, 1, _POINTS)
+
+
+def effect(
+    model: Subject, x: Any, column: str | int, level: float = 0.9, ax: Any = None, *, output: int | str | None = None
+) -> Any:
+    """The average prediction for the rows `x` if all had the same value in one column, for each such value.
+
+    The band is the interval of that average, which holds no noise of the labels. The grey bars show where the rows
+    lie. Of many categories the 30 commonest are shown. `output` chooses a class or one of several outputs.
+    """
+    probe = Probe(model, x, output)
+    name, rows = probe.column(column), probe.sample(min(_ROWS, len(probe)), np.random.default_rng(0))
+
+    def at(grid: np.ndarray) -> np.ndarray:
+        size = len(rows[name])
+        return summarised(
+            np.transpose([probe({**rows, name: own.repeat(size)}).mean(1) for own in grid[:, None]]), level
+        )
+
+    if categories := probe.categories(name):
+        counts = np.bincount(pd.Index(categories).get_indexer(pd.Index(probe.columns[name])))
+        kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES])
+        grid, counts, places = np.array(categories, probe.columns[name].dtype)[kept], counts[kept], np.arange(len(kept))
+        (mean, lower, upper), widths, ax = at(grid), 0.8, axes(ax)
+        ax.vlines(places, lower, upper, linewidth=6, alpha=0.3, label=f"{level:.0%} interval")
+        ax.plot(places, mean, "o")
+        labels = [plain(shown(own)) for own in grid]
+        ax.set_xticks(places, labels, **({"rotation": 45, "ha": "right"} if len("".join(labels)) > 30 else {}))
+    else:
+        if not len(values := (values := probe.numbers(name))[~pd.isna(values)]):
+            raise ValueError(f"The column {name!r} has only missing values in `x`. Pass rows that have it.")
+        places, ax = _grid(values), axes(ax)
+        mean, lower, upper = at(places)
+        inside = values[(places[0] <= values) & (values <= places[-1])]
+        counts = np.bincount(np.searchsorted(places[:-1] + np.diff(places) / 2, inside), minlength=len(places))
+        widths = np.median(np.diff(places)) * 0.8 if len(places) > 1 else 0.8
+        if places.dtype.kind == "m":
+            places, widths, name = places / np.timedelta64(1, "D"), widths / np.timedelta64(1, "D"), f"{name} in days"
+        ax.fill_between(places, lower, upper, alpha=0.3, linewidth=0, label=f"{level:.0%} interval")
+        ax.plot(places, mean, marker="o" if len(places) < 10 else "")
+    low, high = ax.get_ylim()
+    floor, height = low - _DENSITY_HEIGHT * (high - low), _DENSITY_HEIGHT * (high - low)
+    ax.bar(places, height * counts / counts.max(), widths, floor, color="0.75", label="rows")
+    ax.set(xlabel=plain(name), ylabel=plain(probe.unit), ylim=(floor, high))
+    ax.legend(fontsize="small")
+    return ax
+
+
+def survival(model: Subject, x: Any, times: Sequence[float] | None = None, level: float = 0.9, ax: Any = None) -> Any:
+    """For each of up to ten rows, the probability of no event up to each time, with its band.
+
+    By default the `times` run to the longest of the rows' median times, which can be beyond any that was observed.
+    """
+    model, table = model_of(model), tables.read(x)
+    if len(table) > _MOST_CURVES:
+        raise ValueError(f"`survival` draws a curve for each row, and {_MOST_CURVES} at most. `x` has {len(table)}.")
+    grid = (
+        np.linspace(0, np.abs(measures.only(model.predict_quantile(table, 0.5))).max(), 50) if times is None else times
+    )
+
+    def summarise(draws: tf.Tensor) -> tf.Tensor:
+        bounds = tfp.stats.percentile(draws, 100 * np.array(ends(level)), 0)
+        return tf.stack([tf.reduce_mean(draws, 0), *tf.unstack(bounds)], 1)
+
+    curves, ax = measures.only(model._fitted().survival(table, grid, None, summarise)), axes(ax)
+    names = [f"row {i}" for i in range(len(table))] if table.index is None else table.index
+    for name, (mean, lower, upper) in zip(names, curves.swapaxes(1, 2), strict=True):
+        (line,) = ax.plot(grid, mean, label=plain(name))
+        ax.fill_between(grid, lower, upper, color=line.get_color(), alpha=0.2, linewidth=0)
+    ax.set(xlabel="time", ylabel=f"probability of no event yet, with its {level:.0%} interval", ylim=(0, 1.02))
+    ax.legend()
+    return ax
+
+
+def _gaps(ordered: np.ndarray) -> np.ndarray:
+    """Where numbers jump by over a tenth of their range and ten times their usual step, other than to an outlier."""
+    steps = np.diff(ordered.astype(float)) if ordered.dtype.kind in "iuf" else np.zeros(0)
+    if not (steps > 0).any():
+        return np.zeros(0, int)
+    jumps = 1 + np.flatnonzero(steps > max(np.nansum(steps) / 10, 10 * np.median(steps[steps > 0])))
+    return jumps[np.minimum(jumps, len(ordered) - jumps) > 2]
+
+
+def bands(model: Subject, x: Any, y: Any = None, column: int | str = 0, level: float = 0.9, ax: Any = None) -> Any:
+    """The first output's prediction and interval along one column of `x`, with the labels `y` if given.
+
+    The band is smooth if the other columns of `x` are held constant. It is broken across a wide gap in the rows,
+    where a straight line would hide how unsure the model is. To see the gap, pass rows that lie in it.
+    """
+    model = model_of(model)
+    if isinstance(column, str):
+        along = tables.read(x).column(column, "`bands`")
+    else:
+        along = x.iloc[:, column].to_numpy() if isinstance(x, pd.DataFrame) else np.reshape(x, (len(x), -1))[:, column]
+    order, ax = np.argsort(along), axes(ax)
+    graded = model._fitted().predictor.heads[0].has_classes
+    found = ((model.predict_mean if graded else model.predict)(x), *model.predict_interval(x, level))
+    mean, lower, upper = (measures.only(part).reshape(len(along), -1)[order, 0] for part in found)
+    gaps = _gaps(at := along[order])
+    at, (mean, lower, upper) = np.insert(at, gaps, at[gaps]), np.insert([mean, lower, upper], gaps, np.nan, 1)
+    ax.fill_between(at, lower, upper, alpha=0.3, linewidth=0, label=f"{level:.0%} interval")
+    ax.plot(at, mean, label="prediction")
+    if y is not None:
+        y = tables.to_array(alignment.by_index(y, alignment.index_of(x), "`y`"))
+        y = model._fitted().predictor.heads[0].likelihood._numbers(y) if tables.is_text(y) else y
+        ax.scatter(along, np.reshape(y, (len(along), -1))[:, 0], 10, "black", label="labels")
+    ax.set(xlabel=plain(column) if isinstance(column, str) else f"column {column}", ylabel="y")
+    ax.legend()
+    return ax
