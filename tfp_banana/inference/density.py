@@ -99,6 +99,7 @@ class Density:
         self._scales, self._on_weights, extra = scales, self.layout.on_weights, scales.size if scales else 0
         self.size, self.block_sizes = self.layout.size + extra, [*self.layout.block_sizes, *[1] * extra]
         self.start_spread = prior._start_spread * min(head.likelihood._start_spread for head in predictor.heads)
+        self.has_walls = any(head.likelihood._start_spread < 1 for head in predictor.heads)
         self.beta, self.components = beta, prior._count
         self._white, self._whiten = prior._whitening(), whiten
         self.strengths = np.array([term.strength for term in terms], self.dtype)

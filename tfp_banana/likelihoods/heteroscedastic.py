@@ -8,13 +8,14 @@ from tensorflow_probability import distributions as tfd
 from tfp_banana.likelihoods.base import TYPICAL_NOISE, Given, Likelihood, Units
 from tfp_banana.support.unknown import Shape
 
-_LEAST = 1e-3  # As a share of the labels' spread. Without it, one label that is met exactly has infinite density.
+_LEAST = 0.01  # Below it, a few labels that are met exactly make a funnel that throws the chains out.
 
 
 class Heteroscedastic(Likelihood):
     """Normal noise that varies with the inputs. The network has two outputs: the mean, and one that sets the noise.
 
-    The label is one number. Knowledge with a direction speaks of the mean, and `Ignore` and `Invariant` of both.
+    The label is one number. Knowledge with a direction speaks of the mean, and `Ignore` and `Invariant` of both. The
+    noise is at least 1% of the labels' standard deviation.
     """
 
     uses_target, outputs = True, 2

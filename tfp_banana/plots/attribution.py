@@ -99,7 +99,8 @@ def explanation(
         if pd.isna(own[0]) and (dtype := probe.columns[name].dtype).kind in "OMm":
             values[name] = np.array(["" if dtype.kind == "O" else "NaT"], dtype)
     shares, start = _shapley(probe, values)
-    top, rest = np.split(np.argsort(-np.abs(shares.mean(0))), [checks.count("most", most)])
+    kept = checks.count("most", most) + (len(values) == most + 1)
+    top, rest = np.split(np.argsort(-np.abs(shares.mean(0))), [kept])
     labels = [f"{name} = {shown(own[0])}" for name, own in values.items()]
     names, parts = [labels[i] for i in top], shares[:, top]
     if len(rest):

@@ -66,7 +66,8 @@ def effect(
     low, high = ax.get_ylim()
     floor, height = low - _DENSITY_HEIGHT * (high - low), _DENSITY_HEIGHT * (high - low)
     ax.bar(places, height * counts / counts.max(), widths, floor, color="0.75", label="rows")
-    ax.set(xlabel=plain(name), ylabel=plain(probe.unit), ylim=(floor, high))
+    ticks = [own for own in ax.get_yticks() if low <= own <= high]  # None beside the bars, which have another scale.
+    ax.set(xlabel=plain(name), ylabel=plain(probe.unit), yticks=ticks, ylim=(floor, high))
     ax.legend(fontsize="small")
     return ax
 
@@ -88,12 +89,12 @@ def survival(model: Subject, x: Any, times: Sequence[float] | None = None, level
         return tf.stack([tf.reduce_mean(draws, 0), *tf.unstack(bounds)], 1)
 
     curves, ax = measures.only(model._fitted().survival(table, grid, None, summarise)), axes(ax)
-    names = [f"row {i}" for i in range(len(table))] if table.index is None else table.index
+    names = range(len(table)) if table.index is None else table.index
     for name, (mean, lower, upper) in zip(names, curves.swapaxes(1, 2), strict=True):
         (line,) = ax.plot(grid, mean, label=plain(name))
         ax.fill_between(grid, lower, upper, color=line.get_color(), alpha=0.2, linewidth=0)
     ax.set(xlabel="time", ylabel=f"probability of no event yet, with its {level:.0%} interval", ylim=(0, 1.02))
-    ax.legend()
+    ax.legend(title="row")
     return ax
 
 

@@ -74,7 +74,8 @@ class Probe:
         """Those that the column has in `x`, in their order if they have one. Empty for numbers and dates."""
         values = self.columns[name]
         learned = getattr(self._fitted.predictor.encoder.preprocess, "_columns", {}).get(name, {})
-        if "levels" in learned or (tables.is_text(values) and not learned) or values.dtype.kind == "b":
+        is_flag = values.dtype.kind in "biuf" and np.isin(values, (0, 1)).all()
+        if "levels" in learned or (tables.is_text(values) and not learned) or is_flag:
             found = pd.Index(values).unique().sort_values().tolist()
             return sorted(found, key=[*learned.get("order", []), *found].index)
         return []

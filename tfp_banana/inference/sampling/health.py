@@ -15,6 +15,7 @@ BOOKKEEPING = ("strengths", "energy", "measures", "healthy", "draws", "latest")
 
 _RETRIES = 6
 _RUNAWAY = 20  # Times the energy that a chain had settled at, or that its temperature explains.
+_LEAP = 0.1  # Standard deviations of the prior in a step.
 _NOTED_VALUES, _MOST_NOTES = 2**18, 64  # Of the draws that one block brings back.
 
 
@@ -64,7 +65,8 @@ class Supervisor:
                 energy = window.terms.sum(1)
                 sound = np.isfinite(moved["position"]).all(1) & np.isfinite(energy) & (energy <= ceiling)
                 failed = (~sound | np.asarray(self.kernel.unstable({**state, **moved}, window))) & healthy
-            if not (failed.any() and left) or (calmer := self.kernel.calm(state, failed)) is None:
+                hasty = failed | (self._leapt(state["position"], moved["position"], first, count) & healthy)
+            if not (hasty.any() and left) or (calmer := self.kernel.calm(state, hasty)) is None:
                 break
             state = {name: np.asarray(calmer[name], value.dtype) for name, value in state.items()}
         alive, moved = healthy & ~failed, {name: moved.get(name, value) for name, value in state.items()}
@@ -78,6 +80,11 @@ class Supervisor:
         if first < self.burn_in or not np.isfinite(arrays["energy"]).all():
             arrays["energy"] = np.where(alive, energy, 0)
         return arrays, noted, window
+
+    def _leapt(self, start: np.ndarray, end: np.ndarray, first: int, count: int) -> np.ndarray:
+        """The energy at a block's last position is not known, and behind an exponential a fall can end on a wall."""
+        watched = self.density.has_walls and first < self.burn_in
+        return np.abs(end - start).max(1) > (_LEAP * count if watched else np.inf)
 
     def _give_up(self, healthy: np.ndarray, failed: np.ndarray, step: int) -> None:
         self.progress.commit({"healthy": healthy})

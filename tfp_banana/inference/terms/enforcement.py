@@ -18,7 +18,7 @@ from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.priors import FanIn, Prior
 from tfp_banana.support import checks, randomness, slots
 
-_AIM, _SLACK = 0.8, 1.5
+_AIM, _AIM_OF_SHARES, _SLACK = 0.8, 0.5, 1.5
 _MAX_RISE = 1e6
 _COLLAPSED = 0.05
 
@@ -55,6 +55,9 @@ class Enforced:
         if not self.adapts:
             return strength
         excess = np.clip(math.log(max(measure, 1e-30) / (_AIM * self.tolerance)), -0.5, 1.0)
+        if self._binding.knowledge._counts_rows:
+            # A share is near 0 in most draws and large in a few, so its logarithm says little of its mean.
+            excess = 0.3 * min(measure / (_AIM_OF_SHARES * self.tolerance) - 1, 4)
         return float(np.clip(strength * math.exp(gain * excess), self.strength, _MAX_RISE * self.strength))
 
     def review(self, measure: float, draws: np.ndarray) -> Finding:
