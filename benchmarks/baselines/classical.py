@@ -17,7 +17,8 @@ def design(x: pd.DataFrame) -> pd.DataFrame:
 def negative_binomial(x: pd.DataFrame, y: pd.Series, few: np.ndarray, held: np.ndarray) -> float:
     x = sm.add_constant(design(x))
     fitted = sm.NegativeBinomial(y.iloc[few], x.iloc[few]).fit(disp=0, maxiter=1000)
-    return float(sm.NegativeBinomial(y.iloc[held], x.iloc[held]).loglikeobs(fitted.params.to_numpy()).mean())
+    mean, alpha = fitted.predict(x.iloc[held]), fitted.params["alpha"]
+    return float(scipy.stats.nbinom.logpmf(y.iloc[held], 1 / alpha, 1 / (1 + alpha * mean)).mean())
 
 
 def poisson(x: pd.DataFrame, y: pd.Series, few: np.ndarray, held: np.ndarray, exposure: str) -> float:

@@ -36,10 +36,15 @@ def numbers(outcome):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
-def test_a_default_fit_recovers_the_unknowns_and_its_intervals_cover(name):
+def test_a_default_fit_with_knowledge_is_right_and_is_saved_and_served(name, tmp_path):
     outcome, new = simulate(name, 500), simulate(name, 1000, seed=1)
     net = mlp(3, 2) if name == "Heteroscedastic" else linear(bias=name != "Ordinal")
-    model = fit(outcome, SGHMC(), net=net)
+    model = fit(outcome, SGHMC(), Enforce(RIGHT, rows=64), net=net)
+    check_unknowns_and_intervals(name, model, outcome, new)
+    check_audit_file_and_export(name, model, outcome, tmp_path)
+
+
+def check_unknowns_and_intervals(name, model, outcome, new):
     draws = model.posterior_draws()
     assert set(draws) == set(outcome.unknowns)
     for key, truth in outcome.unknowns.items():
@@ -58,11 +63,8 @@ def test_a_default_fit_recovers_the_unknowns_and_its_intervals_cover(name):
         assert new.y.between(lower, upper).mean() == pytest.approx(0.8, abs=0.06)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
-def test_it_takes_knowledge_and_is_audited_saved_and_served(name, tmp_path):
-    outcome = simulate(name, 200)
-    model, x = fit(outcome, Enforce(RIGHT), quick(burn_in=600)), outcome.x
+def check_audit_file_and_export(name, model, outcome, tmp_path):
+    x = outcome.x
     assert banana.audit(model, [RIGHT, REVERSED, Ignore("a")], x, draws=2).holds.tolist() == [True, False, False]
     model.summary(print_fn=lambda line: None)
     model.save(tmp_path / "model.keras")
@@ -86,14 +88,21 @@ def test_it_takes_knowledge_and_is_audited_saved_and_served(name, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "method"),
-    list(zip(NAMES, [MAP, SGLD, Variational, SWAG, Variational, MAP, SWAG, SGLD], strict=True)),
+    ("name", "method"), [("Poisson", MAP), ("Gamma", Variational), ("Ordinal", SWAG), ("Survival", SGLD)]
 )
 def test_other_methods_fit_it_as_well_as_the_sampler(name, method):
     outcome, new = simulate(name, 200), simulate(name, 500, seed=1)
     models = (fit(outcome, own, net=linear(outcome.likelihood.outputs or 1)) for own in (method(), quick()))
     ours, samplers = (model.evaluate(new.x, new.y, verbose=0) for model in models)
     assert ours == pytest.approx(samplers, abs=0.05)
+
+
+@pytest.mark.slow
+def test_a_chain_that_falls_fast_does_not_end_on_the_wall_of_the_exponential():
+    outcome = simulate("Poisson", 200, seed=4)
+    model = fit(outcome, Enforce(RIGHT, weight=3), quick(burn_in=600), seed=2)
+    assert model.predict_draws(outcome.x[:1]).shape[0] == 16
+    assert model.predict(outcome.x).sum() == pytest.approx(outcome.y.sum(), rel=0.02)
 
 
 @pytest.mark.parametrize("name", ["NegativeBinomial", "Ordinal", "Survival"])

@@ -179,7 +179,7 @@ class Schema:
         parts = list(table.columns.values())
         numbered = self.names == positional_names(len(self.fields))
         if (self.layout == "matrix" or numbered) and table.kind == "array" and parts[0].ndim == 2:
-            parts = [tables.to_array(column) for column in parts[0].T]
+            parts = list(parts[0].T)
         if (self.layout == "dict" and not numbered) or len(parts) != len(self.fields):
             raise ValueError(f"The model takes the inputs {self.names}, which `{name}` does not hold.")
         return dataclasses.replace(table, kind=self.kind, columns=dict(zip(self.names, parts, strict=True)), ordered=())

@@ -63,7 +63,9 @@ class Estimator(BaseEstimator):
         labels = fitting._learn_labels(y)
         weights = None if sample_weight is None else _weights(sample_weight, len(table))
         counted = table if weights is None or not np.any(weights) else table[np.asarray(weights) != 0]
-        model = fitting._build(fitting._inputs(counted, unlabeled), len(counted))
+        inputs = fitting._inputs(counted, unlabeled)
+        _refuse_leak(table[list(inputs)], y)
+        model = fitting._build(inputs, len(counted))
         callbacks = [*fitting._enforcement(unlabeled), *copy.deepcopy(list(self.callbacks or ()))]
         model.fit(table, labels, sample_weight=weights, callbacks=callbacks, verbose=self.verbose)
         self.__dict__ = {**vars(fitting), "model_": model}
@@ -169,6 +171,12 @@ def _names(columns: Sequence[str | int], table: pd.DataFrame, argument: str) -> 
     if unknown := [own for own in listed if own not in known]:
         raise ValueError(f"`{argument}` names {unknown}, which `X` lacks. Its columns are {list(table)[:50]}.")
     return [known[own] for own in listed]
+
+
+def _refuse_leak(inputs: pd.DataFrame, y: Any) -> None:
+    for name, labels in pd.DataFrame(y).items() if isinstance(y, pd.Series | pd.DataFrame) else ():
+        if name in inputs and inputs[name].equals(labels):
+            raise ValueError(f"The column {name!r} of `X` is the label. Drop it, or name the others with inputs=[...].")
 
 
 def _weights(given: Any, rows: int) -> Any:

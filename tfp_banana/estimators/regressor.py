@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 from sklearn.base import RegressorMixin
 
 from tfp_banana import likelihoods, measures
@@ -54,7 +55,10 @@ class BayesianRegressor(RegressorMixin, Estimator):
         self.target, self.callbacks, self.verbose = target, callbacks, verbose
 
     def _learn_labels(self, y: Any) -> Any:
-        return self._labels(y)
+        labels = self._labels(y)
+        if self.likelihood is None and pd.api.types.infer_dtype(labels) == "string":
+            raise ValueError("`y` holds text. For classes use BayesianClassifier, and otherwise convert it to numbers.")
+        return labels
 
     def _labels(self, y: Any) -> Any:
         if not isinstance(self.likelihood, likelihoods.Survival):

@@ -24,7 +24,7 @@ class Probe:
 
     def __init__(self, subject: Subject, x: Any, output: int | str | None) -> None:
         self._fitted = fitted = model_of(subject)._fitted()
-        self._draws, predictor = fitted.pooled(_DRAWS), fitted.predictor
+        self._draws, predictor = fitted.pooled(min(_DRAWS, len(fitted.pooled()))), fitted.predictor
         self._schema = predictor.encoder.schema
         self.columns = self.read(x, "x")
         predictor.encoder.check(self._table(self.columns))
