@@ -41,7 +41,7 @@ def signs_of(task: dict[str, Any]) -> dict[str, int]:
 
 def knowledge(signs: dict[str, int], orders: dict[str, list[str]], concave: list[str]) -> list[Knowledge]:
     up, down = ([name for name in signs if signs[name] == sign] for sign in (1, -1))
-    shapes = [Monotone(up, down)] * bool(signs) + [Order(*own) for own in orders.items()]
+    shapes = ([Monotone(up, down)] if signs else []) + [Order(*own) for own in orders.items()]
     return [*shapes, Concave(concave)] if concave else shapes
 
 

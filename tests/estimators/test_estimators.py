@@ -83,7 +83,9 @@ def test_columns_without_names_go_by_position_in_the_model_too():
     rows = X[["debt", "income"]].to_numpy()
     regressor = BayesianRegressor(**QUICK).fit(rows, RISK)
     assert not hasattr(regressor, "feature_names_in_")
-    np.testing.assert_allclose(regressor.model_.predict(rows)[:, 0], regressor.predict(X[["debt", "income"]]), atol=1e-5)
+    np.testing.assert_allclose(
+        regressor.model_.predict(rows)[:, 0], regressor.predict(X[["debt", "income"]]), atol=1e-5
+    )
     mixed = X[["debt", "size"]].to_numpy()
     assert regressor.fit(mixed, RISK).score(mixed.tolist(), RISK) > 0.7
 

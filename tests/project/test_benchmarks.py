@@ -60,7 +60,8 @@ def test_each_experiment_can_be_chosen(name, capsys):
     try:
         module = importlib.import_module(f"benchmarks.experiments.{name}")
     except ModuleNotFoundError as error:
-        assert error.name in ("jax", "torch", "blackjax", "numpyro", "huggingface_hub", "safetensors")
+        peers = ("jax", "torch", "blackjax", "numpyro", "statsmodels", "lifelines", "fairlearn")
+        assert error.name in (*peers, "huggingface_hub", "safetensors")
         pytest.skip(f"needs {error.name}")
     with pytest.raises(SystemExit):
         main([name, "--help"])

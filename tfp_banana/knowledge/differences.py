@@ -13,6 +13,7 @@ from tfp_banana.knowledge.rows import Column, Rows
 from tfp_banana.knowledge.selection import Selection
 
 FLAT = 1e-6  # Of the size of the output.
+_LARGE = 0.2  # A difference in the network's units.
 _STEP_SHARE = 0.03
 _MAX_TESTED_FEATURES, _FEWEST_TESTED_ROWS = 500, 10
 
@@ -141,7 +142,8 @@ class Signed(Differences):
     def _penalty(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
         against, total = (average(seen[name], seen["weight"]) for name in ("against", "total"))
         # Some of the other columns' slope counts too, or a column with no effect would have to be given one.
-        wrong = share(against, total + tf.reduce_mean(total) / 2)
+        # Only up to a limit, or a step that no label holds would be blown up to hide the others.
+        wrong = share(against, total + tf.reduce_mean(tf.minimum(total, _LARGE)) / 2)
         # Where every slope is wrong the share is flat, and the only way out is to shrink them through zero.
         return tf.reduce_mean(wrong + wrong**2 * tf.math.log1p(10 * against) / 4)
 

@@ -1,6 +1,5 @@
 """A small network that is monotone by construction."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -90,8 +89,9 @@ class Monotonic(keras.layers.Layer):
         for order in map(list, self.orders):
             signs[order[1:]], later[np.ix_(order, order)] = 1, np.tri(len(order))
         if self.orders:
-            centres = later.sum(0) / np.maximum((later + later.T > 0).sum(0), 1)  # If all levels were equally common.
-            steps = 2 * (tf.matmul(tf.cast(inputs > 0, dtype), later) - centres.astype(dtype))
+            # Counted from the middle level. A rare end is then 0 in all other rows, and cannot serve them as a bias.
+            centres = (1 + np.sign(2 * later.sum(0) - (later + later.T > 0).sum(0))) / 2
+            steps = tf.matmul(tf.cast(inputs > 0, dtype), later) - centres.astype(dtype)
             inputs = tf.where(later.any(0), steps, inputs)
         return inputs * (signs == 0).astype(dtype), inputs * signs
 
@@ -102,7 +102,8 @@ class Monotonic(keras.layers.Layer):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         (free, rising), kernel = self._split(inputs), tf.convert_to_tensor(self.kernel)
         # Squares leave most weights near 0, so that their sum is not a steep slope in every draw.
-        positive = _GAIN * math.sqrt(kernel.shape[0]) * tf.square(kernel)
+        # Each input's are divided by their own size, or a learned scale would count twice.
+        positive = _GAIN * tf.square(kernel) * tf.math.rsqrt(tf.reduce_mean(tf.square(kernel), 1, keepdims=True) + 1e-12)
         base, lift, slopes = free @ kernel + self.bias, rising @ positive, kernel @ self.linear_kernel
         # A unit with a negative output weight gets the inputs reversed, so that it too raises the output.
         up, down = self._activation(base + lift), self._activation(base - lift)
