@@ -85,8 +85,8 @@ class Estimator(BaseEstimator):
         return list(self.knowledge) if isinstance(self.knowledge, list | tuple) else [self.knowledge]
 
     def _learn_columns(self, X: Any) -> pd.DataFrame:
-        vars(self).pop("feature_names_in_", None)
-        vars(self).pop("n_features_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.pop("n_features_in_", None)
         table = self._table(X)
         self.n_features_in_ = table.shape[1]
         if _has_names(X):

@@ -80,7 +80,7 @@ class Slope(differences.Differences):
             ends = np.asarray(head.output_map.to_user(tf.constant([[-0.5], [0.5]], tf.float64)))
         size = max(abs(self.low or 0), abs(self.high or 0)) or np.mean(ends[1] - ends[0]) / (np.nanstd(whole) or 1)
         features = differences.features_of(rows, [None, (self.column, moved)])
-        return {"features": features, "per_unit": per_unit[:, None], "shared": {"size": np.float64(size)[None]}}
+        return {"features": features, "per_unit": per_unit[:, None], "shared": {"size": np.full(1, size, np.float64)}}
 
     def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
         means = f._selection.means(f._read(differences.as_rows(data["features"])))

@@ -103,7 +103,9 @@ class Monotonic(keras.layers.Layer):
         (free, rising), kernel = self._split(inputs), tf.convert_to_tensor(self.kernel)
         # Squares leave most weights near 0, so that their sum is not a steep slope in every draw.
         # Each input's are divided by their own size, or a learned scale would count twice.
-        positive = _GAIN * tf.square(kernel) * tf.math.rsqrt(tf.reduce_mean(tf.square(kernel), 1, keepdims=True) + 1e-12)
+        positive = (
+            _GAIN * tf.square(kernel) * tf.math.rsqrt(tf.reduce_mean(tf.square(kernel), 1, keepdims=True) + 1e-12)
+        )
         base, lift, slopes = free @ kernel + self.bias, rising @ positive, kernel @ self.linear_kernel
         # A unit with a negative output weight gets the inputs reversed, so that it too raises the output.
         up, down = self._activation(base + lift), self._activation(base - lift)

@@ -88,7 +88,7 @@ def explanation(
     if isinstance(row, int | np.integer):
         if not -len(probe) <= row < len(probe):
             raise ValueError(f"`row` is {row}, and `x` has {len(probe)} rows. It counts places, as `iloc` does.")
-        values = {name: own[[row]] for name, own in probe.columns.items()}
+        values = {name: own[[int(row)]] for name, own in probe.columns.items()}
     elif isinstance(row, pd.Series):
         values = probe.read(row.to_frame().T.infer_objects(), "row")
     else:

@@ -1,6 +1,6 @@
 """What every picture starts from."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 from tfp_banana.model import BayesianModel
 from tfp_banana.support import checks
 
-Subject = BayesianModel | BaseEstimator
+Subject: TypeAlias = BayesianModel | BaseEstimator
 
 
 def axes(ax: Any) -> Any:

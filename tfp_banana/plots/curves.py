@@ -42,6 +42,8 @@ def effect(
             np.transpose([probe({**rows, name: own.repeat(size)}).mean(1) for own in grid[:, None]]), level
         )
 
+    places: np.ndarray
+    widths: Any
     if categories := probe.categories(name):
         counts = np.bincount(pd.Index(categories).get_indexer(pd.Index(probe.columns[name])))
         kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES])

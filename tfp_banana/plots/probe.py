@@ -34,10 +34,10 @@ class Probe:
         named = [i for i, (head, _) in enumerate(places) if head.name == output]
         if output is None and len(places) == 1 + places[0][0].is_softmax:
             output = len(places) - 1
-        self._output = named[0] if len(named) == 1 else output
-        if not isinstance(self._output, int | np.integer) or not 0 <= self._output < len(places):
+        output = named[0] if len(named) == 1 else output
+        if not isinstance(output, int | np.integer) or not 0 <= output < len(places):
             raise ValueError(f"The model predicts {len(places)} values for a row. Choose one with output=0, 1, ...")
-        head, place = places[self._output]
+        self._output, (head, place) = int(output), places[output]
         self.unit = "median time" if head.likelihood._censors else "prediction"
         if head.classifies:
             self.unit = f"probability of class {place}" if head.is_softmax else "probability"
@@ -65,9 +65,12 @@ class Probe:
 
     def column(self, name: str | int) -> str | int:
         """The key in `columns` of a name or a place."""
-        known = {**dict(enumerate(self.columns)), **{own: own for own in self.columns}}
+        known: dict[str | int, str | int] = {own: own for own in self.columns}
+        known.update(enumerate(self.columns))
         if name not in known:
-            raise ValueError(f"The model reads no column {name!r}. " + checks.suggest(name, map(str, self.columns)))
+            raise ValueError(
+                f"The model reads no column {name!r}. " + checks.suggest(str(name), map(str, self.columns))
+            )
         return known[name]
 
     def categories(self, name: str | int) -> list[Any]:
