@@ -21,7 +21,7 @@ def run(runner: Runner) -> None:
     pool, held = (
         own.take(own.x.race.isin(GROUPS).to_numpy()) for own in census.load("income", runner.data, runner.validation)
     )
-    rows = pd.concat([pool.x, held.x], ignore_index=True)
+    rows = pd.concat([pool.x, held.x], ignore_index=True).rename_axis("row").reset_index()
     both = type(pool)(rows, np.concatenate([pool.y, held.y]).astype(int), pool.inputs, pool.categorical)
     encoded = pd.get_dummies(rows[pool.inputs], columns=pool.categorical).astype(float)
     encoded = (encoded - encoded.mean()) / np.where(encoded.nunique() > 2, encoded.std(), 1)
@@ -33,7 +33,7 @@ def run(runner: Runner) -> None:
             known = Parity("race", given="label") if way == "fair" else None
             model = BayesianClassifier(known, random_state=seed, inputs=few.inputs, categorical=few.categorical)
             return model.fit(few.x.assign(label=few.y), few.y).predict(test.x)
-        x, new = (encoded.iloc[own.x.index].to_numpy() for own in (few, test))
+        x, new = (encoded.iloc[own.x.row].to_numpy() for own in (few, test))
         model = linear_model.LogisticRegression(max_iter=1000)
         if name == "boosting":
             model = ensemble.HistGradientBoostingClassifier(max_depth=3, random_state=seed)

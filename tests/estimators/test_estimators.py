@@ -108,6 +108,14 @@ def test_grades_exposures_and_times():
     assert regressor.score(times.x, times.y[["died", "days"]].to_records(index=False)) > 0.7
 
 
+def test_what_does_not_vary_in_the_labelled_rows_is_zero_there_and_so_no_bias():
+    x = pd.DataFrame({"kind": [*"aaabbc"], "flag": [0, 0, 0, 0, 1, 1], "dose": [1, 2, 3, 4, np.nan, 6]})
+    tabular = banana.preprocessing.Tabular(pad=True).adapt(x, labelled=x[:4])
+    features = np.asarray(tabular({name: x[name].to_numpy() for name in x}))
+    assert np.flatnonzero(features[:4].any(0)).tolist() == [*tabular.places("kind", "ab"), *tabular.places("dose")]
+    assert features.shape == (6, 8) and features[4:, :6].any(0).all() and not features[:, 6:].any()
+
+
 def test_a_fit_that_fails_leaves_the_last_one():
     classifier = BayesianClassifier(**QUICK).fit(X, STATUS)
     before = classifier.predict(X)

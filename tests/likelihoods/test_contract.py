@@ -58,7 +58,7 @@ def linked(o):
 
 
 def varying(o):
-    return scipy.stats.norm(500 + 20 * o[..., :1], 20 * (1e-3 + np.log2(1 + np.exp(o[..., 1:])) / 2))
+    return scipy.stats.norm(500 + 20 * o[..., :1], 20 * (0.01 + np.log2(1 + np.exp(o[..., 1:])) / 2))
 
 
 CASES = {  # The likelihood, its outputs, its target map, and each draw's distribution of the label.

@@ -18,6 +18,21 @@ _MAX_CATEGORIES, _LEAST_PADDED = 1000, 8
 _CORE = 3.0
 
 
+def _centre_unvaried(column: dict[str, Any], values: np.ndarray, name: str) -> None:
+    if "time" in column and values.dtype.kind in "OMm":
+        values = times.seconds(values, f"The column {name!r}")
+    missing = pd.isna(values)
+    if "levels" in column:
+        present = set(values.tolist()) | ({""} if missing.any() else set())
+        occurs = [level in present for level in column["levels"]]
+    else:
+        occurs, filled = [True], np.where(missing, column["fill"], values).astype(np.float64)
+        if (filled == filled[0]).all():
+            column["mean"] = float(filled[0])
+    occurs += [missing.any()] * column["gaps"]
+    column["shares"] = [share if own else 0.0 for share, own in zip(column["shares"], occurs, strict=True)]
+
+
 @keras.saving.register_keras_serializable("tfp_banana")
 class Tabular(keras.layers.Layer):
     """Turns the columns of a DataFrame into one matrix of unit scale.
@@ -52,8 +67,14 @@ class Tabular(keras.layers.Layer):
         self.pad = bool(pad)
         self.built, self.autocast = True, False
 
-    def adapt(self, data: Any) -> Self:
-        """Learns from every column of `data`, which become the model's inputs. Unlabeled rows will do."""
+    def adapt(self, data: Any, labelled: Any = None) -> Self:
+        """Learns from every column of `data`, which become the model's inputs. Unlabeled rows will do.
+
+        Args:
+            labelled: The rows that will be fitted, if they are few. A feature that does not vary in them, such as a
+                category that none has, is then 0 there. Otherwise the network can use it as a bias, with weights so
+                large that its predictions for that category are wild.
+        """
         table = tables.sample(data, "data")
         if table.kind != "named":
             raise ValueError("Tabular needs column names. Pass a DataFrame, or use keras.layers.Normalization.")
@@ -62,6 +83,10 @@ class Tabular(keras.layers.Layer):
         columns = {name: self._learn(name, values) for name, values in table.columns.items()}
         for name in table.ordered:
             columns[name]["order"] = table.levels[name]
+        if labelled is not None:
+            few = tables.sample(labelled, "labelled")
+            for name, column in columns.items():
+                _centre_unvaried(column, few.column(name, "`labelled`"), name)
         self.__dict__["_columns"] = columns
         misreadings.warn_of_unnamed(table.columns)
         return self

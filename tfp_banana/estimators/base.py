@@ -65,7 +65,7 @@ class Estimator(BaseEstimator):
         counted = table if weights is None or not np.any(weights) else table[np.asarray(weights) != 0]
         inputs = fitting._inputs(counted, unlabeled)
         _refuse_leak(table[list(inputs)], y)
-        model = fitting._build(inputs, len(counted))
+        model = fitting._build(inputs, counted)
         callbacks = [*fitting._enforcement(unlabeled), *copy.deepcopy(list(self.callbacks or ()))]
         model.fit(table, labels, sample_weight=weights, callbacks=callbacks, verbose=self.verbose)
         self.__dict__ = {**vars(fitting), "model_": model}
@@ -125,13 +125,13 @@ class Estimator(BaseEstimator):
             raise ValueError(f"`X` has no value to learn from. Its shape is {table.shape}.")
         return table[names]
 
-    def _build(self, inputs: pd.DataFrame, rows: int) -> BayesianModel:
-        hidden, seed = networks.units_for(rows) if self.hidden is None else self.hidden, self.random_state
+    def _build(self, inputs: pd.DataFrame, labelled: pd.DataFrame) -> BayesianModel:
+        hidden, seed = networks.units_for(len(labelled)) if self.hidden is None else self.hidden, self.random_state
         if not isinstance(hidden, numbers.Integral) or hidden < 1:
             raise ValueError(f"`hidden` must be a positive number of units, or None. Received: hidden={hidden!r}")
         seed = seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31 - 1))
         outputs, loss, target = self._output()
-        tabular = Tabular([name for name in self._codes if name in inputs], pad=True).adapt(inputs)
+        tabular = Tabular([name for name in self._codes if name in inputs], pad=True).adapt(inputs, labelled)
         if self.guarantee:
             net = guarantee.network(self._pieces(), tabular, inputs, int(hidden), outputs, loss)
         else:

@@ -82,9 +82,9 @@ def survival(model: Subject, x: Any, times: Sequence[float] | None = None, level
     model, table = model_of(model), tables.read(x)
     if len(table) > _MOST_CURVES:
         raise ValueError(f"`survival` draws a curve for each row, and {_MOST_CURVES} at most. `x` has {len(table)}.")
-    grid = (
-        np.linspace(0, np.abs(measures.only(model.predict_quantile(table, 0.5))).max(), 50) if times is None else times
-    )
+    if times is None:
+        times = np.linspace(0, np.abs(measures.only(model.predict_quantile(table, 0.5))).max(), 50).tolist()
+    grid = np.ravel(times).tolist()
 
     def summarise(draws: tf.Tensor) -> tf.Tensor:
         bounds = tfp.stats.percentile(draws, 100 * np.array(ends(level)), 0)
