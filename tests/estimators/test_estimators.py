@@ -138,6 +138,7 @@ REFUSALS = {
     ),
     "more than one column named": lambda: BayesianRegressor().fit(pd.concat([X, X.debt], axis=1), RISK),
     "column 'risk' of `X` is the label": lambda: BayesianRegressor().fit(X.assign(risk=RISK), RISK.rename("risk")),
+    "'x0' has only missing values": lambda: BayesianRegressor(Monotone(1)).fit(np.c_[RISK * np.nan, X.debt], RISK),
     "`hidden` must be": lambda: BayesianRegressor(hidden=0).fit(X, RISK),
 }
 

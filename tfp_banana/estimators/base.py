@@ -121,7 +121,9 @@ class Estimator(BaseEstimator):
                 raise ValueError(f"`x_unlabeled` lacks the columns {absent}. Give it those of `X`.")
             table = pd.concat([table[names], unlabeled[names]], ignore_index=True)
         # A fold of a cross-validation may have no value in a sparse column, and then has nothing to learn from it.
-        if not (names := [name for name in names if table[name].notna().any()]):
+        # But knowledge counts the columns of an array, so there they must keep their places.
+        numbered = self.knowledge is not None and not hasattr(self, "feature_names_in_")
+        if not (names := [name for name in names if numbered or table[name].notna().any()]):
             raise ValueError(f"`X` has no value to learn from. Its shape is {table.shape}.")
         return table[names]
 

@@ -73,6 +73,8 @@ class BayesianClassifier(ClassifierMixin, Estimator):
                     f"`y` holds numbers, and the levels are {self.likelihood.levels}. cross_val_predict numbers labels "
                     "alphabetically, so number them yourself, from 0 in their order, and give Ordinal their count."
                 )
+            if self.pos_label is not None:
+                raise ValueError("Under Ordinal, knowledge speaks of the order of the levels. Leave `pos_label` out.")
             # scikit-learn's scorers take the columns for sorted, whatever `classes_` says.
             self._order = np.argsort(self.likelihood.levels)
             self.classes_ = np.array(self.likelihood.levels)[self._order]
