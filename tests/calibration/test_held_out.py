@@ -45,6 +45,7 @@ def reopened(correction, folder):
     return banana.calibration.load(folder / "saved.keras")
 
 
+@pytest.mark.slow
 def test_each_group_is_covered_in_python_in_a_file_and_in_the_export(regressor, tmp_path):
     conformal, y = Conformal(regressor, X[HELD], AMOUNT[HELD], groups="site"), AMOUNT[TEST].to_numpy()[:, None]
     lower, upper = conformal.predict_interval(X[TEST])

@@ -42,6 +42,7 @@ def test_the_layer_learns_a_step_and_a_free_column_that_turns():
     assert banana.audit(model, Monotone(0), x[:5], draws=2).detail[0].startswith("by construction")
 
 
+@pytest.mark.slow
 def test_a_guarantee_holds_far_from_the_data_in_each_draw_the_file_and_the_export(tmp_path):
     x = X.drop(columns="since")
     classifier = BayesianClassifier(KNOWN, guarantee=True, pos_label="bad", **QUICK).fit(x, statuses(RISK))

@@ -22,6 +22,7 @@ class Odd(Knowledge):
 
 @pytest.mark.filterwarnings("ignore:The prior met its tolerance, but")
 @pytest.mark.parametrize("callback", [Enforce, pytest.param(PretrainPrior, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_it_carries_the_labels_to_where_there_are_none(callback):
     rng = np.random.default_rng(0)
     x, everywhere = rng.uniform(0.5, 2, (30, 1)), rng.uniform(-2, 2, (200, 1))

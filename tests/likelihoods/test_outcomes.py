@@ -177,6 +177,7 @@ def two_heads():
     return keras.Model(start, {name: keras.layers.Dense(1)(start) for name in ("grade", "time")})
 
 
+@pytest.mark.slow
 def test_a_missing_label_among_several_outputs_is_left_out():
     grades, times = simulate("Ordinal"), simulate("Survival")
     x, odd = grades.x[INPUTS], np.arange(100) % 2 == 1

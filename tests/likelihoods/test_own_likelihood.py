@@ -85,6 +85,7 @@ def test_it_is_audited_for_one_unit_of_its_column(costs):
     assert found.violation[2] == pytest.approx(np.mean(costs.predict(x.assign(years=1)) > 2), abs=0.01)
 
 
+@pytest.mark.slow
 def test_it_is_saved_and_exported_and_its_prior_loads_without_it(costs, tmp_path):
     x = claims(9, 1)[0]
     costs.save(tmp_path / "model.keras")
