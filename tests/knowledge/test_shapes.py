@@ -68,6 +68,15 @@ def test_a_line_is_both_concave_and_convex_and_a_constant_proves_nothing():
     assert set(violations(lambda x: 0 * x[:, :1], pieces, GRID).verdict) == {"cannot tell"}
 
 
+def test_an_enforced_order_cannot_hide_a_wrong_step_behind_a_huge_one():
+    order, x = Order(0, [0, 1, 2])._strictly(), np.float32([[0], [1], [2]])
+
+    def penalty(last):
+        return float(order.penalty(lambda x: -0.1 * x + last * keras.ops.relu(x - 1), x))
+
+    assert penalty(100.0) == pytest.approx(penalty(1.0)) and penalty(1.0) > 0.1
+
+
 def test_a_bend_is_that_of_the_prediction_under_a_log_target():
     x = GRID[["a"]] - 2
     net = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])

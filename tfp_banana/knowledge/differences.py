@@ -142,8 +142,9 @@ class Signed(Differences):
     def _penalty(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
         against, total = (average(seen[name], seen["weight"]) for name in ("against", "total"))
         # Some of the other columns' slope counts too, or a column with no effect would have to be given one.
-        # Only up to a limit, or a step that no label holds would be blown up to hide the others.
-        wrong = share(against, total + tf.reduce_mean(tf.minimum(total, _LARGE)) / 2)
+        # Only up to a limit under `Enforce`, or a step that no label holds would be blown up to hide the others.
+        # Pretraining holds the spread instead.
+        wrong = share(against, total + tf.reduce_mean(tf.minimum(total, _LARGE) if self._by_worst else total) / 2)
         # Where every slope is wrong the share is flat, and the only way out is to shrink them through zero.
         return tf.reduce_mean(wrong + wrong**2 * tf.math.log1p(10 * against) / 4)
 
