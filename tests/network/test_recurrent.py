@@ -1,5 +1,7 @@
 """Where Keras sees a GPU, recurrent layers still have second derivatives, and their export still runs on a CPU."""
 
+import importlib
+
 import keras
 import numpy as np
 import pytest
@@ -19,7 +21,8 @@ def network(layer):
 
 
 def see_a_gpu(monkeypatch):
-    monkeypatch.setattr("keras.src.backend.tensorflow.rnn._is_gpu_available", lambda: True)
+    # Not by its dotted name, since under Keras 3.10 a function hides the module.
+    monkeypatch.setattr(importlib.import_module("keras.src.backend.tensorflow.rnn"), "_is_gpu_available", lambda: True)
 
 
 def has_cudnn(folder):
