@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.knowledge.base import average, is_plain
+from tfp_banana.knowledge.base import is_plain
+from tfp_banana.knowledge.confined import Confined, as_scores
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.regional import Claim, Regional
 from tfp_banana.knowledge.rows import ByRow, Rows
@@ -14,18 +15,7 @@ from tfp_banana.knowledge.selection import Selection
 from tfp_banana.support import checks
 
 
-def as_scores(ends: np.ndarray, selection: Selection) -> np.ndarray:
-    """`(ends, 1 or values)` of predictions on the scale of the score, where a saturated output still has a gradient."""
-    (head,) = selection.heads.values()
-    shape = head.mean_shape or (1,)
-    ends = ends.reshape(-1, *(shape if ends.shape[1] == math.prod(shape) else [1] * len(shape))) * np.ones(shape)
-    ends = head.output_map.to_network(np.maximum(ends, 1e-300) if head.output_map.log else ends)
-    with tf.init_scope():
-        ends = np.asarray(head.likelihood._link(tf.constant(ends)))
-    return np.clip(selection.pick(ends).reshape(len(ends), -1), -1e30, 1e30)
-
-
-class Bounds(Regional):
+class Bounds(Regional, Confined):
     """The output stays in a range: a probability for a classifier, otherwise in the units of `y`.
 
     The measure is the share of predictions outside it. The default tolerance is 0.05 in a prior and 0.01
@@ -40,7 +30,6 @@ class Bounds(Regional):
 
     unit = "share of rows outside"
     _arguments = ("low", "high", "when")
-    _counts_rows = True
 
     def __init__(
         self, low: float | None = None, high: float | None = None, when: ByRow | None = None, **kwargs: Any
@@ -63,9 +52,6 @@ class Bounds(Regional):
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         return 0.01 if enforcing else 0.05
 
-    def _reference(self, rows: Rows, spread: float) -> float | None:
-        return 1.0
-
     def _select(self, selection: Selection) -> Selection:
         head, (low, high) = selection.only_head(str(self)), self._range
         if head.classifies and (low >= 1 or high <= 0 or any(1 < abs(end) < math.inf for end in self._range)):
@@ -83,13 +69,7 @@ class Bounds(Regional):
     def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
         score, mean = f._scores_and_means(data["features"])
         low, high = as_scores(np.array(self._range)[:, None], f._selection).astype(score.dtype.name)
-        return {"excess": tf.nn.relu(low - score) + tf.nn.relu(score - high), "mean": mean}
-
-    def _penalty(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
-        return tf.reduce_mean(average(seen["excess"], seen["weight"]))
-
-    def _measure(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
-        return tf.reduce_mean(average(tf.cast(seen["excess"] > 0, seen["weight"].dtype), seen["weight"]))
+        return {"excess": self._excess(score, low, high), "mean": mean}
 
     def _detail(self, seen: dict[str, tf.Tensor], selection: Selection) -> str:
         return f"predictions from {np.min(seen['mean']):.4g} to {np.max(seen['mean']):.4g}"

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfp_banana.data import tables
 from tfp_banana.data.tables import Table
 from tfp_banana.knowledge.base import Staged, average, share
+from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import Column, Rows
 from tfp_banana.knowledge.selection import Selection
 
@@ -129,6 +130,11 @@ class Signed(Differences):
     """Its differences must not be negative, whatever their size."""
 
     _scale_free = True
+
+    def _scores(self, f: Function, features: Any) -> tf.Tensor:
+        """`(rows, copies, values)`."""
+        score = f._scores(as_rows(features))
+        return tf.reshape(score, (-1, self._copies, score.shape[1]))
 
     @staticmethod
     def _judged(

@@ -86,8 +86,7 @@ class Monotone(differences.Signed):
         return {"features": differences.features_of(rows, moves), "way": np.stack(ways, 1)}
 
     def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
-        score = f._scores(differences.as_rows(data["features"]))
-        score = tf.reshape(score, (-1, self._copies, score.shape[1]))
+        score = self._scores(f, data["features"])
         slope = (score[:, 1:] - score[:, :1]) * data["way"][:, :, None]
         return self._judged(slope, differences.FLAT * differences.size_of(score), tf.abs(data["way"]))
 

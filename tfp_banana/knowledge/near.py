@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.knowledge.base import Staged, average, is_plain
-from tfp_banana.knowledge.bounds import as_scores
+from tfp_banana.knowledge.base import is_plain
+from tfp_banana.knowledge.confined import Confined, as_scores
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import ByRow, Rows
 from tfp_banana.knowledge.selection import Selection
@@ -15,7 +15,7 @@ from tfp_banana.support import checks
 _FEWEST_TESTED_ROWS, _TESTED_PARTS = 5, (1, 4)
 
 
-class Near(Staged):
+class Near(Confined):
     """The prediction is within some distance of an existing score or formula.
 
     Both are probabilities for a classifier, and otherwise in the units of `y`. The measure is the share of rows that
@@ -30,7 +30,6 @@ class Near(Staged):
 
     unit = "share of rows too far"
     _arguments = ("formula", "within")
-    _needs_units = _counts_rows = True
 
     def __init__(self, formula: ByRow, within: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -47,9 +46,6 @@ class Near(Staged):
 
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         return 0.02 if enforcing else 0.1
-
-    def _reference(self, rows: Rows, spread: float) -> float | None:
-        return 1.0
 
     def _select(self, selection: Selection) -> Selection:
         head = selection.only_head(str(self))
@@ -86,14 +82,7 @@ class Near(Staged):
 
     def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
         score, mean = f._scores_and_means(data["features"])
-        excess = tf.nn.relu(data["low"] - score) + tf.nn.relu(score - data["high"])
-        return {"excess": excess, "distance": tf.abs(mean - data["formula"])}
-
-    def _penalty(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
-        return tf.reduce_mean(average(seen["excess"], seen["weight"]))
-
-    def _measure(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
-        return tf.reduce_mean(average(tf.cast(seen["excess"] > 0, seen["weight"].dtype), seen["weight"]))
+        return {"excess": self._excess(score, data["low"], data["high"]), "distance": tf.abs(mean - data["formula"])}
 
     def _detail(self, seen: dict[str, tf.Tensor], selection: Selection) -> str:
         return f"the mean distance is {np.mean(seen['distance']):.4g}, and the largest {np.max(seen['distance']):.4g}"

@@ -77,8 +77,7 @@ class Order(differences.Signed):
         return {"features": differences.features_of(rows, self._moves(rows))}
 
     def _observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
-        score = f._scores(differences.as_rows(data["features"]))
-        score = tf.reshape(score, (-1, self._copies, score.shape[1]))
+        score = self._scores(f, data["features"])
         step = score[:, 1:] - score[:, :-1]
         return self._judged(step, differences.FLAT * differences.size_of(score), tf.ones_like(step[:, :, 0]))
 

@@ -116,7 +116,8 @@ class Parity(Staged):
             levels, unused = self._groups_of(values), rows.declared_levels(spec) if self.between is None else []
             self._missing = max(self._missing, int(np.sum(~(_known(values) & _known(given)))))
             for within in conditions:
-                counts = {level: int(np.sum(values[given == within] == level)) for level in [*unused, *levels]}
+                inside = values[given == within]
+                counts = {level: int(np.sum(inside == level)) for level in [*unused, *levels]}
                 if few := {level: count for level, count in counts.items() if count < _FEW_ROWS}:
                     checks.warn(
                         f"{self} has groups with few or no rows{self._where(within)}, whose means say little: {few}. "
