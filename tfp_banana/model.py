@@ -412,8 +412,8 @@ class BayesianModel(keras.Model):
         """The draws of each named unknown as `(chains, draws, ...)`, which is the form that ArviZ reads.
 
         Each likelihood says what it names. An inferred noise is "scale", in the units of the argument of that name.
-        With several outputs, each name starts with its output's. A mixture's chains follow its components, and are
-        not weighted here.
+        With several outputs, each name starts with its output's. The parameters of an `Equation` have their own names.
+        A mixture's chains follow its components, and are not weighted here.
 
         Args:
             weights: Adds "weights": those of the network, layer by layer, each variable flattened by rows.
@@ -422,6 +422,7 @@ class BayesianModel(keras.Model):
         layout, heads = fitted.predictor.layout, fitted.predictor.heads
         named = layout.by_name(fitted.draws)
         found = {name: own for head in heads for name, own in head.reported(named).items()}
+        found.update(fitted.constants())
         return {**found, "weights": layout.weights(fitted.draws).swapaxes(0, 1).copy()} if weights else found
 
     def __call__(self, inputs: Any, training: bool | None = None) -> Any:

@@ -11,7 +11,7 @@ ORDER = [
     *("measures", "callbacks", "model", "hosting", "fitting", "inference", "layers", "priors", "summary", "knowledge"),
     *("prediction", "likelihoods", "data", "network", "gaussian", "support", "exceptions"),
 ]
-INFERENCE = ["pretraining", "optimizing", "sampling", "terms"]
+INFERENCE = ["pretraining", "optimizing", "sampling", "solving", "terms"]
 
 
 def place(parts):

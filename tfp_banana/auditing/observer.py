@@ -1,6 +1,5 @@
 """Evaluates one piece of knowledge under any function: built-in knowledge in chunks, other knowledge at once."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import tensorflow as tf
 
 from tfp_banana.knowledge.base import Staged
 from tfp_banana.knowledge.binding import Binding
-from tfp_banana.knowledge.function import Outputs
+from tfp_banana.knowledge.function import Function, Outputs
 
 _RESAMPLES = 40
 
@@ -29,17 +28,15 @@ class Observer:
         ]
         self._traced: dict[int, Any] = {}
 
-    def _observe(self, outputs: Outputs, data: dict[str, Any]) -> Seen:
-        f = self._binding.function(outputs, data)
+    def _observe(self, f: Function) -> Seen:
         return self._staged._observations(f) if self._staged else {"value": self._binding.values(f)[1][None]}
 
     def under(self, outputs: Outputs) -> Seen:
-        return _joined([self._observe(outputs, data) for data in self._chunks])
+        return _joined([self._observe(self._binding.function(outputs, data)) for data in self._chunks])
 
     def under_draw(self, draw: tf.Tensor) -> Seen:
         def observe(draw: tf.Tensor, data: dict[str, Any]) -> Seen:
-            predictor = self._binding.predictor
-            return self._observe(functools.partial(predictor.under, predictor.layout.unpack(draw)), data)
+            return self._observe(self._binding.under(self._binding.predictor.layout.unpack(draw), data))
 
         found = []
         for data in self._chunks:
@@ -65,7 +62,7 @@ class Observer:
             if self._staged:
                 values.append(self.values({name: tf.gather(own, index) for name, own in seen.items()}))
             else:
-                values.append(self.values(self._observe(outputs, binding.take(index))))
+                values.append(self.values(self._observe(binding.function(outputs, binding.take(index)))))
         return np.std(values, 0, ddof=1)
 
     def fewest_rows(self, seen: Seen) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfp_banana.knowledge import Ignore, catalogue, changes
+from tfp_banana.knowledge import Equation, Ignore, catalogue, changes
 from tfp_banana.knowledge.base import Knowledge, Staged
 from tfp_banana.knowledge.binding import Binding
 from tfp_banana.knowledge.function import Function
@@ -26,7 +26,7 @@ Parts = dict[str, Knowledge]
 
 def by_output(piece: Knowledge, heads: list[Head]) -> Parts:
     """The classes of a softmax stay together, and so do the values of a state."""
-    if not catalogue.is_built_in(piece) or isinstance(piece, Law):
+    if not catalogue.is_built_in(piece) or isinstance(piece, Law | Equation):
         return {"": piece}
     selection, parts = copy.copy(piece)._select(Selection.of(heads, piece.output, str(piece))), Parts()
     for head in selection.heads.values() if selection.column is None else []:

@@ -11,7 +11,7 @@ import tensorflow as tf
 from sklearn.base import BaseEstimator
 
 from tfp_banana.auditing import parts, subjects, tolerances, verdict
-from tfp_banana.auditing.observer import Observer
+from tfp_banana.auditing.observer import Observer, Seen
 from tfp_banana.data import scaling, streams, tables
 from tfp_banana.fitting import construction
 from tfp_banana.fitting.fitted import Fitted
@@ -63,7 +63,7 @@ def audit(
         for the model average; `draws_mean`, `draws_low` and `draws_high` (5% and 95%) across single draws;
         `rows`; `spread`, the standard deviation of the average prediction over rows, which is 0 for a
         constant function; `tolerance`; `holds`, which is true only if `verdict` is "holds", and not "cannot tell" or
-        "does not hold"; and `detail`, in words. A prior is judged by `draws_mean`.
+        "does not hold"; and `detail`, in words. A prior is judged by `draws_mean`, and so is an `Equation`.
     """
     model_or_prior = getattr(model_or_prior, "model_", model_or_prior)
     pieces, count = as_list(knowledge), checks.count("draws", draws)
@@ -110,13 +110,16 @@ class _Part:
         self.binding = binding = Binding(piece, predictor, setting.table, limit, 0, setting.order)
         chunk = min(_CHUNK_VALUES // setting.width, 2**21 // (len(setting.draws) * predictor.output_size), 4096)
         self._observer = observer = Observer(binding, max(16, chunk))
-        seen = observer.under(setting.average)
-        values, errors = self._checked(observer.values(seen)), observer.std_errors(setting.average, seen)
+        if piece._by_draws:
+            seen, (values, errors) = Seen(), self._over_draws()
+        else:
+            seen = observer.under(setting.average)
+            values, errors = self._checked(observer.values(seen)), observer.std_errors(setting.average, seen)
         self._spread, constant, self.tolerance = self._scale()
 
         judged, margins, more = values, errors, "rows"
-        if setting.is_prior:
-            judged, margins, more = self._each.mean(0), self._each.std(0) / np.sqrt(len(self._each)), "draws"
+        if setting.is_prior or piece._by_draws:
+            (judged, margins), more = self._over_draws(), "draws"
         rows, counts = observer.fewest_rows(seen), binding.knowledge._counts_rows
         evidence = [verdict.Evidence(*own, rows, counts, more) for own in zip(judged, margins, strict=True)]
         found = [verdict.judge(own, self.tolerance) for own in evidence]
@@ -124,9 +127,17 @@ class _Part:
         self._verdict, reason = (verdict.OPEN, "the prediction is constant") if constant else found[column]
         if not constant and not values.any() and construction.proves(predictor, piece, binding.source):
             self._verdict, reason = verdict.HOLDS, "by construction"
+        if self._verdict == verdict.HOLDS and (doubt := setting.subject.doubts.get(str(piece))):
+            self._verdict, reason = verdict.OPEN, f"the draws obey it, but {doubt}"
         self._violation, self._error = float(values[column]), float(errors[column])
-        self._detail = "; ".join(filter(None, [reason, *words, observer.detail(seen)]))
+        self._detail = "; ".join(filter(None, [reason, *words, observer.detail(seen), *self._assumed()]))
         self.severity = verdict.VERDICTS.index(self._verdict), judged[column] / self.tolerance
+
+    def _assumed(self) -> list[str]:
+        predictor = self.binding.predictor
+        known = [own.name for own in predictor.constants]
+        lacking = (own.name for own in self.binding.knowledge._constants if own.name not in known)
+        return [f"{name!r} was not inferred, and is taken at the median of its prior" for name in lacking]
 
     def _checked(self, values: np.ndarray) -> np.ndarray:
         if not np.isfinite(values).all():
@@ -163,6 +174,9 @@ class _Part:
         draws, observer = self._setting.draws, self._observer
         chosen = draws[np.random.default_rng(0).permutation(len(draws))[: self._setting.count]]
         return self._checked(np.array([observer.values(observer.under_draw(tf.constant(own))) for own in chosen]))
+
+    def _over_draws(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._each.mean(0), self._each.std(0) / np.sqrt(len(self._each))
 
     def row(self) -> dict[str, Any]:
         each = self._each[:, self._column]

@@ -1,6 +1,7 @@
 """Callbacks for the `fit` of a `BayesianModel`, or of a model with `layers`. Their order does not matter."""
 
 from tfp_banana.callbacks.enforce import Enforce
+from tfp_banana.callbacks.gauss_newton import GaussNewton
 from tfp_banana.callbacks.optimizers import MAP, SWAG, Variational
 from tfp_banana.callbacks.pretrain_prior import PretrainPrior
 from tfp_banana.callbacks.samplers import SGHMC, SGLD, Sampler
@@ -13,6 +14,7 @@ __all__ = [
     "SGLD",
     "SWAG",
     "Enforce",
+    "GaussNewton",
     "Kernel",
     "PretrainPrior",
     "Sampler",

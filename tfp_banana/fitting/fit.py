@@ -13,7 +13,19 @@ import numpy as np
 
 from tfp_banana.data import tables
 from tfp_banana.data.tables import Table
-from tfp_banana.fitting import findings, folds, identity, legacy, review, scrutiny, shares, targets, unhonoured, verdict
+from tfp_banana.fitting import (
+    findings,
+    folds,
+    identity,
+    legacy,
+    methods,
+    review,
+    scrutiny,
+    shares,
+    targets,
+    unhonoured,
+    verdict,
+)
 from tfp_banana.fitting.evaluation import Evaluator
 from tfp_banana.fitting.labelled import Training
 from tfp_banana.fitting.plan import Plan, Schedule
@@ -68,13 +80,16 @@ class Fit:
 
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
-        """Undoes changes to the heads if planning fails, so that an earlier posterior stays right."""
+        """Undoes changes to the heads and constants if planning fails, so that an earlier posterior stays right."""
+        state, kept = self._state, (self._predictor.constants, self._state.inference)
         before = [copy.copy(vars(head)) for head in self._predictor.heads]
         try:
             yield
         except BaseException:
             for head, attributes in zip(self._predictor.heads, before, strict=True):
                 vars(head).update(attributes)
+            state.set_constants(kept[0])
+            state.inference = kept[1]
             raise
 
     def _rows(self, unlabeled: object) -> Table:
@@ -86,6 +101,7 @@ class Fit:
         return self._tables[id(unlabeled)]
 
     def _bind(self) -> Problem:
+        self._state.set_constants(self._plan.constants(self._predictor))
         return Problem(self._plan, self._state, self._rows, self._mode)
 
     def _begin(self, problem: Problem, epochs: Epochs, parts: identity.Parts) -> Problem:
@@ -157,10 +173,9 @@ class Fit:
     ) -> Started:
         """Checks the request, learns any prior, and makes the phase that gives the draws."""
         state, plan, examples = self._state, self._plan, training.examples
-        method, batch_size = self._method(len(training), schedule)
+        method, batch_size = methods.choose(state, plan, training, schedule)
         epochs = schedule.epochs_for(method.length, math.ceil(len(training) / batch_size))
-        components = (plan.priors[0].settings.components or 1) if plan.priors else state.prior._count
-        size = components * self._predictor.layout.size * np.dtype(self._predictor.dtype).itemsize
+        size = plan.components(state.prior) * self._predictor.layout.size * np.dtype(self._predictor.dtype).itemsize
         method.check_size(size, epochs.end(epochs.stop - 1))
         self._tables[id(None)] = training.given.table
         unhonoured.check(state, method, self._optimizer(method), self._session.backups.callbacks)
@@ -168,10 +183,10 @@ class Fit:
             state.settle(self._rows(plan.priors[0].rows if plan.priors else None))
             remapped = targets.adapt(state, examples)
             review.rehearse(state, evaluator, examples, next(iter(validation)) if validation is not None else None)
+            review.warn_of_dropping(state, plan)
             problem = self._bind()
             scrutiny.warn(state, examples)
             review.warn_of_conflicts(state, plan, training.given)
-            review.warn_of_dropping(state, plan)
             pairs = zip(self._predictor.heads, examples.labels, strict=True)
             labels = [describe(head.to_network(y[:1])) for head, y in pairs]
             run = Run(method, batch_size, len(training), 0, labels, plan.held)
@@ -225,6 +240,8 @@ class Fit:
         if judged["converged"] and state.prior._record.report:
             findings.warn_of_crippling(fitted, started.sample)
         phase.progress.commit({}, knowledge=knowledge, verdict=judged)
+        if doubts := methods.doubts(state, self._plan, started.training, started.method):
+            phase.progress.commit({}, doubts=doubts)
 
     def calibrate(self, started: Started) -> None:
         """Once for a run of chains, before its first draw, so that validation and checkpoints have the result."""
@@ -242,18 +259,6 @@ class Fit:
             owners = posterior.owners(progress.arrays["healthy"], prior._count)
             found = shares.of(monitor, posterior.by_chain(progress), owners, prior._count, self._state.seed)
             progress.commit({}, shares=found)
-
-    def _method(self, rows: int, schedule: Schedule) -> tuple[Method, int]:
-        """The method and the batch size. What is left out stays as in the last `fit`."""
-        run = self._state.run
-        method = self._plan.methods[0] if self._plan.methods else run.method if run else sampling.Settings()
-        if isinstance(method, sampling.OwnKernel) and method.kernel is None:
-            raise ValueError(
-                "The last fit had a kernel of your own, and a file holds no code. Pass Sampler(kernel) again."
-            )
-        alike = run and run.rows == rows and (run.method.name == "swag") == (method.name == "swag")
-        usual = run.batch_size if run and alike else method.batch_size(rows, self._predictor.network.size)
-        return method, min(rows, schedule.batch_size or usual)
 
     def _optimizer(self, method: Method) -> keras.optimizers.Optimizer | None:
         return None if method.has_chains else self._state.optimizer

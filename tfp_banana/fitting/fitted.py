@@ -1,7 +1,7 @@
 """What the tools above the model may see of it."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -29,6 +29,7 @@ class Fitted:
         owners: For each Markov chain, its component of the prior. None if the draws are no such chains.
         copied: The chains that burn-in replaced by a copy of another.
         weighting: For a weighted mixture, the component of each chain and the share of each component.
+        doubts: By the name of a piece of knowledge, why the fit may be wrong although its draws obey that.
     """
 
     predictive: Predictive
@@ -37,6 +38,7 @@ class Fitted:
     owners: np.ndarray | None = None
     copied: int = 0
     weighting: tuple[np.ndarray, np.ndarray] | None = None
+    doubts: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of_weights(cls, predictive: Predictive, weights: np.ndarray, base: Prior) -> Self:
@@ -58,6 +60,13 @@ class Fitted:
         if self.weighting is not None:
             return posterior.shared_out(self.draws, *self.weighting, count)
         return posterior.pooled(self.draws, count)
+
+    def constants(self) -> dict[str, np.ndarray]:
+        """Those of the equations, each as `(chains, draws, ...)`."""
+        layout, names = self.predictor.layout, [own.name for own in self.predictor.constants]
+        coordinates = layout.coordinates(self.draws).swapaxes(0, 1)
+        found = layout.named(tf.constant(np.concatenate(coordinates)), names) if names else {}
+        return {name: np.reshape(own, (*coordinates.shape[:2], *own.shape[1:])) for name, own in found.items()}
 
     def chain_predictions(self, table: Table, most: int | None = None) -> list[np.ndarray]:
         """Probabilities or means as `(draws, chains, rows, values)`, for each set of chains that should agree."""

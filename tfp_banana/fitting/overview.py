@@ -33,11 +33,13 @@ def lines(state: State, eager: bool) -> Iterator[str]:
         yield from _noise(head, fitted)
         if correction.power != 1:
             yield f"Calibration{_of(head)}: left-out rows gave the logits a factor of {correction.power:.2f}."
+    yield from (f"Unknown {name!r}: {_range(draws)}." for name, draws in fitted.constants().items())
     for entry in (judged := values.get("knowledge", [])):
         yield (
             f"Knowledge: {entry['name']} {'holds' if entry['holds'] else 'does NOT hold'} on its rows: "
             f"{entry['violation']:.2g} against a tolerance of {entry['tolerance']:.2g} ({entry['unit']})."
         )
+    yield from (f"In doubt: under {name}, {doubt}." for name, doubt in fitted.doubts.items())
     yield from _unchecked(state, [entry["name"] for entry in judged])
 
 
@@ -60,11 +62,15 @@ def _noise(head: Head, fitted: Fitted) -> Iterator[str]:
         given = f"the column {noise.scale!r}" if isinstance(noise.scale, str) else f"{noise.scale:.3g}"
         yield f"Noise{_of(head)}: {given}{units}, as given."
     for name, draws in head.reported(fitted.predictor.layout.by_name(fitted.pooled()[:, None])).items():
-        low, middle, high = np.quantile(draws.reshape(*draws.shape[:2], -1), [0.05, 0.5, 0.95], (0, 1))
-        each = [f"{m:.3g} (90% between {a:.3g} and {b:.3g})" for a, m, b in zip(low, middle, high, strict=True)]
-        listed = f"{', '.join(each[:4])}{', ...' * (len(each) > 4)}"
+        listed = _range(draws)
         is_noise = noise is not None and name == f"{head.prefix}scale"
         yield f"Noise{_of(head)}: {listed}{units}." if is_noise else f"Unknown {name!r}: {listed}."
+
+
+def _range(draws: np.ndarray) -> str:
+    low, middle, high = np.quantile(draws.reshape(*draws.shape[:2], -1), [0.05, 0.5, 0.95], (0, 1))
+    each = [f"{m:.3g} (90% between {a:.3g} and {b:.3g})" for a, m, b in zip(low, middle, high, strict=True)]
+    return f"{', '.join(each[:4])}{', ...' * (len(each) > 4)}"
 
 
 def _unchecked(state: State, judged: list[str]) -> Iterator[str]:

@@ -16,6 +16,7 @@ from tfp_banana.inference.runner import DEFAULT_EPOCHS, Epochs
 from tfp_banana.knowledge import Knowledge
 from tfp_banana.knowledge.binding import Binding
 from tfp_banana.network.network import refuse_keras_2
+from tfp_banana.prediction.constants import Constant, merged
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.priors import Prior
 from tfp_banana.support import checks
@@ -72,6 +73,14 @@ class Plan:
         """The names of the knowledge and the summaries that are terms of the density."""
         return sorted(name for own in self.terms for name in list(map(str, own.pieces)) or [own.settings.name])
 
+    def components(self, prior: Prior) -> int:
+        """Those of the prior that the draws will have, if the model has this one now."""
+        return (self.priors[0].settings.components or 1) if self.priors else prior._count
+
+    def constants(self, predictor: Predictor) -> list[Constant]:
+        taken = [own.name for head in predictor.heads for own in head.unknowns]
+        return merged((own for request in self.terms for piece in request.pieces for own in piece._constants), taken)
+
     @classmethod
     def of(cls, callbacks: Sequence[keras.callbacks.Callback]) -> "Plan":
         plan = cls()
@@ -87,6 +96,11 @@ class Plan:
             raise ValueError("`fit` takes one inference method, and `callbacks` has several. Keep one.")
         if len(plan.priors) > 1:
             raise ValueError("`fit` takes one PretrainPrior. Give it a list of all the knowledge.")
+        for piece in (piece for request in plan.priors for piece in request.pieces if piece._constants):
+            raise ValueError(
+                f"{piece} has parameters, which only labels can infer, and a prior is learned without them. Give it "
+                "to Enforce, in place of PretrainPrior."
+            )
         return plan
 
 

@@ -25,6 +25,7 @@ from tfp_banana.likelihoods.base import UNSET
 from tfp_banana.likelihoods.losses import Losses
 from tfp_banana.network.devices import Replicas
 from tfp_banana.network.network import Network
+from tfp_banana.prediction.constants import Constant
 from tfp_banana.prediction.corrections import Correction
 from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.predictive import Predictive
@@ -147,6 +148,7 @@ class State:
             owners if self.run.method.has_chains else None,
             copied,
             (owners, np.array(shares)) if (shares := self.inference.values.get("shares")) else None,
+            self.inference.values.get("doubts", {}),
         )
 
     def attach_network(self) -> Network:
@@ -239,6 +241,12 @@ class State:
             self.write_record()
         self.loss = loss
 
+    def set_constants(self, constants: list[Constant]) -> None:
+        """Other constants give a draw another meaning, so the posterior goes."""
+        if constants != self.built.constants:
+            self.built.constants, self.inference = constants, None
+            self.compiled = Compiled(self.compiled.network, learned=self.compiled.learned)
+
     def _keeps_draws(self, number: int, before: Head, head: Head) -> bool:
         """Whether the draws still predict rightly under a head's new likelihood. Only `fit` says if they continue."""
         assert self.inference is not None and self.run is not None
@@ -274,7 +282,8 @@ class State:
     def fingerprint(self) -> str:
         """A hash of what compiled code and further terms take as given, besides the prior and their rows."""
         heads = [{**head.describe(), "noise_unit": None} for head in self.predictor.heads] if self.predictor else []
-        return randomness.digest(self.seed, heads, self.network and self.network.fixed_state())
+        constants = [vars(own) for own in self.predictor.constants] if self.predictor else []
+        return randomness.digest(self.seed, heads, self.network and self.network.fixed_state(), *constants)
 
     def check_units(self, table: Table) -> None:
         units.check(self.given, self.built.encoder, table.counted())

@@ -14,15 +14,18 @@ from tfp_banana.fitting.state import Compiled, Run, State
 from tfp_banana.inference.optimizing import swag, variational
 from tfp_banana.inference.phase import Progress
 from tfp_banana.inference.sampling import settings
+from tfp_banana.inference.solving import settings as solving
 from tfp_banana.likelihoods import FromLoss, catalogue
 from tfp_banana.likelihoods.base import UNSET
 from tfp_banana.network.network import call_layer
+from tfp_banana.prediction.constants import Constant
 from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.predictor import Predictor, placeholders
 from tfp_banana.priors import compatibility, loading
 from tfp_banana.support import checks, files, randomness
 
-_METHODS = {own.name: own for own in (settings.Settings, settings.OwnKernel, variational.Settings, swag.Settings)}
+_KINDS = (settings.Settings, settings.OwnKernel, solving.Settings, variational.Settings, swag.Settings)
+_METHODS = {own.name: own for own in _KINDS}
 
 
 def _describe_run(run: Run | None) -> dict[str, Any]:
@@ -60,6 +63,7 @@ def to_arrays(state: State, with_prior: bool) -> dict[str, np.ndarray]:
         meta["vocabularies"] = vocabularies(state.preprocess)
         meta["features"] = state.predictor.input_spec
         meta["heads"] = [head.describe() for head in state.predictor.heads]
+        meta["constants"] = [vars(own) for own in state.predictor.constants]
     for name in ("pretraining", "inference"):
         if (progress := getattr(state, name)) is not None:
             meta[name] = {"key": progress.key, "values": progress.values}
@@ -134,6 +138,7 @@ def _load_network(state: State, meta: dict[str, Any], fixed: dict[str, np.ndarra
             encoder = Encoder(schema, state.preprocess, state.net)
             state.predictor = Predictor(state.network, encoder, features)
         state.predictor.encoder.adapted_as = None  # The weights of `preprocess` are yet to be loaded.
+        state.predictor.constants = [Constant(**own) for own in meta.get("constants", [])]
         compiled = state.predictor.losses(state.loss)
         for head, described, current in zip(state.predictor.heads, meta["heads"], compiled, strict=True):
             head.restore(described)

@@ -12,9 +12,11 @@ from tfp_banana.inference.method import Inference, Method
 from tfp_banana.inference.optimizing.swag import Swag
 from tfp_banana.inference.optimizing.variational import Descent
 from tfp_banana.inference.sampling.settings import OwnKernel, Settings
+from tfp_banana.inference.solving.refits import Refits
 from tfp_banana.support import checks
 
 _STILL_FALLING = 0.02  # Nats for each row.
+_CHANCE = 8  # Over the number of draws: how far the R-hat of one value exceeds 1 by chance.
 _MORE = 4  # Times the steps that a remedy asks for.
 
 Verdict = dict[str, Any]
@@ -32,6 +34,11 @@ def remedy(phase: Inference, method: Method, schedule: Schedule) -> str:
     """For a `BayesianModel`. It names only what this fit has set, or could set."""
     if isinstance(phase, Descent):
         return _for_descent(phase, schedule)
+    if isinstance(phase, Refits):
+        return (
+            "The labels may leave the solution open: add its initial or boundary conditions as further equations, or "
+            "narrow the priors of the parameters. Otherwise give the network more units."
+        )
     assert isinstance(method, Settings)
     return _for_chains(
         method, phase.progress.values, schedule, phase.density.feed.batch_size == phase.density.feed.rows
@@ -62,7 +69,7 @@ def _limits(values: dict[str, Any]) -> convergence.Limits:
     The shorter it is, the more a slight trend adds up to. And while chains that began at optimised points may stay
     apart and do no harm, any others have then not arrived.
     """
-    if "budget" in values:
+    if "budget" in values or "stage" in values:
         return convergence.ALARM
     trend = min(max(math.sqrt(values["step"]) / 1500, _STILL_FALLING), convergence.ALARM.trend)
     return dataclasses.replace(
@@ -90,6 +97,9 @@ def _of_chains(phase: Inference, fitted: Fitted) -> tuple[bool | None, str]:
             f"The chains disagree: the median R-hat of their predictions is {signs.r_hat:.2f}{copied}. The average is "
             "still an ensemble, but its uncertainty is not the posterior's."
         )
+    for name, draws in fitted.constants().items() if len(fitted.owners) > 1 else ():
+        if (r_hat := convergence.r_hat(draws.swapaxes(0, 1)).max()) > max(limits.r_hat, 1 + _CHANCE / draws.shape[1]):
+            return False, f"The chains disagree on {name!r}: its R-hat is {r_hat:.2f}."
     if signs.r_hat > limits.r_hat:
         return True, (
             f"The chains differ (R-hat {signs.r_hat:.2f}) by little beside the noise of a label, so predictions and "

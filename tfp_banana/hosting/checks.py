@@ -16,6 +16,8 @@ _FAR = 20  # Times the size of the prior's outputs.
 def of_model(model: keras.Model, plan: Plan) -> None:
     if plan.priors and plan.priors[0].settings.components:
         raise ValueError("Layers carry one Gaussian. Leave `components` out, or use BayesianModel.")
+    if any(piece._constants for request in plan.terms for piece in request.pieces):
+        raise ValueError("Layers have no place for the parameters of an equation. Fit banana.BayesianModel(net).")
     if getattr(model.optimizer, "inner_optimizer", model.optimizer).use_ema:
         raise ValueError("An optimizer with use_ema would replace the weights that the draws belong to. Leave it out.")
     if getattr(model._compile_loss, "_user_loss_weights", None) is not None:

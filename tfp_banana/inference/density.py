@@ -78,6 +78,7 @@ class Density:
     Attributes:
         feed: The labels. Another feed of the same shapes may take its place, and nothing is compiled again.
         monitor: Judges draws on some of those labels.
+        is_plain: Whether the prior says nothing of any particular weight.
         longest: The most steps in one call of a compiled loop.
     """
 
@@ -94,12 +95,13 @@ class Density:
         mode: Mode,
         scales: Scales | None = None,
     ) -> None:
-        self.predictor, self.terms, self.feed = predictor, list(terms), feed
+        self.predictor, self.terms, self.feed, self.mode = predictor, list(terms), feed, mode
         self.dtype, self.layout = predictor.dtype, predictor.layout
         self._scales, self._on_weights, extra = scales, self.layout.on_weights, scales.size if scales else 0
         self.size, self.block_sizes = self.layout.size + extra, [*self.layout.block_sizes, *[1] * extra]
         self.start_spread = prior._start_spread * min(head.likelihood._start_spread for head in predictor.heads)
         self.has_walls = any(head.likelihood._start_spread < 1 for head in predictor.heads)
+        self.is_plain = not (prior._informative or prior._is_centred)
         self.beta, self.components = beta, prior._count
         self._white, self._whiten = prior._whitening(), whiten
         self.strengths = np.array([term.strength for term in terms], self.dtype)
@@ -176,6 +178,10 @@ class Density:
             return self._on_weights(lambda z: scales.to_weights(self._white, z, own), draws)
         return self._on_weights(self._white.to_weights, positions) if self._whiten else positions
 
+    def gradient_to_positions(self, gradient: tf.Tensor) -> tf.Tensor:
+        """From that by a draw, for whitened positions without scales."""
+        return self._on_weights(self._white.gradient_to_white, gradient)
+
     def start(self, noise: np.ndarray) -> np.ndarray:
         """Positions to begin at, from standard normal `noise`. Any scales begin at 1."""
         white = tf.constant(noise * self.start_spread * (np.arange(self.size) < self.layout.size), self.dtype)
@@ -194,7 +200,7 @@ class Density:
         if self._scales is not None:
             gradient = tape.gradient(draws, positions, gradient) + pull
         elif self._whiten:
-            gradient = self._on_weights(self._white.gradient_to_white, gradient) + pull
+            gradient = self.gradient_to_positions(gradient) + pull
         else:
             gradient += self._on_weights(self._white.gradient_to_weights, pull)
         return Evaluation(tf.concat([energies[:, :1], prior, energies[:, 1:]], 1), measures, gradient)

@@ -3,6 +3,7 @@
 from tfp_banana.knowledge.base import Knowledge
 from tfp_banana.knowledge.bounds import Bounds
 from tfp_banana.knowledge.curvature import Concave, Convex
+from tfp_banana.knowledge.equation import Equation
 from tfp_banana.knowledge.ignore import Ignore
 from tfp_banana.knowledge.invariant import Invariant
 from tfp_banana.knowledge.laws import Conserved, NonIncreasing
@@ -18,6 +19,7 @@ __all__ = [
     "Concave",
     "Conserved",
     "Convex",
+    "Equation",
     "Ignore",
     "Invariant",
     "Knowledge",

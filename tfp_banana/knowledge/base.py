@@ -14,6 +14,8 @@ from tfp_banana.knowledge import foreign
 from tfp_banana.knowledge.function import Function, to_tensors
 from tfp_banana.knowledge.rows import Rows
 from tfp_banana.knowledge.selection import Selection, Which
+from tfp_banana.prediction.constants import Constant
+from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.support import checks, randomness
 
 
@@ -49,6 +51,9 @@ class Knowledge:
     _arguments: tuple[str, ...] = ()  # The attributes that hold the constructor's own arguments.
     _runs_in_steps = False  # Whether a function among them runs in every step, and not once on the rows.
     _reference_rows = 0  # For a statistic of a population, the size of the fixed sample that it is taken on.
+    _enforced_rows = 0  # If it must hold at every point of a region: how many rows Enforce spreads over that.
+    _constants: tuple[Constant, ...] = ()  # What it leaves to be inferred with the weights.
+    _by_draws = False  # It may hold in every draw and not in their average, so an audit judges the draws.
     _copies = 1  # How many changed copies of each row it holds, if that grows with its arguments.
     _guarded = False  # Pretraining holds the spread of the functions near the base's.
     _exact = True  # A network may be able to meet it exactly, so pretraining passes its tolerance while that is cheap.
@@ -56,6 +61,8 @@ class Knowledge:
     _scale_free = False  # Holds whatever the size of the output, so that labels may still set that size.
     _counts_rows = False  # Its measure is the share of the rows in which something happens.
     _by_worst = False  # A measure of several columns is that of the worst, and not their mean.
+    _remedy = "lengthen the warm-up (`burn_in` or `steps`), or loosen the tolerance."  # If Enforce misses that.
+    _against_collapse = "Make the penalty scale-free, or loosen the tolerance."
 
     def __init__(self, tolerance: float | None = None, name: str | None = None, output: Which = None) -> None:
         self.tolerance = None if tolerance is None else checks.positive("tolerance", tolerance)
@@ -123,6 +130,9 @@ class Knowledge:
         }
         wide = {name: values for name, values in raw.items() if values.dtype == np.float64 != floats}
         return {"batch": {**sides, **raw}, "exact": {"batch": wide} if wide else {}}
+
+    def _meet(self, predictor: Predictor, rows: Rows) -> None:
+        """Tries itself on the network, once it is bound to these rows."""
 
     def _settings(self) -> dict[str, Any]:
         """All that the user has set. Among its values may be arrays and functions."""

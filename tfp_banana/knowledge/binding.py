@@ -9,11 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data.tables import Table
-from tfp_banana.knowledge import catalogue
+from tfp_banana.knowledge import catalogue, spacing
 from tfp_banana.knowledge.base import Knowledge, Staged
 from tfp_banana.knowledge.function import Function, Outputs, to_tensors
 from tfp_banana.knowledge.rows import Rows
 from tfp_banana.knowledge.selection import Selection
+from tfp_banana.likelihoods.base import Given
 from tfp_banana.prediction.layout import Draw
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.support import randomness, slots
@@ -87,6 +88,8 @@ class Binding:
         strata = knowledge._strata(self.source)
         self._all_strata = strata = np.zeros(len(self.source), int) if strata is None else strata
         index, weight = _sample(strata, limit, self.source.rng)
+        if knowledge._enforced_rows:
+            index = spacing.spread_out(self.source, limit)
         self.rows, self.strata = len(index), strata[index]
         self._sampled = self.source.take(index)
         weight *= self._sampled.weights
@@ -99,6 +102,7 @@ class Binding:
             own = Knowledge._prepare(knowledge, self._sampled)  # A user's subclass may read its batch.
             prepared.update(batch=own["batch"], exact={**prepared.get("exact", {}), **own["exact"]})
         self.data, self._shared = to_tensors(prepared, predictor.dtype)
+        knowledge._meet(predictor, self._sampled)
         self._returned = [randomness.digest(self.source.returned)]
         self.source.returned.clear()
         self._others: dict[str, Any] = {}
@@ -115,6 +119,9 @@ class Binding:
             return self._returned
         return [self._all_strata, *map(np.asarray, tf.nest.flatten([self.data, self._shared]))]
 
+    def features(self) -> Any:
+        return self._sampled.features()
+
     def take(self, index: tf.Tensor) -> dict[str, Any]:
         return tf.nest.map_structure(lambda values: tf.gather(values, index), self.data)
 
@@ -126,9 +133,12 @@ class Binding:
             found.data, found.rows, found.strata = self.take(index), len(index), self.strata[index]
         return found
 
-    def function(self, outputs: Outputs, data: dict[str, Any]) -> Function:
+    def function(self, outputs: Outputs, data: dict[str, Any], named: Given | None = None) -> Function:
         data = {**data, "shared": self._shared}
-        return Function(self.predictor, outputs, self._sampled, data, self.knowledge, self._others)
+        return Function(self.predictor, outputs, self._sampled, data, self.knowledge, self._others, named)
+
+    def under(self, draw: Draw, data: dict[str, Any]) -> Function:
+        return self.function(lambda x: self.predictor.under(draw, x), data, draw.named)
 
     def values(self, f: Function) -> tuple[tf.Tensor, tf.Tensor]:
         """The penalty and the measure under `f`: scalars, or one value per row."""
@@ -156,7 +166,7 @@ class Binding:
 
     def evaluate(self, draw: Draw, data: dict[str, Any], power: float = 1.0) -> tf.Tensor:
         """Under one draw: the mean of penalty**power, the mean measure, and the least penalty."""
-        penalty, measure = self.values(self.function(lambda x: self.predictor.under(draw, x), data))
+        penalty, measure = self.values(self.under(draw, data))
         raised = penalty if power == 1 else penalty**power
         means = (tf.reduce_mean(own * data["weight"] if own.shape.rank else own) for own in (raised, measure))
         return tf.stack([*means, tf.reduce_min(penalty)])

@@ -7,6 +7,7 @@ import numpy as np
 from tfp_banana.knowledge.base import Knowledge, has_function
 from tfp_banana.knowledge.bounds import Bounds
 from tfp_banana.knowledge.curvature import Concave, Convex
+from tfp_banana.knowledge.equation import Equation
 from tfp_banana.knowledge.ignore import Ignore
 from tfp_banana.knowledge.invariant import Invariant
 from tfp_banana.knowledge.laws import Conserved, NonIncreasing
@@ -18,7 +19,7 @@ from tfp_banana.knowledge.rule import Rule
 from tfp_banana.knowledge.slope import Slope
 
 _SHAPES = (Concave, Convex, Monotone, Order, Slope)
-_OTHERS = (Bounds, Conserved, Ignore, Invariant, Near, NonIncreasing, Parity, Rule)
+_OTHERS = (Bounds, Conserved, Equation, Ignore, Invariant, Near, NonIncreasing, Parity, Rule)
 BUILT_IN: dict[str, type[Knowledge]] = {kind.__name__: kind for kind in (*_SHAPES, *_OTHERS)}
 
 

@@ -1,15 +1,17 @@
 """The `f` that knowledge receives: the network under one draw."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data import tables
-from tfp_banana.knowledge.rows import Rows
+from tfp_banana.knowledge import derivatives
+from tfp_banana.knowledge.rows import Column, Rows, as_columns
 from tfp_banana.prediction.heads import Output
 from tfp_banana.prediction.predictor import Predictor
+from tfp_banana.support import checks
 
 Outputs = Callable[[Any], list[Output]]
 """What each head gives for some features."""
@@ -29,8 +31,8 @@ def to_tensors(prepared: dict[str, Any], dtype: str) -> tuple[dict[str, Any], An
 class Function:
     """The network under one draw of its weights.
 
-    `f(x)` is its raw output and `f.mean(x)` its probabilities, or its means in the user's units. `x` has
-    the form of the batch, and passes through `preprocess`.
+    `f(x)` is its raw output and `f.mean(x)` its probabilities, or its means in the user's units.
+    `f.derivative(x, column)` is their derivative. `x` has the form of the batch, and passes through `preprocess`.
     """
 
     def __init__(
@@ -41,21 +43,37 @@ class Function:
         data: dict[str, Any],
         owner: object,
         others: dict[str, Any],
+        named: Mapping[str, tf.Tensor] | None = None,
     ) -> None:
         """`data` is what `owner` prepared, for the rows `data["index"]` of `rows`. `others` keeps the same for
-        any built-in knowledge that the owner calls."""
+        any built-in knowledge that the owner calls. `named` has the other unknowns of the draw."""
         self._predictor, self._outputs, self._rows, self._selection = predictor, outputs, rows, rows.selection
         self._data, self._owner, self._others = data, owner, others
         self._batch = None
         if "batch" in data:
             self._batch = tables.as_given(rows.whole.kind, {**data["batch"], **data["exact"].get("batch", {})})
         self._observed: dict[str, tf.Tensor] | None = None
-        self._used_units, self._calls = False, 0
+        self._used_units, self._calls, self._named = False, 0, named or {}
+        self._listener: Callable[[Any, int], Any] = lambda value, order: value
 
     def __call__(self, x: Any) -> Any:
         return self._select([output.raw for output in self._outputs(self._encode(x))])
 
     def mean(self, x: Any) -> Any:
+        return self._listener(self._mean(x), 0)
+
+    def derivative(self, x: Any, column: Column | Sequence[Column], order: int = 1) -> Any:
+        """The derivative of `f.mean(x)` by one input, in the user's units and in the shape of `f.mean(x)`.
+
+        Args:
+            column: A name or an index. Several give the mixed derivative, by each in turn.
+            order: How many times to take it.
+        """
+        columns = as_columns("column", column) * checks.count("order", order)
+        by = derivatives.places(self._rows, self._predictor, columns)
+        return self._listener(derivatives.of(self._mean, derivatives.by_name(self._rows, x), by), len(by))
+
+    def _mean(self, x: Any) -> Any:
         self._used_units = True
         return self._select([output.mean() for output in self._outputs(self._encode(x))])
 

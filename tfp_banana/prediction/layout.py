@@ -40,6 +40,11 @@ class Layout:
     def coordinates(self, draws: Array) -> Array:
         return draws[..., self._weights :]
 
+    def places(self, name: str) -> np.ndarray:
+        """Those of the coordinates of one unknown."""
+        number = [own.name for own in self._unknowns].index(name)
+        return self._weights + sum(self._sizes[:number]) + np.arange(self._sizes[number])
+
     def complete(self, weights: np.ndarray, fill: float = 0.0) -> np.ndarray:
         """Draws from weights alone. By default the other unknowns are at the medians of their priors."""
         return np.pad(weights, [(0, 0), (0, self.size - self._weights)], constant_values=fill)

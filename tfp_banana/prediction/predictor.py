@@ -19,11 +19,13 @@ from tfp_banana.data.tabular import Tabular
 from tfp_banana.network import definitions
 from tfp_banana.network.network import Network, call_layer
 from tfp_banana.prediction import labels as labelling
+from tfp_banana.prediction.constants import Constant
 from tfp_banana.prediction.heads import Head, Output
 from tfp_banana.prediction.layout import Draw, Layout
 from tfp_banana.support import checks
 
 _MASKED_ROWS = 1024
+_KINKS = ("Relu", "Relu6", "LeakyRelu")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,12 +104,13 @@ def build_encoder(net: keras.layers.Layer, preprocess: Any, names: Sequence[str]
 
 
 class Predictor:
-    """The encoder, the network and its heads."""
+    """The encoder, the network and its heads, and the `constants` of any equations that the posterior obeys."""
 
     def __init__(self, network: Network, encoder: Encoder, features: Any) -> None:
         self.network = network
         self.encoder = encoder
         self.dtype = network.dtype
+        self.constants: list[Constant] = []
         features = tf.nest.map_structure(tf.convert_to_tensor, features)
         varying = any(None in field.shape for field in encoder.schema.fields)
         self.input_spec = self.feature_spec = describe(features, declared_inputs(network.net) if varying else None)
@@ -146,6 +149,16 @@ class Predictor:
     def has_plain_network(self) -> bool:
         return definitions.plain(self.network.net) is not None
 
+    @functools.cached_property
+    def has_kinks(self) -> bool:
+        """Whether the network has a ReLU, as a layer, as an activation or in code of the user's."""
+        with tf.init_scope():
+            traced = tf.function(self.outputs, autograph=False)
+            graph = traced.get_concrete_function(
+                tf.zeros(self.network.size, self.dtype), placeholders(self.input_spec)
+            ).graph
+        return any(operation.type in _KINKS for operation in graph.get_operations())
+
     @property
     def is_stock(self) -> bool:
         """Whether its outputs come from no code of the user's."""
@@ -153,7 +166,8 @@ class Predictor:
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.network.sizes, [unknown for head in self.heads for unknown in head.unknowns])
+        of_heads = [unknown for head in self.heads for unknown in head.unknowns]
+        return Layout(self.network.sizes, [*of_heads, *(own.unknown for own in self.constants)])
 
     @property
     def column_names(self) -> list[str]:

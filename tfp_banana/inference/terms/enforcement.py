@@ -21,6 +21,7 @@ from tfp_banana.support import checks, randomness, slots
 _AIM, _AIM_OF_SHARES, _SLACK = 0.8, 0.5, 1.5
 _MAX_RISE = 1e6
 _COLLAPSED = 0.05
+_DENSER = 4
 
 
 def reference_draws(predictor: Predictor, base: Prior, seed: int) -> np.ndarray:
@@ -35,48 +36,64 @@ class Enforced:
     group = "knowledge"
 
     def __init__(self, binding: Binding, draws: np.ndarray, weight: float | None, seed: int) -> None:
-        self._binding, self.adapts = binding, weight is None
+        self.binding, self.adapts = binding, weight is None
         penalty, measure = binding.baseline(draws, binding.rows)
         self.name, self.scale_free = str(binding.knowledge), catalogue.is_scale_free(binding.knowledge)
         self.rows = binding.rows * binding.knowledge._copies
         self.tolerance = binding.tolerance(measure, enforcing=True)
         self.strength = weight or 1 / (penalty or 1.0)
-        self._guards = Guards(binding.predictor, [binding], seed)
+        self._seed, self._guards = seed, Guards(binding.predictor, [binding], seed)
         self._base_spread = self._guards.spread(draws[:8])
 
     @property
     def slots(self) -> list[slots.Slot]:
-        return self._binding.slots
+        return self.binding.slots
 
     def evaluate(self, draw: Draw) -> tf.Tensor:
-        return self._binding.evaluate(draw, self._binding.data)[:2]
+        return self.binding.evaluate(draw, self.binding.data)[:2]
 
     def adapt(self, strength: float, measure: float, gain: float) -> float:
         if not self.adapts:
             return strength
         excess = np.clip(math.log(max(measure, 1e-30) / (_AIM * self.tolerance)), -0.5, 1.0)
-        if self._binding.knowledge._counts_rows:
+        if self.binding.knowledge._counts_rows:
             # A share is near 0 in most draws and large in a few, so its logarithm says little of its mean.
             excess = 0.3 * min(measure / (_AIM_OF_SHARES * self.tolerance) - 1, 4)
         return float(np.clip(strength * math.exp(gain * excess), self.strength, _MAX_RISE * self.strength))
 
+    def _between_rows(self, measure: float, draws: np.ndarray) -> float:
+        """The measure; or that on more of the rows, if it shows a miss."""
+        binding = self.binding
+        if binding.rows == len(binding.source):
+            return measure
+        denser = Binding(binding.knowledge, binding.predictor, binding.source.whole, _DENSER * binding.rows, self._seed)
+        if (found := float(denser.survey(draws, denser.rows)[:, 1].mean())) <= _SLACK * self.tolerance:
+            return measure
+        checks.warn(
+            f"{self.name} holds on the {binding.rows} rows that were used, but not between them, where it is at "
+            f"{found:.3g} against {self.tolerance:.3g}. Pass rows={2 * binding.rows} or more to Enforce.",
+            KnowledgeWarning,
+        )
+        return found
+
     def review(self, measure: float, draws: np.ndarray) -> Finding:
-        knowledge, draws = self._binding.knowledge, draws[:: max(1, len(draws) // 8)]
-        self._binding.survey(draws, self._binding.rows)
+        knowledge, draws = self.binding.knowledge, draws[:: max(1, len(draws) // 8)]
+        self.binding.survey(draws, self.binding.rows)
         if self.adapts and not measure <= _SLACK * self.tolerance:
             checks.warn(
                 f"The posterior missed its tolerance: {knowledge} is at {measure:.3g} against {self.tolerance:.3g} "
-                f"({knowledge.unit}). It may contradict other knowledge or the labels. Otherwise lengthen the "
-                "warm-up (`burn_in` or `steps`), or loosen the tolerance.",
+                f"({knowledge.unit}). It may contradict other knowledge or the labels. Otherwise " + knowledge._remedy,
                 KnowledgeWarning,
             )
+        elif self.adapts and knowledge._enforced_rows:
+            measure = self._between_rows(measure, draws)
         if collapsed := self._guards.spread(draws) < _COLLAPSED * self._base_spread:
             checks.warn(
                 f"The posterior has collapsed to near-constant functions, so meeting {knowledge} proves nothing. "
-                "Make the penalty scale-free, or loosen the tolerance.",
+                + knowledge._against_collapse,
                 KnowledgeWarning,
             )
-        return self._binding.finding(measure, self.tolerance, measure <= _SLACK * self.tolerance and not collapsed)
+        return self.binding.finding(measure, self.tolerance, measure <= _SLACK * self.tolerance and not collapsed)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +112,10 @@ class Settings:
     def bind(self, pieces: Sequence[Knowledge], predictor: Predictor, table: Table, seed: int) -> list[Binding]:
         by_row = int(np.clip(2**18 // row_size(predictor, table), 256, 1024))
         strict = (piece._strictly() for piece in pieces)
-        return [Binding(own, predictor, table, self.rows or own._reference_rows or by_row, seed) for own in strict]
+        return [
+            Binding(own, predictor, table, self.rows or own._reference_rows or own._enforced_rows or by_row, seed)
+            for own in strict
+        ]
 
     def terms(self, bindings: list[Binding], predictor: Predictor, base: Prior, table: Table, seed: int) -> list[Term]:
         consistency.refuse_contradictions(bindings)

@@ -1,0 +1,1 @@
+"""The method for equations: Gauss-Newton fits to perturbed labels."""
