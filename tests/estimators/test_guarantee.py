@@ -63,6 +63,14 @@ def test_a_guarantee_holds_far_from_the_data_in_each_draw_the_file_and_the_expor
     assert np.all(after >= before - 2e-7) and np.any(after > before)
 
 
+def test_an_order_of_several_levels_is_built_in_unasked_unless_it_has_a_tolerance():
+    short = {"random_state": 0, "callbacks": [banana.callbacks.MAP(steps=50)]}
+    built = BayesianRegressor(KNOWN[1], **short).fit(X, RISK)
+    assert banana.audit(built, KNOWN[1], X, draws=1).detail[0].startswith("by construction")
+    soft = BayesianRegressor(Order("size", SIZES, tolerance=0.9), **short).fit(X, RISK)
+    assert "by construction" not in banana.audit(soft, KNOWN[1], X, draws=1).detail[0]
+
+
 def test_an_ordered_categorical_and_changing_noise_are_built_in():
     x = X.assign(size=pd.Categorical(X["size"], SIZES[::-1], ordered=True))
     known, short = Monotone("debt", "size"), {"callbacks": [banana.callbacks.MAP(steps=50)]}

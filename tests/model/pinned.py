@@ -47,7 +47,7 @@ def terms():
     return [
         Enforce([Ignore(LAST, relative=False), Bounds(high=0.9, output=0), Monotone(1, output=1)]),
         Enforce([Rule(X[:, 0] > 1, then=0), Rule(None, rate=0.3, output=1), Parity(X[:, 3] > 0)], rows=40),
-        SummaryLikelihood(banana.summary.from_class_fractions([0.2, 0.3, 0.5]), alpha=50),
+        SummaryLikelihood(banana.summary.from_class_fractions([0.2, 0.3, 0.5]), alpha=50, representative=True),
     ]
 
 

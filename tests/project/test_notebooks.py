@@ -15,8 +15,8 @@ assert audits.holds.tolist() == [True, True, False, True, True, True]
 assert accuracy["enforced"] > 0.7""",
     "3_physics": """
 plain, lawful = (report.loc[name] for name in models)
-assert lawful.violation < plain.violation / 10 and lawful["mean error"] < 1.5 * plain["mean error"]
-assert np.mean(energies[-1] / energies[0]) < 1""",
+assert lawful.holds and not plain.holds and lawful["error after 5 s"] < plain["error after 5 s"] / 5
+assert abs(damping.mean() - 0.4) < 3 * damping.std() < 0.2""",
     "4_calibrate_from_a_summary": """
 assert scores.ECE["with the rate"] < scores.ECE["plain"] / 2 and scores.AUROC["with the rate"] > 0.8""",
     "5_transfer_and_serve": """

@@ -5,7 +5,7 @@ import scipy.special
 import scipy.stats
 import tensorflow as tf
 
-from tests.helpers import BINARY, LOGITS, classes, compiled, fitted, mlp, pretrain, quick
+from tests.helpers import BINARY, LOGITS, affine, classes, compiled, fitted, mlp, pretrain, quick
 from tfp_banana import summary
 from tfp_banana.callbacks import MAP, SGLD, Enforce, SummaryLikelihood, Variational
 from tfp_banana.knowledge import Monotone
@@ -65,6 +65,33 @@ def test_a_prevalence_moves_the_predictions_with_any_method_and_with_knowledge(m
     assert model.predict_proba(POPULATION).mean() == pytest.approx(0.15, abs=0.04)
     history = pd.DataFrame(model.history.history)
     np.testing.assert_allclose(history.loss, history[["likelihood", "prior", "knowledge", "summary"]].sum(axis=1))
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_labels_that_were_sampled_by_class_give_the_logits_of_the_population(width):
+    """For unit normal classes, a logit is x·mean - |mean|²/2 + log share."""
+    rng, means, shares = (
+        np.random.default_rng(0),
+        np.eye(max(width, 2), 4),
+        [0.85, 0.15] if width == 1 else [0.7, 0.2, 0.1],
+    )
+    y, everyone = np.arange(1800) % len(shares), rng.choice(len(shares), 4000, p=shares)
+    x, population = (means[own] + rng.standard_normal((len(own), 4)) for own in (y, everyone))
+    term = SummaryLikelihood(summary.from_class_fractions(shares), population, rows=4000)
+    model = fitted(affine(np.zeros((4, width))), x, y, term, MAP(steps=300), loss=BINARY if width == 1 else LOGITS)
+    exact = scipy.special.softmax(population @ means.T + np.log(shares), 1)[:, -width:]
+    assert np.abs(model.predict_proba(population) - exact).mean() < 0.02
+
+
+def test_each_subgroup_gets_its_own_rate():
+    table, rates = pd.DataFrame(POPULATION, columns=list("abcd")), {"d > 0": 0.8, "d <= 0": 0.3}
+    few = table[table.d <= 0][:20]
+    terms = [SummaryLikelihood(summary.from_prevalence(rate), table, when=when) for when, rate in rates.items()]
+    model = fitted(affine(np.zeros(4)), few, few.a > 0.5, *terms, MAP(steps=300), loss=BINARY)
+    found = [model.predict_proba(table.query(when)).mean() for when in rates]
+    np.testing.assert_allclose(found, list(rates.values()), atol=0.03)
+    with pytest.raises(ValueError, match="matches none of its rows"):
+        model.fit(few, few.a > 0, callbacks=[*terms, SummaryLikelihood(summary.from_prevalence(0.5), when="d > 0")])
 
 
 @pytest.mark.slow

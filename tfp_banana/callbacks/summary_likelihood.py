@@ -5,7 +5,8 @@ from typing import Any
 from tfp_banana.callbacks.base import Request
 from tfp_banana.fitting.plan import Plan, TermRequest
 from tfp_banana.inference.terms import summary_term
-from tfp_banana.summary import Summary
+from tfp_banana.knowledge.rows import ByRow
+from tfp_banana.summary.forms import Fractions, Summary
 from tfp_banana.support import checks
 
 
@@ -22,6 +23,11 @@ class SummaryLikelihood(Request):
         softness: The width of a bin's edge, in log-odds. Sharper edges leave less gradient.
         rows: The most rows on which s_θ is taken. They are the same at every step.
         output: The name or number of the output, if the network has several.
+        when: The subgroup that the summary describes: a condition such as "age > 65", or any other form that `Rule`
+            takes. Give each group a callback of its own.
+        representative: Whether the labelled rows were chosen without regard to their class. If not, a prevalence or
+            class fractions for all rows set the share of each class alone, and the labels only say how rows differ.
+            True lets both have a say, as in the paper. Other summaries always do.
 
     Example:
         >>> model.fit(x, y, callbacks=[SummaryLikelihood(summary.from_prevalence(0.18), x_population)])
@@ -36,12 +42,15 @@ class SummaryLikelihood(Request):
         softness: float = 0.1,
         rows: int = 1024,
         output: int | str | None = None,
+        when: ByRow | None = None,
+        representative: bool = False,
     ) -> None:
         super().__init__()
         if not isinstance(summary, Summary):
             raise TypeError(f"`summary` must come from a banana.summary.from_* function. Received: {summary!r:.60}")
         sizes = checks.positive("alpha", alpha), checks.positive("softness", softness), checks.count("rows", rows)
-        self._asked = TermRequest([], x_unlabeled, summary_term.Settings(summary, *sizes, output))
+        balances = isinstance(summary, Fractions) and when is None and not representative
+        self._asked = TermRequest([], x_unlabeled, summary_term.Settings(summary, *sizes, output, balances), when)
 
     def _request(self, plan: Plan) -> None:
         plan.terms.append(self._asked)

@@ -134,8 +134,11 @@ class Estimator(BaseEstimator):
         seed = seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31 - 1))
         outputs, loss, target = self._output()
         tabular = Tabular([name for name in self._codes if name in inputs], pad=True).adapt(inputs, labelled)
-        if self.guarantee:
-            net = guarantee.network(self._pieces(), tabular, inputs, int(hidden), outputs, loss)
+        self._built_in: list[Any] = (
+            self._pieces() if self.guarantee else guarantee.unasked(self._pieces(), tabular, outputs, loss)
+        )
+        if self.guarantee or self._built_in:
+            net = guarantee.network(self._built_in, tabular, inputs, int(hidden), outputs, loss)
         else:
             net = networks.with_linear_path(tabular.width, int(hidden), outputs)
         model = BayesianModel(net, seed=seed, preprocess=tabular, target=target)
@@ -143,7 +146,7 @@ class Estimator(BaseEstimator):
         return model
 
     def _enforcement(self, unlabeled: pd.DataFrame | None) -> list[Enforce]:
-        if self.guarantee or not (pieces := self._pieces()):
+        if not (pieces := [own for own in self._pieces() if own not in self._built_in]):
             return []
         needs_many = any(isinstance(piece, Parity) for piece in pieces)
         return [Enforce(pieces, unlabeled, rows=None if needs_many else _KNOWLEDGE_ROWS)]

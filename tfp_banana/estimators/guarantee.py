@@ -21,11 +21,29 @@ def _check(pieces: list[Any], outputs: int, loss: Any) -> None:
         )
     if not pieces:
         raise ValueError("guarantee=True needs something to guarantee. Pass knowledge=Monotone(...), or leave it out.")
+    if obstacle := _obstacle(pieces, outputs, loss):
+        raise ValueError(f"guarantee=True {obstacle}. {_SOFT}")
+
+
+def _obstacle(pieces: list[Any], outputs: int, loss: Any) -> str | None:
     own = isinstance(loss, likelihoods.Likelihood) and not type(loss).__module__.startswith("tfp_banana.")
     if own or isinstance(loss, likelihoods.FromDistribution):
-        raise ValueError(f"guarantee=True cannot tell whether the mean of {loss} rises with the output. {_SOFT}")
+        return f"cannot tell whether the mean of {loss} rises with the output"
     if (outputs > 1 and not isinstance(loss, likelihoods.Heteroscedastic)) or any(own.output for own in pieces):
-        raise ValueError(f"guarantee=True needs one prediction for a row, and so two classes at most. {_SOFT}")
+        return "needs one prediction for a row, and so two classes at most"
+    return None
+
+
+def unasked(pieces: list[Any], tabular: Tabular, outputs: int, loss: Any) -> list[Order]:
+    """The orders of several levels, which are built in even without a guarantee.
+
+    Enforced, they would cost accuracy when labels are few: the easiest way to rank many levels in every row is to be
+    linear in all the other columns too.
+    """
+    orders, levels = [own for own in pieces if type(own) is Order], tabular._categories()
+    plain = [own for own in orders if own.tolerance is None and set(own.levels) <= set(levels.get(str(own.column), ()))]
+    alone = [own for own in plain if len(own.levels) > 2 and sum(other.column == own.column for other in orders) == 1]
+    return [] if _obstacle(alone, outputs, loss) else alone
 
 
 def network(

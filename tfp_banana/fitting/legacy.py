@@ -65,7 +65,7 @@ def _pieces(pieces: Sequence[Knowledge]) -> list[Any] | None:
 
 def of_term(request: TermRequest, table: Table) -> str | None:
     settings: Any = request.settings
-    if settings.name == "SummaryLikelihood":
+    if settings.name == "SummaryLikelihood" and not settings.balances:
         fields = list(_fields(settings, "alpha softness rows output").values())
         return digest([type(settings.summary).__name__, vars(settings.summary), fields], table.identity)
     pieces = _pieces(request.pieces) if settings.name == "Enforce" else None

@@ -15,6 +15,7 @@ from tfp_banana.inference.pretraining.settings import Settings
 from tfp_banana.inference.runner import DEFAULT_EPOCHS, Epochs
 from tfp_banana.knowledge import Knowledge
 from tfp_banana.knowledge.binding import Binding
+from tfp_banana.knowledge.rows import ByRow
 from tfp_banana.network.network import refuse_keras_2
 from tfp_banana.prediction.constants import Constant, merged
 from tfp_banana.prediction.predictor import Predictor
@@ -57,6 +58,7 @@ class TermRequest:
     pieces: list[Knowledge]
     rows: object
     settings: TermSettings
+    when: ByRow | None = None  # Which of the rows it is about.
 
 
 @dataclasses.dataclass

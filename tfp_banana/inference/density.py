@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
+from tfp_banana.inference.class_balance import rebalanced
 from tfp_banana.inference.convergence import Monitor
 from tfp_banana.inference.feeding import Batches, Feed
 from tfp_banana.inference.phase import violation_logs
@@ -32,6 +33,7 @@ class Term(Protocol):
         adapts: Whether that changes during a warm-up.
         rows: How many it takes through the network.
         scale_free: Whether it is met or missed whatever the size of the output.
+        balances: The number of the head, if any, whose shares of the classes it sets in place of the labels.
     """
 
     group: str
@@ -40,6 +42,7 @@ class Term(Protocol):
     adapts: bool
     scale_free: bool
     rows: int
+    balances: int | None
 
     @property
     def slots(self) -> list[slots.Slot]:
@@ -158,15 +161,17 @@ class Density:
             tape.watch(vector)
             draw = self.layout.unpack(vector)
             parts = zip(predictor.heads, labels, predictor.outputs(draw.weights, features), units, strict=True)
-            log_prob = tf.add_n(
-                [
+            log_probs = []
+            for i, (head, y, output, unit) in enumerate(parts):
+                if any(term.balances == i for term in self.terms):
+                    flags = tf.reduce_min(tf.reshape(counted[i], (y.shape[0], -1)), 1) if i in counted else 1
+                    head, output = head.on_logits(), rebalanced(head.logits(output), y, row_weights * flags)
+                log_probs.append(
                     head.log_prob(y, output, head.given(output, draw.named, columns, unit), counted.get(i))
-                    for i, (head, y, output, unit) in enumerate(parts)
-                ]
-            )
+                )
             found = [term.evaluate(draw) for term in self.terms]
             further = [strengths[i] * value[0] for i, value in enumerate(found)]
-            energies = tf.stack([-tf.reduce_sum(row_weights * log_prob), *further])
+            energies = tf.stack([-tf.reduce_sum(row_weights * tf.add_n(log_probs)), *further])
         # The spare zero keeps the vector from being empty, which not every execution path accepts.
         measures = tf.stack([*(value[1] for value in found), tf.zeros((), self.dtype)])
         per_row = (1 + tf.reduce_sum(row_weights) + tf.reduce_sum(tf.abs(energies))) / row_weights.shape[0]

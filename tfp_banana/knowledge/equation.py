@@ -187,7 +187,7 @@ class Equation(Knowledge):
         unit = np.sqrt(residuals[finite].var(0).mean(0))
         used = [(order, np.any(term, 0)) for order, term in found[finite.argmax()][1]]
         cancels = (sum(own.astype(int) for _, own in used) > 1) & (sum(own * order for order, own in used) > 0)
-        self._gauge = _Gauge(np.where(unit > 0, unit, 1).astype(predictor.dtype), cancels)
+        self._gauge = _Gauge(np.where(unit > 0, unit, 1).astype(predictor.dtype), np.asarray(cancels))
 
     def _check(self, f: Function, on_first_row: Function) -> None:
         with tf.GradientTape(persistent=True) as tape:

@@ -34,6 +34,7 @@ class Enforced:
     """One piece of knowledge in the density. Its strength adapts during the warm-up, and then stays."""
 
     group = "knowledge"
+    balances: int | None = None
 
     def __init__(self, binding: Binding, draws: np.ndarray, weight: float | None, seed: int) -> None:
         self.binding, self.adapts = binding, weight is None

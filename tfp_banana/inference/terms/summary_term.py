@@ -21,19 +21,21 @@ from tfp_banana.support import randomness, slots
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """The arguments of `SummaryLikelihood`."""
+    """The arguments of `SummaryLikelihood`. If it `balances`, the labels have no say in the shares of the classes."""
 
     summary: Summary
     alpha: float
     softness: float
     rows: int
     output: int | str | None
+    balances: bool
 
     name = "SummaryLikelihood"
     guides_prior = True
 
     def describe(self) -> object:
-        return [type(self.summary).__name__, vars(self.summary), [self.alpha, self.softness, self.rows, self.output]]
+        sizes = [self.alpha, self.softness, self.rows, self.output]
+        return [type(self.summary).__name__, vars(self.summary), sizes, self.balances]
 
     def bind(self, pieces: Sequence[Knowledge], predictor: Predictor, table: Table, seed: int) -> list[Binding]:
         return []
@@ -55,6 +57,7 @@ class SummaryTerm:
         selection = Selection.of(predictor.heads, output, "The summary")
         self._head, self._index = selection.only_head("The summary"), next(iter(selection.heads))
         self._summary._check(self._head)
+        self.balances = self._index if settings.balances else None
         table = table.counted()
         index = randomness.generator(seed, "summary").permutation(len(table))[: settings.rows]
         self.rows, features = len(index), predictor.encoder.features(table.take(index), "x_unlabeled")
