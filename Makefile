@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+SLOW ?= slow
 HALF := tests/fitting tests/hosting tests/inference
 
-.PHONY: install demo test test-slow test-oldest lint
+.PHONY: install demo notebooks test test-slow test-oldest lint
 
 install: $(VENV)/.installed
 
@@ -15,13 +16,16 @@ $(VENV)/.installed: pyproject.toml
 demo: install
 	$(BIN)/python -m tfp_banana.demo
 
+notebooks: install
+	$(BIN)/python colab/run.py
+
 test: install
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal $(TESTS)
 
 # In two halves, since a process that has compiled too much with XLA crashes.
 test-slow: install
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow $(HALF)
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow $(addprefix --ignore=,$(HALF))
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m '$(SLOW)' $(HALF)
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m '$(SLOW)' $(addprefix --ignore=,$(HALF))
 
 test-oldest:
 	$(MAKE) test VENV=.venv-oldest PINS="'tensorflow==2.19.*' 'tf-keras==2.19.*' 'keras==3.10.*' 'numpy==2.0.*' 'pandas==2.2.*'"

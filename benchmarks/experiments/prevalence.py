@@ -17,7 +17,7 @@ from benchmarks.tasks import hospital, networks
 from tfp_banana.callbacks import SummaryLikelihood
 from tfp_banana.summary import from_prevalence
 
-AGES = ("age < 65", "age >= 65 and age < 80", "age >= 80")
+BANDS = ("age < 65", "age >= 65 and age < 80", "age >= 80")
 CASES = [
     *(f"balanced, {way}" for way in ("plain", "summary", "summary as in the paper", "shifted log-odds")),
     *(f"chosen, {way}" for way in ("plain", "summaries", "shifted log-odds", "shifted in each group")),
@@ -31,19 +31,19 @@ def shift_to(rate: float, logits: np.ndarray) -> float:
 
 def run(runner: Runner) -> None:
     pool, held = hospital.death(runner.data, runner.validation)
-    rate, groups = float(pool.y.mean()), {when: hospital.holds(when, pool) for when in AGES}
+    rate, groups = float(pool.y.mean()), {when: hospital.holds(when, pool) for when in BANDS}
     terms = {
         "summary": [SummaryLikelihood(from_prevalence(rate), pool.x)],
         "summary as in the paper": [SummaryLikelihood(from_prevalence(rate), pool.x, representative=True)],
         "summaries": [
-            SummaryLikelihood(from_prevalence(pool.y[groups[when]].mean()), pool.x, when=when) for when in AGES
+            SummaryLikelihood(from_prevalence(pool.y[groups[when]].mean()), pool.x, when=when) for when in BANDS
         ],
     }
 
     def measure(case: str, seed: int) -> dict[str, Any]:
         (labels, way), order = case.split(", "), np.random.default_rng(seed).permutation(len(pool.y))
         balanced = np.concatenate([order[pool.y[order] == label][:100] for label in (0, 1)])
-        few = pool.take(balanced if labels == "balanced" else order[groups[AGES[0]][order]][:200])
+        few = pool.take(balanced if labels == "balanced" else order[groups[BANDS[0]][order]][:200])
         model = networks.untrained(pool, networks.BINARY, seed)
         model.fit(few.x, few.y, callbacks=terms.get(way, []), verbose=0)
         logits, known = (model.predict(own.x)[:, 0].astype(float) for own in (held, pool))

@@ -40,6 +40,7 @@ def test_mirrored(alone, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.extra
 def test_two_workers(alone, tmp_path):
     if not shutil.which("unshare") or subprocess.run([*NAMESPACE, "true"]).returncode:
         pytest.skip("needs a network namespace, since workers listen on every interface")

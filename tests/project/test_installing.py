@@ -20,6 +20,7 @@ def run(*command, cwd):
     offline = {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}  # To pip, 0 means no isolation.
     result = subprocess.run(command, cwd=cwd, env={**plain, **offline}, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
+    assert not re.search(r"(User|Sampling|Knowledge)Warning", result.stderr), result.stderr[-3000:]
     return result.stdout
 
 

@@ -19,6 +19,7 @@ PAGES = {
 
 
 @pytest.mark.slow
+@pytest.mark.every_case
 @pytest.mark.parametrize("page", [name for name, blocks in PAGES.items() if blocks])
 def test_the_code_of_a_page_runs_without_a_knowledge_warning(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -31,18 +31,20 @@ def read(name):
     return nbformat.read(ROOT / "colab" / f"{name}.ipynb", 4)
 
 
-def test_all_are_valid_hold_no_outputs_and_begin_with_the_one_install_cell():
+def test_all_are_valid_show_their_pictures_and_begin_with_the_one_install_cell():
     assert sorted(path.stem for path in ROOT.glob("colab/*.ipynb")) == list(CLAIMS)
     installs = set()
     for notebook in map(read, CLAIMS):
         nbformat.validate(notebook)
         first, *rest = (cell for cell in notebook.cells if cell.cell_type == "code")
         installs.add(first.source)
-        assert not any(cell.outputs or '"pip"' in cell.source for cell in rest)
+        assert not first.outputs and all(cell.execution_count and '"pip"' not in cell.source for cell in rest)
+        assert sum("image/png" in output.get("data", {}) for cell in rest for output in cell.outputs) >= 2
     assert len(installs) == 1
 
 
 @pytest.mark.slow
+@pytest.mark.every_case
 @pytest.mark.parametrize("name", CLAIMS)
 def test_it_runs(name, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")

@@ -17,6 +17,7 @@ from benchmarks.experiments.evidence import scoring
 from benchmarks.experiments.evidence.scoring import Fitted
 from benchmarks.experiments.evidence.setups import Setup
 from tfp_banana.callbacks import SGHMC, SGLD, Enforce, PretrainPrior
+from tfp_banana.knowledge import NonIncreasing, Parity
 
 BUDGET = 6
 """The settings that a tuned method may try on the validation rows."""
@@ -65,7 +66,6 @@ def ours(
     enforce: bool = False,
     step_size: Any = None,
     tolerance: Any = None,
-    scale: float = 1.0,
     **settings: Any,
 ) -> Fitted:
     knowledge = copy.copy(run.setup.problem.knowledge)
@@ -73,10 +73,20 @@ def ours(
     settings = {"steps": run.steps(1000), **settings} if run.quick else settings
     callbacks = [PretrainPrior(*given, **settings)] * learn + [Enforce(*given)] * enforce
     return run.sample(
-        banana.priors.FanIn(scale),
+        banana.priors.FanIn(),
         *callbacks,
         **({} if step_size is None else {"step_size": step_size, "momentum": 0.9}),
     )
+
+
+def default_fit(run: Run) -> Fitted:
+    """With nothing set, and the knowledge used as docs/choosing.md advises: a requirement is enforced."""
+    problem = run.setup.problem
+    given, model = (problem.knowledge, problem.unlabeled), problem.model(problem.net(), run.seed)
+    is_required = isinstance(problem.knowledge, Parity | NonIncreasing)
+    callbacks = [Enforce(*given) if is_required else PretrainPrior(*given, **{"steps": 50} if run.quick else {})]
+    model.fit(*problem.few, callbacks=[*callbacks, *[SGHMC(max_steps=300)] * run.quick], verbose=0)
+    return Fitted(run.members(_weights(model)), power=model._fitted().predictive.corrections[0].power)
 
 
 def paper_recipe(run: Run, sigma: float, beta_pretrain: float, beta: float, unit: float = 1.0) -> Fitted:
@@ -181,6 +191,7 @@ _RECIPES = [
 ]
 _STRENGTHS = _grid(strength=[0.003, 0.03, 0.3, 3, 30, 300])
 OURS = {
+    "default fit": Method(default_fit, informed=True),
     "plain prior": Method(functools.partial(ours, learn=False)),
     "learned prior": Method(ours, informed=True),
     "learned prior and Enforce": Method(functools.partial(ours, enforce=True), informed=True),
@@ -200,9 +211,4 @@ FOR_TABLES = {
     "linear model": Method(linear, _grid(penalty=[1e-4, 0.1, 1, 10, 30, 100])),
     "monotone boosting": Method(boosting, _grid(depth=[1, 3], trees=[10, 50, 300])),
 }
-TUNED = {
-    "the same, with a tuned scale": Method(
-        functools.partial(ours, enforce=True), _grid(scale=[0.7, 1, 1.4, 2, 2.8, 4]), True
-    )
-}
-ALL = {**OURS, **TUNED, **BASELINES, **FOR_TABLES}
+ALL = {**OURS, **BASELINES, **FOR_TABLES}

@@ -22,6 +22,7 @@ class Fitted:
 
     members: Sequence[Function]
     average: str = "probability"
+    power: float = 1.0  # By which the fit has calibrated itself.
 
     def outputs(self, rows: dict[str, np.ndarray]) -> np.ndarray:
         x = tf.constant(rows["features"])
@@ -40,13 +41,16 @@ def probabilities(logits: np.ndarray, average: str) -> np.ndarray:
     return scipy.special.softmax(logits.mean(0, keepdims=True) if average == "logit" else logits, 2).mean(0)
 
 
-def _task_scores(setup: Setup, outputs: np.ndarray, average: str, rows: dict[str, np.ndarray]) -> dict[str, float]:
+def _task_scores(
+    setup: Setup, outputs: np.ndarray, average: str, rows: dict[str, np.ndarray], power: float = 1.0
+) -> dict[str, float]:
     """`goal`, where higher is better, is what tuning maximises."""
     y = rows["y"]
     if setup.target is not None:
         error = float(np.abs((outputs.mean(0) - y) * setup.target[1]).mean())
         return {"metric": error, "goal": -error}
-    p = probabilities(outputs, average)
+    p = probabilities(outputs, average) ** power
+    p /= p.sum(1, keepdims=True)
     metric = sklearn.metrics.roc_auc_score(y, p[:, 1]) if setup.metric == "AUROC" else 100 * np.mean(p.argmax(1) == y)
     found = {"metric": metric, "goal": metric, "NLL": measures.nll(y, p), "ECE": measures.ece(y, p)}
     if setup.metric == "fair accuracy":  # By accuracy alone, tuning would switch the knowledge off.
@@ -60,13 +64,13 @@ def goal(setup: Setup, fitted: Fitted) -> float:
     outputs = fitted.outputs(setup.validation)
     if not np.isfinite(outputs).all():
         return -np.inf
-    return _task_scores(setup, outputs, fitted.average, setup.validation)["goal"]
+    return _task_scores(setup, outputs, fitted.average, setup.validation, fitted.power)["goal"]
 
 
 def scores(setup: Setup, fitted: Fitted) -> dict[str, float]:
     """Those on the test rows. φ is the mean over single members, as in the paper."""
     outputs = fitted.outputs(setup.test)
-    found = _task_scores(setup, outputs, fitted.average, setup.test)
+    found = _task_scores(setup, outputs, fitted.average, setup.test, fitted.power)
     if setup.target is not None:
         noise = np.sqrt(np.mean((fitted.outputs(setup.validation).mean(0) - setup.validation["y"]) ** 2, 0))
         each = scipy.stats.norm.logpdf(setup.test["y"], outputs, noise).sum(2)
