@@ -1,27 +1,61 @@
-"""Known death rates in intensive care, as summaries over unlabeled stays, when the 200 labelled stays are not typical.
+"""Known rates as summaries over unlabeled rows, when the 200 labelled rows are not typical.
 
-They are "balanced" between the classes, or "chosen" by an input: only patients under 65 have labels.
+For death in intensive care they are balanced between the classes. For income they are chosen by schooling,
+and the rate is known for each of its three levels. They are "matched", with as many high incomes as low ones at each
+level, or come only from people with "no degree".
 """
 
+import functools
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy.optimize
 import scipy.special
 
 import tfp_banana as banana
 from benchmarks import report
 from benchmarks.runner import Runner
-from benchmarks.tasks import hospital, networks
+from benchmarks.tasks import census, hospital, networks
 from tfp_banana.callbacks import SummaryLikelihood
+from tfp_banana.datasets import Task
 from tfp_banana.summary import from_prevalence
 
-BANDS = ("age < 65", "age >= 65 and age < 80", "age >= 80")
+SCHOOLING = ("SCHL < 20", "SCHL >= 20 and SCHL <= 21", "SCHL > 21")
 CASES = [
-    *(f"balanced, {way}" for way in ("plain", "summary", "summary as in the paper", "shifted log-odds")),
-    *(f"chosen, {way}" for way in ("plain", "summaries", "shifted log-odds", "shifted in each group")),
+    *(f"death, {way}" for way in ("plain", "summary", "summary as in the paper", "shifted log-odds")),
+    *(
+        f"{labels}, {way}"
+        for labels in ("matched", "no degree")
+        for way in ("plain", "summaries", "shifted log-odds", "shifted in each group")
+    ),
 ]
+
+
+def fitted(pool: Task, rows: np.ndarray, terms: list[SummaryLikelihood], seed: int) -> banana.BayesianModel:
+    model, few = networks.untrained(pool, networks.BINARY, seed), pool.take(rows)
+    model.fit(few.x, few.y, callbacks=terms, verbose=0)
+    return model
+
+
+def death(way: str, pool: Task, held: Task, seed: int) -> np.ndarray:
+    order, rate = np.random.default_rng(seed).permutation(len(pool.y)), float(pool.y.mean())
+    rows = np.concatenate([order[pool.y[order] == label][:100] for label in (0, 1)])
+    terms = [SummaryLikelihood(from_prevalence(rate), pool.x, representative="paper" in way)] * ("summary" in way)
+    return fitted(pool, rows, terms, seed).predict(held.x)[:, 0] + scipy.special.logit(rate) * ("shifted" in way)
+
+
+def income(matched: bool, way: str, pool: Task, held: Task, seed: int) -> np.ndarray:
+    order = np.random.default_rng(seed).permutation(len(pool.y))
+    rates = {when: pool.y[hospital.holds(when, pool)].mean() for when in SCHOOLING}
+    terms = [SummaryLikelihood(from_prevalence(rate), pool.x, when=when) for when, rate in rates.items()]
+    levels = [order[hospital.holds(when, pool)[order]] for when in SCHOOLING]
+    pairs = np.concatenate([own[pool.y[own] == label][:33] for own in levels for label in (0, 1)])
+    model = fitted(pool, pairs if matched else levels[0][:200], terms * (way == "summaries"), seed)
+    logits, known = (model.predict(own.x)[:, 0].astype(float) for own in (held, pool))
+    for when in {"shifted log-odds": ["SCHL > 0"], "shifted in each group": SCHOOLING}.get(way, ()):
+        inside = hospital.holds(when, pool)
+        logits[hospital.holds(when, held)] += shift_to(pool.y[inside].mean(), known[inside])
+    return logits
 
 
 def shift_to(rate: float, logits: np.ndarray) -> float:
@@ -30,38 +64,23 @@ def shift_to(rate: float, logits: np.ndarray) -> float:
 
 
 def run(runner: Runner) -> None:
-    pool, held = hospital.death(runner.data, runner.validation)
-    rate, groups = float(pool.y.mean()), {when: hospital.holds(when, pool) for when in BANDS}
-    terms = {
-        "summary": [SummaryLikelihood(from_prevalence(rate), pool.x)],
-        "summary as in the paper": [SummaryLikelihood(from_prevalence(rate), pool.x, representative=True)],
-        "summaries": [
-            SummaryLikelihood(from_prevalence(pool.y[groups[when]].mean()), pool.x, when=when) for when in BANDS
-        ],
+    people = census.load("income", runner.data, runner.validation)
+    tasks: dict[str, Any] = {
+        "death": (death, hospital.death(runner.data, runner.validation)),
+        "matched": (functools.partial(income, True), people),
+        "no degree": (functools.partial(income, False), people),
     }
 
     def measure(case: str, seed: int) -> dict[str, Any]:
-        (labels, way), order = case.split(", "), np.random.default_rng(seed).permutation(len(pool.y))
-        balanced = np.concatenate([order[pool.y[order] == label][:100] for label in (0, 1)])
-        few = pool.take(balanced if labels == "balanced" else order[groups[BANDS[0]][order]][:200])
-        model = networks.untrained(pool, networks.BINARY, seed)
-        model.fit(few.x, few.y, callbacks=terms.get(way, []), verbose=0)
-        logits, known = (model.predict(own.x)[:, 0].astype(float) for own in (held, pool))
-        if way == "shifted log-odds":
-            logits += (
-                scipy.special.logit(rate) - scipy.special.logit(few.y.mean())
-                if labels == "balanced"
-                else shift_to(rate, known)
-            )
-        for when, inside in groups.items() if way == "shifted in each group" else ():
-            logits[hospital.holds(when, held)] += shift_to(pool.y[inside].mean(), known[inside])
-        p = scipy.special.expit(logits)
+        name, way = case.split(", ")
+        predict, (pool, held) = tasks[name]
+        p = scipy.special.expit(predict(way, pool, held, seed))
         return {**report.binary_scores(held.y, p), "ECE": banana.measures.ece(held.y, p)}
 
     table = runner.table("prevalence", CASES, measure)
     if not runner.only:
-        excess = (table.ECE["balanced, summary"] - table.ECE["balanced, shifted log-odds"]).mean()
+        excess = (table.ECE["death, summary"] - table.ECE["death, shifted log-odds"]).mean()
         report.verdict("the ECE is within 0.01 of the shift's", excess, excess <= 0.01)
-        gain: pd.Series = table.NLL["chosen, shifted log-odds"] - table.NLL["chosen, summaries"]
+        gain = table.NLL["matched, shifted log-odds"] - table.NLL["matched, summaries"]
         errors = gain.mean() / gain.sem()
         report.verdict("the summaries beat the shift in NLL by two standard errors", errors, errors >= 2)

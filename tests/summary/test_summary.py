@@ -83,6 +83,21 @@ def test_labels_that_were_sampled_by_class_give_the_logits_of_the_population(wid
     assert np.abs(model.predict_proba(population) - exact).mean() < 0.02
 
 
+def test_labels_that_were_balanced_within_each_group_give_the_logits_of_the_population():
+    rng, rates = np.random.default_rng(0), np.array([0.1, 0.6])
+
+    def rows(group, y):
+        return pd.DataFrame({"old": group, "level": y + rng.standard_normal(len(y))})
+
+    y, group = np.arange(2000) % 2, rng.integers(2, size=4000)
+    population = rows(group, rng.random(4000) < rates[group])
+    terms = [SummaryLikelihood(summary.from_prevalence(rates[i]), population, when=f"old == {i}") for i in (0, 1)]
+    model = fitted(affine(np.zeros(2)), rows(np.arange(2000) // 1000, y), y, *terms, MAP(steps=300), loss=BINARY)
+    exact = scipy.special.expit(population.level - 0.5 + scipy.special.logit(rates[group]))
+    assert np.abs(model.predict_proba(population)[:, 0] - exact).mean() < 0.02
+
+
+@pytest.mark.slow
 def test_each_subgroup_gets_its_own_rate():
     table, rates = pd.DataFrame(POPULATION, columns=list("abcd")), {"d > 0": 0.8, "d <= 0": 0.3}
     few = table[table.d <= 0][:20]

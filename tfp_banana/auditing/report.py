@@ -121,6 +121,8 @@ class _Part:
         if setting.is_prior or piece._by_draws:
             (judged, margins), more = self._over_draws(), "draws"
         rows, counts = observer.fewest_rows(seen), binding.knowledge._counts_rows
+        if binding.knowledge._is_condition:
+            rows, constant = max(rows, verdict.FEWEST_ROWS), False
         evidence = [verdict.Evidence(*own, rows, counts, more) for own in zip(judged, margins, strict=True)]
         found = [verdict.judge(own, self.tolerance) for own in evidence]
         self._column = column = max(range(len(found)), key=lambda i: (verdict.VERDICTS.index(found[i][0]), judged[i]))

@@ -26,8 +26,8 @@ class SummaryLikelihood(Request):
         when: The subgroup that the summary describes: a condition such as "age > 65", or any other form that `Rule`
             takes. Give each group a callback of its own.
         representative: Whether the labelled rows were chosen without regard to their class. If not, a prevalence or
-            class fractions for all rows set the share of each class alone, and the labels only say how rows differ.
-            True lets both have a say, as in the paper. Other summaries always do.
+            class fractions set the share of each class alone, and the labels only say how rows differ. True lets both
+            have a say, as in the paper. They always do under other summaries, and under a `when` that is not text.
 
     Example:
         >>> model.fit(x, y, callbacks=[SummaryLikelihood(summary.from_prevalence(0.18), x_population)])
@@ -49,8 +49,9 @@ class SummaryLikelihood(Request):
         if not isinstance(summary, Summary):
             raise TypeError(f"`summary` must come from a banana.summary.from_* function. Received: {summary!r:.60}")
         sizes = checks.positive("alpha", alpha), checks.positive("softness", softness), checks.count("rows", rows)
-        balances = isinstance(summary, Fractions) and when is None and not representative
-        self._asked = TermRequest([], x_unlabeled, summary_term.Settings(summary, *sizes, output, balances), when)
+        balances = isinstance(summary, Fractions) and isinstance(when, str | None) and not representative
+        settings = summary_term.Settings(summary, *sizes, output, balances, when if isinstance(when, str) else None)
+        self._asked = TermRequest([], x_unlabeled, settings, when)
 
     def _request(self, plan: Plan) -> None:
         plan.terms.append(self._asked)

@@ -22,6 +22,7 @@ from tfp_banana.fitting import (
     review,
     scrutiny,
     shares,
+    subgroups,
     targets,
     unhonoured,
     verdict,
@@ -172,6 +173,8 @@ class Fit:
         self, training: Training, validation: Iterable[Examples] | None, schedule: Schedule, evaluator: Evaluator
     ) -> Started:
         """Checks the request, learns any prior, and makes the phase that gives the draws."""
+        if training.survey is None:
+            training.examples = subgroups.marked(self._plan, self._predictor, training.examples)
         state, plan, examples = self._state, self._plan, training.examples
         method, batch_size = methods.choose(state, plan, training, schedule)
         epochs = schedule.epochs_for(method.length, math.ceil(len(training) / batch_size))

@@ -1,20 +1,17 @@
 """The plan of a `fit`, bound to the model and its rows: the pretraining and the further terms, each with its hash."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from tfp_banana.data.tables import Table
-from tfp_banana.fitting import identity, legacy
+from tfp_banana.fitting import identity, legacy, subgroups
 from tfp_banana.fitting.plan import Plan, PriorRequest, TermRequest
 from tfp_banana.fitting.state import State
 from tfp_banana.inference.density import Term
 from tfp_banana.inference.pretraining.search import Pretraining
-from tfp_banana.knowledge import Knowledge, catalogue
-from tfp_banana.knowledge.binding import Binding, all_rows
+from tfp_banana.knowledge import catalogue
+from tfp_banana.knowledge.binding import Binding
 from tfp_banana.network.compiler import Mode
 
 _Bind = Callable[[], list[Binding]]
@@ -48,7 +45,10 @@ class Problem:
 
     def __init__(self, plan: Plan, state: State, rows_of: Callable[[object], Table], mode: Mode) -> None:
         self._state, self._predictor, network = state, state.built, {"network": state.compiled.network}
-        found = [self._terms(request, self._subgroup(request, rows_of(request.rows))) for request in plan.terms]
+        found = [
+            self._terms(request, subgroups.narrowed(request, self._predictor, rows_of(request.rows)))
+            for request in plan.terms
+        ]
         found.sort(key=lambda own: (own.legacy or "", own.part or ""))  # Old files hold their strengths in this order.
         self.terms, self.legacy = [term for own in found for term in own.terms], [own.legacy for own in found]
         self.parts = {**network, **_named(found)}
@@ -68,17 +68,6 @@ class Problem:
         if self.learning is None or not self.learning.key.differences(self._state.prior._record.learned_from):
             return None
         return self.learning.phase()
-
-    def _subgroup(self, request: TermRequest, table: Table) -> Table:
-        if request.when is None:
-            return table
-        owner, whole = Knowledge(name=request.settings.name), dataclasses.replace(table, weights=None)
-        places = np.flatnonzero(all_rows(owner, self._predictor, whole, 0).matching(request.when) * table.row_weights)
-        if not len(places):
-            raise ValueError(f"The `when` of {owner} matches none of its rows. Check it, or pass other `x_unlabeled`.")
-        return dataclasses.replace(
-            table.take(places), sample_of=table.sample_of and identity.digest(table.sample_of, places)
-        )
 
     def _identified(self, request: PriorRequest | TermRequest, table: Table) -> tuple[_Bind, str | None]:
         predictor, seed, rows = self._predictor, self._state.seed, identity.of_rows(self._predictor.encoder, table)

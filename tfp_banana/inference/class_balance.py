@@ -4,13 +4,35 @@ Such sampling adds a constant to the logit of each class, and changes nothing el
 fit the labels best, so the labels say how rows differ, and leave the share of each class to a summary.
 """
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 import tensorflow as tf
 
 _ROUNDS = 8  # Each leaves as much of the error as the share of the labels' variance that the network explains.
 _ADDED = 1e-3  # To the share of each class, which a batch may lack.
 
 
-def rebalanced(logits: tf.Tensor, y: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+def column_for(condition: str) -> str:
+    """The name, among the columns of a batch, of the flags that say where a condition holds."""
+    return f"when {condition}"
+
+
+class Balance(NamedTuple):
+    """A head whose shares of the classes a summary sets: in the rows where a `condition` holds, or else in all."""
+
+    head: int
+    condition: str | None
+
+    def apply(self, logits: tf.Tensor, y: tf.Tensor, weights: tf.Tensor, columns: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        if self.condition is None:
+            return _rebalanced(logits, y, weights)
+        if (inside := columns.get(column_for(self.condition))) is None:
+            return logits
+        return tf.where(inside[:, None] > 0, _rebalanced(logits, y, weights * inside), logits)
+
+
+def _rebalanced(logits: tf.Tensor, y: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     """`(rows, classes)`, or `(rows, 1)` for a sigmoid, shifted so that their mean probability is the labels' mean."""
     width = logits.shape[1]
     y = tf.one_hot(y, width, dtype=logits.dtype) if y.dtype.is_integer else y

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.inference.class_balance import rebalanced
+from tfp_banana.inference.class_balance import Balance
 from tfp_banana.inference.convergence import Monitor
 from tfp_banana.inference.feeding import Batches, Feed
 from tfp_banana.inference.phase import violation_logs
@@ -33,7 +33,7 @@ class Term(Protocol):
         adapts: Whether that changes during a warm-up.
         rows: How many it takes through the network.
         scale_free: Whether it is met or missed whatever the size of the output.
-        balances: The number of the head, if any, whose shares of the classes it sets in place of the labels.
+        balance: The shares of classes that it sets in place of the labels, if any.
     """
 
     group: str
@@ -42,7 +42,7 @@ class Term(Protocol):
     adapts: bool
     scale_free: bool
     rows: int
-    balances: int | None
+    balance: Balance | None
 
     @property
     def slots(self) -> list[slots.Slot]:
@@ -163,9 +163,9 @@ class Density:
             parts = zip(predictor.heads, labels, predictor.outputs(draw.weights, features), units, strict=True)
             log_probs = []
             for i, (head, y, output, unit) in enumerate(parts):
-                if any(term.balances == i for term in self.terms):
+                for balance in (term.balance for term in self.terms if term.balance and term.balance.head == i):
                     flags = tf.reduce_min(tf.reshape(counted[i], (y.shape[0], -1)), 1) if i in counted else 1
-                    head, output = head.on_logits(), rebalanced(head.logits(output), y, row_weights * flags)
+                    head, output = head.on_logits(), balance.apply(head.logits(output), y, row_weights * flags, columns)
                 log_probs.append(
                     head.log_prob(y, output, head.given(output, draw.named, columns, unit), counted.get(i))
                 )

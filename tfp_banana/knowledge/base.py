@@ -53,6 +53,7 @@ class Knowledge:
     _reference_rows = 0  # For a statistic of a population, the size of the fixed sample that it is taken on.
     _enforced_rows = 0  # If it must hold at every point of a region: how many rows Enforce spreads over that.
     _constants: tuple[Constant, ...] = ()  # What it leaves to be inferred with the weights.
+    _is_condition = False  # It fixes values on just these rows, so they may be few, and the function flat on them.
     _by_draws = False  # It may hold in every draw and not in their average, so an audit judges the draws.
     _copies = 1  # How many changed copies of each row it holds, if that grows with its arguments.
     _guarded = False  # Pretraining holds the spread of the functions near the base's.

@@ -93,6 +93,9 @@ class Equation(Knowledge):
     def _default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
         return _TOLERANCE if enforcing else _PRIOR_TOLERANCE
 
+    def _may_have_floor(self, rows: Rows) -> bool:
+        return True
+
     def _reference(self, rows: Rows, spread: float) -> float:
         return 1.0
 
@@ -188,6 +191,7 @@ class Equation(Knowledge):
         used = [(order, np.any(term, 0)) for order, term in found[finite.argmax()][1]]
         cancels = (sum(own.astype(int) for _, own in used) > 1) & (sum(own * order for order, own in used) > 0)
         self._gauge = _Gauge(np.where(unit > 0, unit, 1).astype(predictor.dtype), np.asarray(cancels))
+        self._is_condition = not np.any(cancels)
 
     def _check(self, f: Function, on_first_row: Function) -> None:
         with tf.GradientTape(persistent=True) as tape:

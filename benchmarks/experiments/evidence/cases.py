@@ -1,6 +1,6 @@
 """What is run for each table and figure, and what the paper found."""
 
-from benchmarks.experiments.evidence.methods import BASELINES, FOR_TABLES, OURS, TUNED
+from benchmarks.experiments.evidence.methods import BASELINES, FOR_TABLES, OURS
 from benchmarks.experiments.evidence.tuning import Case
 
 DECOY = "DecoyMNIST"
@@ -14,8 +14,8 @@ TABLES = {
         name: Case(DECOY, name, "blank", settings=_WEAKER * (name in _WEIGH_PHI)) for name in (*OURS, *BASELINES)
     },
     **{
-        task: {name: Case(task, name) for name in (*OURS, *tuned, *BASELINES, *FOR_TABLES)}
-        for task, tuned in (("employment", TUNED), ("hypotension", ()), ("pendulum", ()))
+        task: {name: Case(task, name) for name in (*OURS, *BASELINES, *FOR_TABLES)}
+        for task in ("employment", "hypotension", "pendulum")
     },
     "blank-30000": {name: Case(DECOY, name, "blank", 30_000) for name in ("plain prior", "learned prior")},
     "corners-30000": {

@@ -17,7 +17,7 @@ from benchmarks.experiments.evidence import scoring
 from benchmarks.experiments.evidence.scoring import Fitted
 from benchmarks.experiments.evidence.setups import Setup
 from tfp_banana.callbacks import SGHMC, SGLD, Enforce, PretrainPrior
-from tfp_banana.knowledge import NonIncreasing, Parity
+from tfp_banana.knowledge import Parity
 
 BUDGET = 6
 """The settings that a tuned method may try on the validation rows."""
@@ -80,10 +80,10 @@ def ours(
 
 
 def default_fit(run: Run) -> Fitted:
-    """With nothing set, and the knowledge used as docs/choosing.md advises: a requirement is enforced."""
+    """With nothing set, and the knowledge in a prior. Parity is enforced, as docs/choosing.md advises."""
     problem = run.setup.problem
     given, model = (problem.knowledge, problem.unlabeled), problem.model(problem.net(), run.seed)
-    is_required = isinstance(problem.knowledge, Parity | NonIncreasing)
+    is_required = isinstance(problem.knowledge, Parity)
     callbacks = [Enforce(*given) if is_required else PretrainPrior(*given, **{"steps": 50} if run.quick else {})]
     model.fit(*problem.few, callbacks=[*callbacks, *[SGHMC(max_steps=300)] * run.quick], verbose=0)
     return Fitted(run.members(_weights(model)), power=model._fitted().predictive.corrections[0].power)

@@ -110,7 +110,7 @@ def verdicts(study: Study) -> None:
     say("corners-30000: above 96%", learned, learned > 96)
     say("corners-30000: within one point of no decoy", clean - learned, clean - learned <= 1)
     for name in (name for name, rows in cases.TABLES.items() if "Lagrangian ensemble" in rows):
-        for method in ("learned prior", "learned prior and Enforce"):
-            lead = column(name, method, "goal") - column(name, "Lagrangian ensemble", "goal")
-            claim = f"{name}: {method} over the Lagrangian ensemble, with a paired error of {lead.sem():.2g}"
+        for key, sign in (("goal", 1), ("NLL", -1)):
+            lead = sign * (column(name, "default fit", key) - column(name, "Lagrangian ensemble", key))
+            claim = f"{name}: the lead over the Lagrangian ensemble in {key}, with a paired error of {lead.sem():.2g}"
             say(claim, lead.mean(), lead.mean() >= -2 * lead.sem())

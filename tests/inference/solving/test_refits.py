@@ -13,7 +13,7 @@ from tensorflow_probability import distributions as tfd
 import tfp_banana as banana
 from benchmarks.tasks.equations import PROBLEMS
 from tests.helpers import compiled, mlp, quick
-from tfp_banana.callbacks import Enforce, GaussNewton
+from tfp_banana.callbacks import Enforce, GaussNewton, PretrainPrior
 from tfp_banana.exceptions import KnowledgeWarning
 from tfp_banana.knowledge import Bounds, Equation
 from tfp_banana.likelihoods import Gaussian
@@ -125,6 +125,33 @@ def test_a_system_in_a_table_shares_a_constant_with_a_start_and_other_knowledge(
     model.fit(table, y, callbacks=callbacks, verbose=0)
     assert model.posterior_draws()["rate"].mean() == pytest.approx(700, rel=0.02)
     np.testing.assert_allclose(model.predict(region[:1]), [[1e3, 0]], atol=1)
+    assert banana.audit(model, start, region[:1], draws=5).holds[0]
+
+
+@pytest.mark.slow
+def test_a_boundary_may_be_flat_and_a_breach_between_the_rows_is_reported():
+    x, edge = np.random.default_rng(0).uniform(size=(2, 200, 2))
+    edge[:, 0], model = 0, compiled(mlp(2, 1, 8, "tanh"), Gaussian(0.01))
+    ramp = Equation(lambda f, x: f.derivative(x, 0) - tf.sin(6 * x[:, 1:]))
+    callbacks = [Enforce(ramp, x, rows=4), Enforce(Equation(lambda f, x: f.mean(x), name="edge"), edge, rows=20)]
+    with pytest.warns(KnowledgeWarning) as caught:
+        model.fit(
+            x[:5], x[:5, 0] * np.sin(6 * x[:5, 1]), callbacks=[*callbacks, GaussNewton(chains=1, draws=2)], verbose=0
+        )
+    said = " ".join(str(own.message) for own in caught)
+    assert "not between them" in said and "collapsed" not in said
+
+
+@pytest.mark.slow
+def test_a_prior_moves_towards_an_equation_and_says_that_it_stops_short():
+    law, model = (
+        Equation(lambda f, t: f.derivative(t, 0) + f.mean(t)),
+        compiled(mlp(1, 1, 8, "tanh"), "mse", target=None),
+    )
+    before = banana.audit(model, law, T / 3, source="prior", draws=20).draws_mean[0]
+    with pytest.warns(KnowledgeWarning, match="Equation"):
+        model.fit(np.linspace(0, 1, 64)[:, None], callbacks=[PretrainPrior(law)], verbose=0)
+    assert banana.audit(model, law, T / 3, source="prior", draws=20).draws_mean[0] < 0.7 * before
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfp_banana.data.tables import Table
 from tfp_banana.exceptions import KnowledgeWarning
+from tfp_banana.inference.class_balance import Balance
 from tfp_banana.inference.density import Term
 from tfp_banana.inference.terms.guards import Guards
 from tfp_banana.knowledge import Knowledge, catalogue, consistency
@@ -34,7 +35,7 @@ class Enforced:
     """One piece of knowledge in the density. Its strength adapts during the warm-up, and then stays."""
 
     group = "knowledge"
-    balances: int | None = None
+    balance: Balance | None = None
 
     def __init__(self, binding: Binding, draws: np.ndarray, weight: float | None, seed: int) -> None:
         self.binding, self.adapts = binding, weight is None
@@ -88,7 +89,7 @@ class Enforced:
             )
         elif self.adapts and knowledge._enforced_rows:
             measure = self._between_rows(measure, draws)
-        if collapsed := self._guards.spread(draws) < _COLLAPSED * self._base_spread:
+        if collapsed := not knowledge._is_condition and self._guards.spread(draws) < _COLLAPSED * self._base_spread:
             checks.warn(
                 f"The posterior has collapsed to near-constant functions, so meeting {knowledge} proves nothing. "
                 + knowledge._against_collapse,

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data.tables import Table
+from tfp_banana.inference.class_balance import Balance
 from tfp_banana.inference.density import Term
 from tfp_banana.knowledge import Knowledge
 from tfp_banana.knowledge.base import average
@@ -21,7 +22,10 @@ from tfp_banana.support import randomness, slots
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """The arguments of `SummaryLikelihood`. If it `balances`, the labels have no say in the shares of the classes."""
+    """The arguments of `SummaryLikelihood`.
+
+    If it `balances`, the labels have no say in the shares of the classes, among the rows where any `condition` holds.
+    """
 
     summary: Summary
     alpha: float
@@ -29,13 +33,14 @@ class Settings:
     rows: int
     output: int | str | None
     balances: bool
+    condition: str | None
 
     name = "SummaryLikelihood"
     guides_prior = True
 
     def describe(self) -> object:
         sizes = [self.alpha, self.softness, self.rows, self.output]
-        return [type(self.summary).__name__, vars(self.summary), sizes, self.balances]
+        return [type(self.summary).__name__, vars(self.summary), sizes, self.balances, self.condition]
 
     def bind(self, pieces: Sequence[Knowledge], predictor: Predictor, table: Table, seed: int) -> list[Binding]:
         return []
@@ -57,7 +62,7 @@ class SummaryTerm:
         selection = Selection.of(predictor.heads, output, "The summary")
         self._head, self._index = selection.only_head("The summary"), next(iter(selection.heads))
         self._summary._check(self._head)
-        self.balances = self._index if settings.balances else None
+        self.balance = Balance(self._index, settings.condition) if settings.balances else None
         table = table.counted()
         index = randomness.generator(seed, "summary").permutation(len(table))[: settings.rows]
         self.rows, features = len(index), predictor.encoder.features(table.take(index), "x_unlabeled")
