@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tfp_banana as banana
+from benchmarks.tasks import problems
 from tests.helpers import compiled, mlp, steps
 from tfp_banana.callbacks import MAP, SGHMC, SGLD, SWAG, Variational
 from tfp_banana.exceptions import SamplingWarning
@@ -143,3 +144,12 @@ def test_noise_alone_shows_a_trend_as_rarely_as_stated():
     found = [convergence.trend(*rng.normal(size=(2, 12, 4)), 0.2) != 0 for _ in range(1000)]
     assert np.mean(found) == pytest.approx(0.2, abs=4 * np.sqrt(0.2 * 0.8 / 1000))
     assert convergence.trend(np.zeros((12, 4)), np.full((12, 4), -0.3), 0.2) == pytest.approx(-0.3)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::tfp_banana.exceptions.SamplingWarning")
+def test_outputs_that_are_easy_to_fit_exactly_do_not_leave_the_others_as_noise():
+    problem = problems.load("pendulum", None, True, 3, horizon=0.005)
+    model = problem.model(problem.net(), 3)
+    model.fit(*problem.few, callbacks=[SGHMC(max_steps=20_000)], verbose=0)
+    assert (model.posterior_draws()["scale"].mean(1) < 0.2 * problem.few[1].std(0)).all()

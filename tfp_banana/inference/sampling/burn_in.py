@@ -13,6 +13,7 @@ _FIRST_ENDS = (2, 5, 10, 20, 35, 50, 70, 100)  # Curvature changes fastest at th
 _OVERWHELMING = 5.0  # Times all the rest of the energy.
 _RESCUES = (0.2, 0.7)  # The part of burn-in in which a trapped chain is moved.
 _LOST = 0.5  # Nats for each row. Chains in different modes of many rows differ by less.
+_HOPELESS = 4.0  # Nats for each row, in the likelihood alone. Such a chain takes some labels for noise.
 _MEANS = ("terms", "measures", "squares", "gradients")
 
 
@@ -101,13 +102,15 @@ class BurnIn:
         if not _RESCUES[0] < window.fraction < _RESCUES[1]:
             return arrays, window, []
         sources = np.arange(len(window.healthy))
-        total, further = window.terms.sum(1), window.terms[:, 2:].sum(1)
+        total, labels, further = window.terms.sum(1), window.terms[:, 0], window.terms[:, 2:].sum(1)
         for run in np.split(sources.copy(), self._density.components):
             if len(alive := run[window.healthy[run]]):
                 best = alive[total[alive].argmin()]
                 far = 2 * self._density.size + 10 * abs(further[best])
                 allowed = np.where(further[alive] - further[best] > far, 0, _LOST * self._density.feed.total_weight)
-                sources[alive[total[alive] - total[best] > far + allowed]] = best
+                hopeless = labels[alive] - labels[best] > _HOPELESS * self._density.feed.total_weight
+                limit = np.where(hopeless, far - self._density.size, far + allowed)
+                sources[alive[total[alive] - total[best] > limit]] = best
         by_chain = {*self._supervisor.state(arrays), "energy"} - set(self._supervisor.kernel._shared)
         return (
             {**arrays, **{name: arrays[name][sources] for name in by_chain}},

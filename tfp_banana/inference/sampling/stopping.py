@@ -12,6 +12,7 @@ from tfp_banana.inference import convergence, posterior
 from tfp_banana.inference.density import Density
 from tfp_banana.inference.phase import Progress
 from tfp_banana.inference.sampling.kernel import Arrays, Window
+from tfp_banana.inference.sampling.warm_start import noises
 
 _WORK, _LEAST, _MOST = 2**37, 12_000, 100_000  # Chains × rows of a batch × weights × steps; and bounds on the steps.
 _TERM_COST = 3  # Of a row of a further term, in labelled rows.
@@ -48,7 +49,7 @@ class Stopping:
     @property
     def warm_start(self) -> int:
         rows, batch_size, size = self.density.feed.rows, self.density.feed.batch_size, self.density.size
-        if 2 * rows <= size <= _TINY // rows:
+        if 2 * rows <= size <= _TINY // rows and not noises(self.density):
             return 0  # Its steps would be as noisy as the sampler's, and compiling them would take longer than the fit.
         return min(_WARM_PASSES * max(rows, batch_size) // batch_size, self.budget // 3)
 
