@@ -13,7 +13,7 @@ import tensorflow_probability as tfp
 
 import tfp_banana as banana
 from tests.helpers import classes, compiled, fitted, line, mlp, pretrain, quick
-from tfp_banana.knowledge import Bounds, Ignore, Monotone, Parity, Rule
+from tfp_banana.knowledge import Bounds, Equation, Ignore, Monotone, Parity, Rule
 from tfp_banana.support import files
 
 ROWS = pd.DataFrame({"dose": np.linspace(0, 50, 60), "site": ["a", "b", "c"] * 20, "sex": ["f", "m"] * 30})
@@ -92,6 +92,17 @@ def write_layers(folder):
     np.savez(folder / "layers.npz", density=banana.layers.get_prior(net)(np.zeros(24)), **expected)
 
 
+def write_equation(folder):
+    t = np.linspace(0, 2, 20)[:, None]
+    law = Equation(
+        lambda f, t, rate: f.derivative(t, 0) + rate * f.mean(t), {"rate": tfp.distributions.Gamma(2.0, 1.0)}
+    )
+    callbacks = banana.callbacks.Enforce(law), banana.callbacks.GaussNewton(chains=2, draws=3)
+    model = fitted(mlp(1, 1, 4, "tanh"), t, np.exp(-t) + 0.02 * np.sin(99 * t), *callbacks, loss="mse")
+    model.save(folder / "equation.keras")
+    np.savez(folder / "equation.npz", t=t, draws=model.predict_draws(t), rate=model.posterior_draws()["rate"])
+
+
 def swag():
     return banana.callbacks.SWAG(2, rank=3, warm_up=200, steps=100, draws=3)
 
@@ -100,6 +111,6 @@ if __name__ == "__main__":
     folder = Path(__file__).parent / f"v{files.FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
     writers = {"model": write_model, "mixture": write_mixture, "own": write_own, "conformal": write_calibrated}
-    for name, write in {**writers, "layers": write_layers}.items():
+    for name, write in {**writers, "layers": write_layers, "equation": write_equation}.items():
         if not (folder / f"{name}.keras").exists():
             write(folder)

@@ -58,6 +58,14 @@ def test_released_files_with_a_users_likelihood_open(version):
 
 
 @pytest.mark.parametrize("version", range(3, files.FORMAT_VERSION + 1))
+def test_released_files_with_an_equation_open(version):
+    folder = ROOT / "tests" / "files" / f"v{version}"
+    expected, model = np.load(folder / "equation.npz"), banana.load_model(folder / "equation.keras")
+    np.testing.assert_allclose(model.predict_draws(expected["t"]), expected["draws"], atol=1e-5)
+    np.testing.assert_allclose(model.posterior_draws()["rate"], expected["rate"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("version", range(3, files.FORMAT_VERSION + 1))
 def test_released_files_with_calibration_open(version):
     folder, x = ROOT / "tests" / "files" / f"v{version}", classes(seed=2)[0]
     expected, conformal = np.load(folder / "conformal.npz"), banana.calibration.load(folder / "conformal.keras")

@@ -1,4 +1,4 @@
-"""Each file in saved_priors/ opens and has the effect that its card claims, on rows made here."""
+"""Each file in saved_priors/ has the effect that its card claims, on rows made here. So has its released version."""
 
 import json
 
@@ -45,9 +45,12 @@ def pendulum():
 
 
 @pytest.mark.parametrize(("make", "times"), [(decoy_mnist, 30), (fairness, 2.5), (clinical_rule, 4), (pendulum, 4)])
-def test_draws_obey_better_than_plain_ones_and_still_vary(make, times):
-    path = ROOT / "saved_priors" / f"{make.__name__}.keras"
-    assert path.stat().st_size < 2e6 and path.with_suffix(".md").exists()
+@pytest.mark.parametrize(
+    "folder", ["saved_priors", pytest.param("tests/files/priors", marks=[pytest.mark.slow, pytest.mark.every_case])]
+)
+def test_draws_obey_better_than_plain_ones_and_still_vary(folder, make, times):
+    path = ROOT / folder / f"{make.__name__}.keras"
+    assert path.stat().st_size < 2e6 and (ROOT / "saved_priors" / f"{make.__name__}.md").exists()
     x, piece, net, loss = make()
     saved = compiled(net, loss, prior=banana.load_prior(path))
     spread = saved.predict_draws(x, "prior").std(1).mean()
