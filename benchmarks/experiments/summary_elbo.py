@@ -22,9 +22,8 @@ STEPS = 2000
 def bayesian(problem: Problem, seed: int, smoothing: float = 0.0, alpha: float = 0.0) -> banana.BayesianModel:
     callbacks: list[Any] = [banana.callbacks.Variational(steps=STEPS, samples=1, draws=32)]
     if alpha:
-        callbacks.append(
-            banana.callbacks.SummaryLikelihood(problem.summary, problem.unlabeled, alpha * problem.repeats)
-        )
+        asked = problem.summary, problem.unlabeled, alpha * problem.repeats
+        callbacks.append(banana.callbacks.SummaryLikelihood(*asked, representative=True))  # As in the paper.
     model = banana.BayesianModel(problem.net(), seed=seed)
     model.compile(loss=banana.likelihoods.Categorical(label_smoothing=smoothing))
     weights = np.full(len(problem.train[1]), problem.repeats)
