@@ -191,7 +191,9 @@ class Equation(Knowledge):
         used = [(order, np.any(term, 0)) for order, term in found[finite.argmax()][1]]
         cancels = (sum(own.astype(int) for _, own in used) > 1) & (sum(own * order for order, own in used) > 0)
         self._gauge = _Gauge(np.where(unit > 0, unit, 1).astype(predictor.dtype), np.asarray(cancels))
-        self._is_condition = not np.any(cancels)
+        # A network that is flat under any weights shows no terms at all, which does not make this a condition.
+        slopes = [own.any() for order, own in used if order]
+        self._is_condition = not np.any(cancels) and (not slopes or any(slopes))
 
     def _check(self, f: Function, on_first_row: Function) -> None:
         with tf.GradientTape(persistent=True) as tape:

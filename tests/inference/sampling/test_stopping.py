@@ -1,6 +1,7 @@
 """A default fit runs until it has converged, or says that it has not."""
 
 import re
+import warnings
 
 import keras
 import numpy as np
@@ -147,9 +148,9 @@ def test_noise_alone_shows_a_trend_as_rarely_as_stated():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::tfp_banana.exceptions.SamplingWarning")
 def test_outputs_that_are_easy_to_fit_exactly_do_not_leave_the_others_as_noise():
     problem = problems.load("pendulum", None, True, 3, horizon=0.005)
     model = problem.model(problem.net(), 3)
-    model.fit(*problem.few, callbacks=[SGHMC(max_steps=20_000)], verbose=0)
+    with warnings.catch_warnings(action="ignore", category=SamplingWarning):
+        model.fit(*problem.few, callbacks=[SGHMC(max_steps=20_000)], verbose=0)
     assert (model.posterior_draws()["scale"].mean(1) < 0.2 * problem.few[1].std(0)).all()

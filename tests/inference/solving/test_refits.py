@@ -144,13 +144,11 @@ def test_a_boundary_may_be_flat_and_a_breach_between_the_rows_is_reported():
 
 @pytest.mark.slow
 def test_a_prior_moves_towards_an_equation_and_says_that_it_stops_short():
-    law, model = (
-        Equation(lambda f, t: f.derivative(t, 0) + f.mean(t)),
-        compiled(mlp(1, 1, 8, "tanh"), "mse", target=None),
-    )
+    law = Equation(lambda f, t: f.derivative(t, 0) + f.mean(t))
+    model = compiled(mlp(1, 1, 8, "tanh"), "mse", target=None)
     before = banana.audit(model, law, T / 3, source="prior", draws=20).draws_mean[0]
     with pytest.warns(KnowledgeWarning, match="Equation"):
-        model.fit(np.linspace(0, 1, 64)[:, None], callbacks=[PretrainPrior(law)], verbose=0)
+        model.fit(T / 3, callbacks=[PretrainPrior(law, steps=600)], verbose=0)
     assert banana.audit(model, law, T / 3, source="prior", draws=20).draws_mean[0] < 0.7 * before
 
 
