@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -10,13 +11,21 @@ import pytest
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Marks each case of a slow test after the first as `extra`, unless the test asks for `every_case`."""
+    """`extra` implies `slow`. A slow test's cases after the first are `extra`, unless it asks for `every_case`."""
     seen = set()
     for item in items:
-        if item.get_closest_marker("slow") and not item.get_closest_marker("every_case"):
+        if item.get_closest_marker("extra"):
+            item.add_marker("slow")
+        elif item.get_closest_marker("slow") and not item.get_closest_marker("every_case"):
             if (test := item.nodeid.partition("[")[0]) in seen:
                 item.add_marker("extra")
             seen.add(test)
+
+
+def pytest_runtest_logstart():
+    """TensorFlow keeps millions of objects from earlier tests, and each full collection would go through them all."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -64,7 +64,7 @@ def test_text_and_a_py_dataset():
     assert survey.rows == 1000 and survey.ordered and max(map(len, survey.sample["ward"])) == 20
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 @pytest.mark.parametrize(("order", "least_ess"), [("random", 300), ("sorted", 30)])
 def test_the_posterior_is_that_of_all_the_rows(order, least_ess, monkeypatch):
     monkeypatch.setattr(conjugate, "ROWS", 4000)

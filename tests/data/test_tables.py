@@ -166,6 +166,7 @@ def test_raw_units_with_a_normalization_layer(place, tmp_path):
     np.testing.assert_array_equal(clone.predict(x_test), predicted)
 
 
+@pytest.mark.extra
 def test_own_string_lookup_with_a_phi_on_raw_columns_and_a_data_set(tmp_path):
     x = X[["Age (years)", "job", "sex"]].rename(columns={"Age (years)": "age"}).fillna("none")
     lookup = layers.StringLookup(output_mode="one_hot")

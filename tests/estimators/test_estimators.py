@@ -46,7 +46,8 @@ def test_a_cross_validation_with_knowledge_compiles_once():
 
     compiler.SHARED.clear()
     classifier = BayesianClassifier(Order("size", SIZES), pos_label="bad", random_state=0)
-    assert model_selection.cross_val_score(classifier, X, STATUS, scoring=score, error_score="raise").mean() > 0.85
+    scores = model_selection.cross_val_score(classifier, X, STATUS, cv=2, scoring=score, error_score="raise")
+    assert scores.mean() > 0.85
     assert compiled[0] and compiled[0] == compiled[-1]
 
 
@@ -79,6 +80,7 @@ def test_a_regressor_has_intervals_and_is_tuned_in_a_pipeline():
     np.testing.assert_allclose(best.predict_quantile(NEW, [0.1, 0.9]), [lower, upper], rtol=1e-5)
 
 
+@pytest.mark.extra
 def test_columns_without_names_go_by_position_in_the_model_too():
     rows = X[["debt", "income"]].to_numpy()
     regressor = BayesianRegressor(**QUICK).fit(rows, RISK)

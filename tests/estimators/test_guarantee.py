@@ -63,6 +63,7 @@ def test_a_guarantee_holds_far_from_the_data_in_each_draw_the_file_and_the_expor
     assert np.all(after >= before - 2e-7) and np.any(after > before)
 
 
+@pytest.mark.slow
 def test_an_order_of_several_levels_is_built_in_unasked_unless_it_has_a_tolerance():
     short = {"random_state": 0, "callbacks": [banana.callbacks.MAP(steps=50)]}
     built = BayesianRegressor(KNOWN[1], **short).fit(X, RISK)

@@ -56,7 +56,7 @@ def transfer(backup):
     return moving.prior.distribution.stddev()
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 @pytest.mark.parametrize(
     ("run", "kills"), [(sample, [4, 12, 9]), (own_code, [4, 20]), (transfer, [4])], ids=["fit", "own code", "transfer"]
 )

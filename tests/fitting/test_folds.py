@@ -12,6 +12,7 @@ from tests.helpers import classes, compiled, fitted, line, mlp, quick
 from tfp_banana.callbacks import SGHMC
 
 
+@pytest.mark.slow
 def test_a_prior_that_is_too_narrow_is_made_up_for_everywhere(tmp_path):
     (x, y), (x_test, y_test) = classes(200), classes(2000, seed=1)
     plain, model = (compiled(mlp(), prior=banana.priors.FanIn(0.3)) for _ in range(2))

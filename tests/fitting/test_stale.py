@@ -51,6 +51,7 @@ def test_another_preprocess_that_has_changed_is_refused_until_the_next_fit(tmp_p
     assert np.abs(fit(model).predict(X)[:, 0] - Y).mean() < 0.3
 
 
+@pytest.mark.extra
 def test_weights_and_a_prior_bring_their_tabular_and_refuse_another_network(tmp_path):
     model, path = fit(tabled(net=mlp(2, 1)), Y, pretrain(Ignore("b"))), tmp_path / "m.weights.h5"
     model.save_weights(path)

@@ -21,7 +21,7 @@ def check(net, method, weights=1.0):
     assert np.abs(np.log(flat.std(0) / spread)).max() < 4 / np.sqrt(2 * count)
 
 
-@pytest.mark.parametrize("method", [SGLD, SGHMC, Variational])
+@pytest.mark.parametrize("method", [SGHMC, Variational, pytest.param(SGLD, marks=pytest.mark.extra)])
 @pytest.mark.parametrize("batch_size", [150, pytest.param(40, marks=pytest.mark.slow)])
 def test_conjugate_regression_from_a_data_set(method, batch_size):
     net, rows = linear(steps_per_execution=100), endless(LINE_X, LINE_Y, batch_size)

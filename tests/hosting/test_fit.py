@@ -29,6 +29,7 @@ def steps(net):
     return from_fitted(net)._state.inference.values["step"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::UserWarning", "error::tfp_banana.exceptions.SamplingWarning")
 def test_a_prior_from_knowledge_and_draws_come_from_keras_own_loop():
     net, batches = network(), []
@@ -48,13 +49,14 @@ def test_a_prior_from_knowledge_and_draws_come_from_keras_own_loop():
     np.testing.assert_array_equal(model.predict(X), before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "last", "method"),
     [
         (keras.layers.Dense, layers.Dense, SGHMC),
-        pytest.param(layers.Dense, keras.layers.Dense, SGHMC, marks=pytest.mark.slow),
-        pytest.param(keras.layers.Dense, layers.Dense, Variational, marks=pytest.mark.slow),
-        pytest.param(keras.layers.Dense, layers.Dense, SWAG, marks=pytest.mark.slow),
+        (layers.Dense, keras.layers.Dense, SGHMC),
+        (keras.layers.Dense, layers.Dense, Variational),
+        (keras.layers.Dense, layers.Dense, SWAG),
     ],
 )
 def test_the_optimizer_trains_ordinary_layers_and_the_draws_belong_to_the_result(first, last, method):
@@ -74,7 +76,8 @@ def test_the_optimizer_trains_ordinary_layers_and_the_draws_belong_to_the_result
         np.testing.assert_array_equal(from_fitted(net).predict(X), model.predict(X))
 
 
-@pytest.mark.parametrize("last", [layers.Dense, pytest.param(keras.layers.Dense, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("last", [layers.Dense, keras.layers.Dense])
 def test_a_summary_moves_the_mean_score_to_the_prevalence(last):
     x, population = np.random.default_rng(0).standard_normal((2, 1000, 2)).astype("float32")
     x, y = x[:60], (x[:60, 0] + np.random.default_rng(1).logistic(size=60) > 0).astype("float32")
@@ -138,6 +141,7 @@ def test_without_labels_only_the_prior_is_learned_within_the_layers_rank():
         from_fitted(net)
 
 
+@pytest.mark.slow
 def test_too_few_steps_and_an_early_stop_are_warned_of():
     net = linear()
     with pytest.warns(SamplingWarning, match="20 steps are too few.*Fit for 100 epochs"):

@@ -132,6 +132,7 @@ def test_mixed_precision(policy):
         keras.mixed_precision.set_global_policy("float32")
 
 
+@pytest.mark.extra
 def test_two_replicas(tmp_path):
     code = """
 import keras, numpy as np, tensorflow as tf

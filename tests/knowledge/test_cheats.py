@@ -73,7 +73,9 @@ def test_a_prior_meets_the_knowledge_neither_flat_nor_inflated(knowledge, output
         assert not np.any(model.prior.distribution.mean())
 
 
-@pytest.mark.parametrize("rule", [Rule(INSIDE, then=1), Rule(INSIDE, rate=0.85)], ids=str)
+@pytest.mark.parametrize(
+    "rule", [Rule(INSIDE, then=1), pytest.param(Rule(INSIDE, rate=0.85), marks=pytest.mark.extra)], ids=str
+)
 def test_a_rule_is_not_met_by_raising_the_bias(rule):
     _, _, after = learn(rule)
     assert scipy.special.expit(after[:, INSIDE]).mean() > 0.7

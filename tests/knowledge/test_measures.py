@@ -155,6 +155,7 @@ def test_own_knowledge_can_call_built_in_knowledge(knowledge, expected):
     assert audit(lambda f, batch: 2 * knowledge.measure(f, batch)).violation == pytest.approx(2 * expected, abs=2e-4)
 
 
+@pytest.mark.extra
 def test_built_in_knowledge_takes_any_callable_and_can_be_subclassed():
     net = linear(WEIGHTS, "sigmoid")
     with tf.GradientTape() as tape:

@@ -33,6 +33,7 @@ class Own(keras.Sequential):
         return super().compute_loss(*arguments, **options) + layers.kl_divergence(self) / len(LINE_Y)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_training_on_it_finds_the_best_gaussian_with_independent_weights():
     net = Own([keras.Input((3,)), layers.Dense(1, prior=banana.priors.Isotropic(PRIOR))])

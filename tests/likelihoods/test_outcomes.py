@@ -125,6 +125,7 @@ def test_a_prior_keeps_its_link_and_bounds_speak_of_the_rate(tmp_path):
         again.fit(outcome.x, outcome.y)
 
 
+@pytest.mark.slow
 def test_the_poisson_loss_is_ours_and_the_target_map_follows_the_likelihood():
     outcome = simulate("Poisson")
     counts = outcome.y.to_numpy() * 1000
@@ -150,6 +151,7 @@ def test_each_is_a_loss_for_a_plain_model():
     np.testing.assert_allclose(likelihoods.Survival()([[2.0, 0], [2, 0]], output), hazard, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_wild_labels_sway_neither_a_student_t_nor_its_target_map(recwarn):
     x, y = line(200)
     wild = np.where(np.arange(200) % 20 == 0, 1e7, y)

@@ -28,7 +28,7 @@ def test_the_losses_are_those_of_the_closed_form_without_each_fold():
         model.predict(task.x)
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_true_knowledge_helps_and_false_knowledge_harms():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(40, 24)).astype("float32")

@@ -62,6 +62,7 @@ def test_columns_of_labels_are_matched_by_name_and_dates_are_served_as_seconds(t
     np.testing.assert_allclose(found, model.predict(x), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "term",
     [Enforce(Parity("c"), weight=30.0), SummaryLikelihood(banana.summary.from_class_fractions([0.8, 0.2]), alpha=300)],

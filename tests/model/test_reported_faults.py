@@ -115,7 +115,7 @@ def test_a_gaussians_variance_follows_the_temperature_and_not_the_step(sampler, 
     assert_matches(model, 8, mean, temperature * covariance, tolerance=0.1)
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 @pytest.mark.parametrize("trained", [False, True], ids=["fresh", "trained"])
 def test_batch_normalization_is_as_accurate_as_in_keras_and_draws_do_not_depend_on_the_batch(trained):
     def make():

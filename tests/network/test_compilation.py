@@ -107,6 +107,7 @@ def test_other_networks_take_the_fast_path_and_it_is_right(make, graphs, tmp_pat
     np.testing.assert_allclose(*found, atol=1e-3)
 
 
+@pytest.mark.extra
 @pytest.mark.filterwarnings("error:The object being serialized")
 def test_an_eager_fit_takes_an_activation_that_cannot_be_traced():
     net = keras.Sequential([keras.Input((4,)), layers.Dense(2, lambda x: x * (x.numpy() > 0)), layers.Dense(1)])

@@ -155,7 +155,7 @@ def test_tokens_are_swapped_and_their_gradient_is_refused():
     assert np.mean((model.predict(x)[:, 0] > 0) == (x[:, 0] > 2)) > 0.95
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_input_gradients_of_an_lstm():
     x = np.random.default_rng(0).standard_normal((64, 3, 4)).astype("float32")
     net = keras.Sequential([keras.Input((3, 4)), layers.LSTM(4), layers.Dense(1)])

@@ -39,7 +39,6 @@ def test_mirrored(alone, tmp_path):
     assert_like(np.load(tmp_path / "mirrored.npz"), alone)
 
 
-@pytest.mark.slow
 @pytest.mark.extra
 def test_two_workers(alone, tmp_path):
     if not shutil.which("unshare") or subprocess.run([*NAMESPACE, "true"]).returncode:

@@ -67,6 +67,7 @@ def test_the_shares_of_an_explanation_add_up_to_the_prediction(regressor):
     assert list(bars(drawn(plots.explanation, regressor, X, 7, most=2)))[2] == "3 more"
 
 
+@pytest.mark.extra
 def test_a_classifiers_pictures_name_the_class_and_text_stays_text():
     x = X.rename(columns={"debt": "$ owed ^_ in $"})
     ax = drawn(plots.effect, BayesianClassifier(pos_label="bad", **QUICK).fit(x, statuses(RISK)), x, 0)
@@ -82,6 +83,7 @@ def test_a_model_of_several_classes_on_an_array_needs_an_output():
     np.testing.assert_allclose(total, 1, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_survival_curves_are_the_models_own():
     outcome, net = simulate("Survival"), keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
     model = fitted(net, outcome.x, outcome.y, loss=outcome.likelihood)

@@ -78,6 +78,7 @@ def test_regression_with_given_noise_is_a_mixture_in_the_users_units(loss, famil
     np.testing.assert_allclose(model.evaluate(x_test, y_test, verbose=0), expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_inferred_noise_gives_intervals_that_cover():
     (x, y), (x_test, y_test) = line(300), line(2000, 1)
     targets = [
@@ -92,6 +93,7 @@ def test_inferred_noise_gives_intervals_that_cover():
     np.testing.assert_allclose(np.mean(model.predict_distribution(x_test).stddev(), 0), [20, 1], rtol=0.13)
 
 
+@pytest.mark.slow
 def test_a_log_target(tmp_path):
     x, y = line()
     y = np.exp((y - 4000) / 200)
@@ -111,6 +113,7 @@ def test_a_log_target(tmp_path):
     np.testing.assert_allclose(served.serve(x)["std"], distribution.stddev(), rtol=1e-3)
 
 
+@pytest.mark.extra
 def test_a_loss_is_summed_over_outputs_and_from_loss_matches_its_likelihood(tmp_path):
     x = classes()[0]
     short, y = quick(burn_in=0, step_size=1e-4), x[:, :2]

@@ -81,6 +81,7 @@ def test_it_answers_as_the_model_does_and_flags_new_categories_but_not_gaps(inco
     np.testing.assert_allclose([found[name] for name in ("prediction", "lower", "upper", "std")], expected, 1e-4)
 
 
+@pytest.mark.extra
 def test_a_row_gets_one_answer_alone_and_in_a_batch_where_the_package_cannot_be_imported(incomes):
     code = """
 import sys

@@ -13,6 +13,7 @@ from tfp_banana.priors import FanIn, LowRank, Mixture
 from tfp_banana.priors.scales import Scales
 
 
+@pytest.mark.slow
 def test_one_weight_has_the_posterior_of_quadrature():
     """w = sqrt(2)·exp(u)·z. Weak labels leave much to the prior, whose tails are heavier than a normal's."""
     x, y, noise = np.ones((4, 1), "float32"), np.full(4, 6.0), 4.0

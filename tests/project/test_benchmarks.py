@@ -69,7 +69,7 @@ def test_each_experiment_can_be_chosen(name, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("part", ["corners", "pendulum"])
+@pytest.mark.parametrize("part", ["pendulum", "corners"])
 def test_quick_mode_runs_every_method_and_writes_the_page(part, tmp_path):
     main(["evidence", "--quick", "--folder", str(tmp_path), part])
     study = Study(Ledger(tmp_path, False), None, 1, quick=True)

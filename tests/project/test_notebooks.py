@@ -25,6 +25,7 @@ assert answer["unseen"].numpy().tolist() == [False, False, True]""",
     "6_layers": """
 assert falling[1] < falling[0] / 3 and np.array_equal(loaded.predict(grid), informed.predict(grid))""",
 }
+IN_CI = ("2_your_own_table", "3_physics")
 
 
 def read(name):
@@ -45,7 +46,9 @@ def test_all_are_valid_show_their_pictures_and_begin_with_the_one_install_cell()
 
 @pytest.mark.slow
 @pytest.mark.every_case
-@pytest.mark.parametrize("name", CLAIMS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in IN_CI else pytest.mark.extra) for name in CLAIMS]
+)
 def test_it_runs(name, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))

@@ -94,7 +94,7 @@ def test_each_pattern_is_shut_out_of_every_unit_and_nothing_else_is(count):
     assert np.linalg.svd(weights / np.sqrt(len(weights)), compute_uv=False)[-count - 1] > 0.8
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_a_bare_phi_finds_the_brightness_in_a_convolution():
     layers = [keras.layers.Conv2D(3, 2, activation="relu"), keras.layers.Flatten(), keras.layers.Dense(1)]
     net, images = keras.Sequential([keras.Input((6, 4, 1)), *layers]), X.reshape(-1, 6, 4, 1)
@@ -103,7 +103,7 @@ def test_a_bare_phi_finds_the_brightness_in_a_convolution():
     assert weights.sum(1).std() / 2 < 0.12 and (weights @ [1, -1, 1, -1]).std() / 2 > 0.8
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_the_prior_defeats_a_watermark_and_so_does_its_transfer(recwarn):
     rng = np.random.default_rng(0)
     x, pattern = rng.standard_normal((3000, 100)).astype("float32"), np.float32(rng.choice([-0.1, 0.1], (1, 100)))

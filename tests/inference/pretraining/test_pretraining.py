@@ -76,6 +76,7 @@ def test_the_papers_absolute_phi_is_the_squared_masked_gradient():
     assert moments(model.prior)[1][3, 3] == pytest.approx(0.035, abs=0.008)
 
 
+@pytest.mark.slow
 def test_the_prior_alone_defeats_a_shortcut_and_keeps_its_hidden_units():
     (x, y), (x_test, y_test), unlabeled = classes(60), classes(1000, 1), classes(500, 2)[0]
     x[:, 3] = 2 * (y - 1)
@@ -136,6 +137,7 @@ def test_a_bad_phi_is_refused(phi, message):
         compiled(mlp()).fit(*classes(), callbacks=[pretrain(phi)])
 
 
+@pytest.mark.extra
 def test_a_phi_may_take_its_own_input_gradients():
     def phi(f, x):
         with tf.GradientTape() as tape:

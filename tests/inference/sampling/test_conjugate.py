@@ -25,7 +25,8 @@ def sample(task, sampler, batch_size=ROWS, model=None, data=None, fit=None, **se
 @pytest.mark.parametrize("sampler", [SGLD, SGHMC])
 @pytest.mark.parametrize("kind", ["isotropic", "low_rank"])
 @pytest.mark.parametrize(
-    ("batch_size", "temperature", "tolerance"), [(ROWS, 1, 0.1), (ROWS, 0.25, 0.1), (32, 1, 0.2), (8, 1, 0.2)]
+    ("batch_size", "temperature", "tolerance"),
+    [(ROWS, 1, 0.1), (ROWS, 0.25, 0.1), (32, 1, 0.2), pytest.param(8, 1, 0.2, marks=pytest.mark.extra)],
 )
 def test_posterior_matches_the_closed_form(sampler, kind, batch_size, temperature, tolerance):
     task = problem(kind)
@@ -35,7 +36,7 @@ def test_posterior_matches_the_closed_form(sampler, kind, batch_size, temperatur
     assert_matches(model, CHAINS, mean, temperature * covariance, tolerance)
 
 
-@pytest.mark.parametrize("sampler", [SGLD, SGHMC])
+@pytest.mark.parametrize("sampler", [SGHMC, pytest.param(SGLD, marks=pytest.mark.extra)])
 def test_doubled_noise_fails_the_same_check(sampler, monkeypatch):
     normal = randomness.normal
     monkeypatch.setattr(compiler, "SHARED", collections.OrderedDict())

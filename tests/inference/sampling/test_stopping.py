@@ -43,7 +43,13 @@ def linear(loss="mse"):
 @pytest.mark.filterwarnings("ignore:The inputs reach")
 @pytest.mark.parametrize("sampler", [SGHMC(), SGHMC(burn_in=2000)], ids=["open", "given"])
 @pytest.mark.parametrize(
-    ("noise", "given", "unit"), [(0.3, True, 1), (1e-3, True, 1), (1e-3, False, 1), (0.1, False, 1e3)]
+    ("noise", "given", "unit"),
+    [
+        pytest.param(0.3, True, 1, marks=pytest.mark.extra),
+        pytest.param(1e-3, True, 1, marks=pytest.mark.extra),
+        (1e-3, False, 1),
+        (0.1, False, 1e3),
+    ],
 )
 def test_no_noise_or_scale_freezes_a_chain(sampler, noise, given, unit):
     """Least squares gives the closed form: the variance of a fitted value is noise² · weights / rows on average."""
@@ -62,7 +68,7 @@ def test_a_default_fit_reaches_the_noise_and_says_so():
     assert float(re.search(r"Noise: ([\d.]+)", said(model))[1]) == pytest.approx(0.05, rel=0.15)
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_noise_keeps_a_warm_start_on_minibatches_from_overfitting(monkeypatch):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(12_400, 25)).astype("float32")
@@ -121,6 +127,7 @@ def test_an_optimiser_says_when_it_stopped_short(short, enough):
     assert error(fit(linear(), y, enough), y) < 0.33
 
 
+@pytest.mark.slow
 def test_an_open_run_resumes_from_any_backup(tmp_path):
     class Stop(keras.callbacks.BackupAndRestore):
         left = 0

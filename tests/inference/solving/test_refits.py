@@ -54,6 +54,7 @@ def test_a_constant_has_its_conjugate_posterior_and_is_reported(fitted):
     assert banana.audit(fitted, LAW, REGION + 0.1).holds[0]
 
 
+@pytest.mark.slow
 def test_the_constant_is_in_the_file_and_the_fit_goes_on_from_there(fitted, tmp_path):
     fitted.save(tmp_path / "line.keras")
     loaded, before = banana.load_model(tmp_path / "line.keras"), fitted.posterior_draws()["speed"]

@@ -18,7 +18,7 @@ class ZeroAtPoint(Knowledge):
         return tf.reduce_sum(tf.square(f(POINT)))
 
 
-@pytest.mark.parametrize("sampler", [SGLD, SGHMC])
+@pytest.mark.parametrize("sampler", [SGHMC, pytest.param(SGLD, marks=pytest.mark.extra)])
 def test_the_draws_are_those_of_one_density_whose_weight_meets_the_tolerance(sampler):
     task = problem("isotropic")
     model = task.model()
@@ -92,6 +92,7 @@ def test_the_order_of_callbacks_does_not_matter_and_a_saved_run_continues(tmp_pa
     np.testing.assert_array_equal(loaded.predict_draws(HELD), models[0].predict_draws(HELD))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_chain_that_starts_wholly_the_wrong_way_is_turned_round(seed):
     x = np.linspace(-2, 2, 40)[:, None]
