@@ -164,7 +164,10 @@ def boosting(run: Run, depth: int, trees: int) -> Fitted:
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """`informed` says whether it uses the knowledge. It takes over the tuned settings of the method `after`."""
+    """`informed` says whether it uses the knowledge.
+
+    It starts from the tuned settings of the method `after`, and tries that method's grid again once its own is tuned.
+    """
 
     fit: Callable[..., Fitted]
     grid: list[dict[str, Any]] = dataclasses.field(default_factory=lambda: [{}])

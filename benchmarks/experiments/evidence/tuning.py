@@ -70,8 +70,13 @@ class Study:
             if (earlier := self.tuned(dataclasses.replace(case, method=method.after, settings=()))) is None:
                 return None
             fixed.update(earlier)
-        grid = [{**settings, **fixed} for settings in method.grid[: 1 if self._quick else None]]
-        if len(grid) == 1:
+        best = self._best(case, [{**settings, **fixed} for settings in method.grid])
+        if best is None or method.after is None or self._quick:
+            return best
+        return self._best(case, [{**best, **settings} for settings in methods.ALL[method.after].grid])
+
+    def _best(self, case: Case, grid: list[dict[str, Any]]) -> dict[str, Any] | None:
+        if len(grid) == 1 or self._quick:
             return grid[0]
         trials = [self._entry(case, settings, 0) for settings in grid]
         if None in trials:
