@@ -11,6 +11,7 @@ from tensorflow_probability import distributions as tfd
 from tfp_banana.knowledge import Equation
 
 POINTS = 20
+_WIDE = 100  # Times the spread of the labels.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,21 +53,18 @@ class Problem:
     def exact(self, x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
         """The posterior mean and standard deviation of the constant, by quadrature.
 
-        The amplitudes have a flat prior, and the noise has the prior that a `BayesianModel` gives it.
+        The noise has the prior that a `BayesianModel` gives it, and the amplitudes a very wide normal one. Under a flat
+        one, all the mass could go to a decay so fast that any start would fit.
         """
         scores = np.linspace(-4, 4, 4001)
-        values, noises = (
-            np.exp(float(self.prior.loc) + float(self.prior.scale) * scores),
-            0.5 * y.std() * np.exp(scores[::20]),
-        )
-        log_probs = []
+        values = np.exp(float(self.prior.loc) + float(self.prior.scale) * scores)
+        noises, log_probs = 0.5 * y.std() * np.exp(scores[::20]), []
         for value in values:
             fixed, shapes = self.solve(x, value)
-            rest = y - fixed - shapes @ np.linalg.lstsq(shapes, y - fixed, rcond=None)[0]
-            by_noise = (
-                -(len(y) - shapes.shape[1]) * np.log(noises) - rest @ rest / (2 * noises**2) - scores[::20] ** 2 / 2
-            )
-            log_probs.append(np.logaddexp.reduce(by_noise) - np.linalg.slogdet(shapes.T @ shapes)[1] / 2)
+            basis, sizes, _ = np.linalg.svd(shapes)
+            variances = noises[:, None] ** 2 + np.pad(_WIDE * y.std() * sizes, (0, len(y) - len(sizes))) ** 2
+            by_noise = np.sum(np.log(variances) + ((y - fixed) @ basis) ** 2 / variances, 1) + scores[::20] ** 2
+            log_probs.append(np.logaddexp.reduce(-by_noise / 2))
         weights = np.exp(log_probs - scores**2 / 2 - np.max(log_probs))
         mean = np.average(values, weights=weights)
         return float(mean), float(np.sqrt(np.average((values - mean) ** 2, weights=weights)))

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from benchmarks.baselines import evidential, losses, other_priors, training
 from benchmarks.experiments.evidence import methods
+from benchmarks.tasks.equations import PROBLEMS
 from tests.helpers import mlp
 from tfp_banana.network.network import Network
 
@@ -93,3 +94,17 @@ def test_the_papers_losses():
     np.testing.assert_allclose(losses.clinical(tf.identity, {**rows, "holds": rows["a"]}), [0.1, 0.3, 0, 0], atol=1e-6)
     rows = {"state": np.float32([[0, 0, 0, 1]] * 2), "features": np.float32([[0, 0, 0, 0.5], [0, 0, 0, -0.5]])}
     np.testing.assert_allclose(losses.damping(np.zeros(4), np.full(4, 2))(tf.identity, rows), [5 * (4 - 1) / 2, 0])
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_the_exact_posterior_of_a_constant_is_near_its_least_squares(name):
+    problem = PROBLEMS[name]
+    x, y = problem.labels(np.random.default_rng([0, 1, 1]))
+
+    def solution(_, constant, *amplitudes):
+        fixed, shapes = problem.solve(x, constant)
+        return fixed + shapes @ np.array(amplitudes)
+
+    best, covariance = scipy.optimize.curve_fit(solution, None, y, [problem.truth, *problem.amplitudes])
+    mean, std = problem.exact(x, y)
+    assert mean == pytest.approx(best[0], abs=0.2 * std) and std == pytest.approx(covariance[0, 0] ** 0.5, rel=0.2)
