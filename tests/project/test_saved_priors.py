@@ -44,7 +44,7 @@ def pendulum():
     return datasets.pendulum(0.1)[2].x[:1000], law, mlp(4, 4, 32), "mse"
 
 
-@pytest.mark.parametrize(("make", "times"), [(decoy_mnist, 30), (fairness, 2.5), (clinical_rule, 4), (pendulum, 4)])
+@pytest.mark.parametrize(("make", "times"), [(decoy_mnist, 30), (fairness, 2.5), (clinical_rule, 4), (pendulum, 3)])
 @pytest.mark.parametrize(
     "folder", ["saved_priors", pytest.param("tests/files/priors", marks=[pytest.mark.slow, pytest.mark.every_case])]
 )
