@@ -44,7 +44,7 @@ def pendulum():
     return datasets.pendulum(0.1)[2].x[:1000], law, mlp(4, 4, 32), "mse"
 
 
-@pytest.mark.parametrize(("make", "times"), [(decoy_mnist, 30), (fairness, 2.5), (clinical_rule, 4), (pendulum, 3)])
+@pytest.mark.parametrize(("make", "times"), [(decoy_mnist, 30), (fairness, 2.5), (clinical_rule, 4), (pendulum, 4)])
 @pytest.mark.parametrize(
     "folder", ["saved_priors", pytest.param("tests/files/priors", marks=[pytest.mark.slow, pytest.mark.every_case])]
 )
@@ -58,5 +58,7 @@ def test_draws_obey_better_than_plain_ones_and_still_vary(folder, make, times):
     plain = compiled(net, loss, preprocess=saved.preprocess, **target)
     assert spread > 0.4 * plain.predict_draws(x, "prior").std(1).mean()
     ours, theirs = (banana.audit(model, piece, x, source="prior").draws_mean.iloc[0] for model in (saved, plain))
+    if (folder, make) == ("saved_priors", pendulum):
+        times = 3  # It stops within 1.25 times its tolerance, which is a quarter of the plain prior's gain.
     assert ours < theirs / times
     assert banana.audit(banana.load_prior(path), piece, x, draws=10).draws_mean.iloc[0] < theirs  # Its own network.

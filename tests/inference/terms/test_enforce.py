@@ -93,7 +93,7 @@ def test_the_order_of_callbacks_does_not_matter_and_a_saved_run_continues(tmp_pa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [0, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seed", [0, 2])
 def test_a_chain_that_starts_wholly_the_wrong_way_is_turned_round(seed):
     x = np.linspace(-2, 2, 40)[:, None]
     with pytest.warns(banana.exceptions.KnowledgeWarning) as caught:
