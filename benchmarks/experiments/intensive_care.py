@@ -11,7 +11,7 @@ from benchmarks import report
 from benchmarks.baselines import simple
 from benchmarks.runner import Runner
 from benchmarks.tasks import hospital, networks, splits
-from benchmarks.tasks.hospital import FALLS, RISES, death_knowledge, holds
+from benchmarks.tasks.hospital import FALLS, RISES, death_knowledge
 from tfp_banana.datasets import CLINICAL_RULE
 from tfp_banana.knowledge import Monotone, Rule
 
@@ -49,7 +49,7 @@ def run(runner: Runner) -> None:
         few = splits.labelled(pool, 100, seed)
         model, conflict = watching(lambda: networks.bayesian(case, rule, few, pool, networks.BINARY, seed))
         p = model.predict_proba(held.x)[:, 0]
-        phi = np.mean(holds(CLINICAL_RULE, held) * (1 - p))
+        phi = np.mean(splits.holds(CLINICAL_RULE, held) * (1 - p))
         return {**report.binary_scores(held.y, p), "φ_clinical": phi, "conflict reported": float(conflict)}
 
     tables = [

@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.tasks.splits import split
+from benchmarks.tasks.splits import holds, split
 from tfp_banana.datasets import CLINICAL_RULE, Task, mimic_hypotension
-from tfp_banana.knowledge import Knowledge, Monotone, Rule, comparing
-from tfp_banana.knowledge.conditions import Condition
+from tfp_banana.knowledge import Knowledge, Monotone, Rule
 
 # Textbook directions of risk that also hold in the training split with the other measurements held equal.
 RISES, FALLS = ["age", "lactate", "bun"], ["urine", "bicarbonate"]
@@ -53,10 +52,6 @@ def hypotension(data: Path, validation: bool, seed: int) -> tuple[Task, Task]:
     subset = folder / "derived" / "chartevents_subset.csv.gz"
     parts = mimic_hypotension(folder, chartevents=subset if subset.exists() else None, seed=seed)
     return parts[0], parts[1 if validation else 2]
-
-
-def holds(condition: str, task: Task) -> np.ndarray:
-    return Condition(condition)(lambda name: comparing.read(task.x[name].to_numpy()))
 
 
 def death_knowledge(pool: Task, reverse: bool = False) -> list[Knowledge]:

@@ -3,6 +3,8 @@
 import numpy as np
 
 from tfp_banana.datasets import Task
+from tfp_banana.knowledge import comparing
+from tfp_banana.knowledge.conditions import Condition
 
 
 def split(task: Task, validation: bool, held: float = 0.5) -> tuple[Task, Task]:
@@ -10,6 +12,10 @@ def split(task: Task, validation: bool, held: float = 0.5) -> tuple[Task, Task]:
     order = np.random.default_rng(2024).permutation(len(task.y))
     test, train = np.split(order, [int(held * len(order))])
     return split(task.take(train), False, 0.35) if validation else (task.take(train), task.take(test))
+
+
+def holds(condition: str, task: Task) -> np.ndarray:
+    return Condition(condition)(lambda name: comparing.read(task.x[name].to_numpy()))
 
 
 def labelled(task: Task, count: int, seed: int) -> Task:

@@ -120,10 +120,10 @@ class _Part:
         judged, margins, more = values, errors, "rows"
         if setting.is_prior or piece._by_draws:
             (judged, margins), more = self._over_draws(), "draws"
-        rows, counts = observer.fewest_rows(seen), binding.knowledge._counts_rows
-        if binding.knowledge._is_condition:
-            rows, constant = max(rows, verdict.FEWEST_ROWS), False
-        evidence = [verdict.Evidence(*own, rows, counts, more) for own in zip(judged, margins, strict=True)]
+        whole = binding.knowledge._is_condition
+        about = observer.fewest_rows(seen), binding.knowledge._counts_rows, more, whole
+        constant = constant and not whole
+        evidence = [verdict.Evidence(value, margin, *about) for value, margin in zip(judged, margins, strict=True)]
         found = [verdict.judge(own, self.tolerance) for own in evidence]
         self._column = column = max(range(len(found)), key=lambda i: (verdict.VERDICTS.index(found[i][0]), judged[i]))
         self._verdict, reason = (verdict.OPEN, "the prediction is constant") if constant else found[column]

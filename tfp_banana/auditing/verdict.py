@@ -5,7 +5,7 @@ from typing import NamedTuple
 HOLDS, OPEN, BROKEN = VERDICTS = ("holds", "cannot tell", "does not hold")
 
 _SURE = 2.0  # Standard errors.
-FEWEST_ROWS = 20
+_FEWEST_ROWS = 20
 _SLACK, _RULED_OUT = 1.5, 3.0  # Times the tolerance.
 _UNSEEN = 3.0  # What happens in none of n rows happens in less than this many n-ths of all, with 95% confidence.
 
@@ -18,14 +18,15 @@ class Evidence(NamedTuple):
     rows: int
     counts: bool
     more: str
+    whole: bool = False  # The rows are all that the knowledge is about, and not a sample of them.
 
 
 def judge(evidence: Evidence, tolerance: float) -> tuple[str, str]:
     """The verdict, and why if it is open."""
-    violation, error, rows, counts, more = evidence
-    if violation - _SURE * error > tolerance and rows > 1:
+    violation, error, rows, counts, more, whole = evidence
+    if violation - _SURE * error > tolerance and (rows > 1 or whole):
         return BROKEN, ""
-    if rows < FEWEST_ROWS:
+    if rows < _FEWEST_ROWS and not whole:
         return OPEN, f"cannot tell from only {rows} rows"
     unseen = _UNSEEN / rows if counts else 0.0
     most = violation + max(_SURE * error, unseen)

@@ -59,6 +59,7 @@ class TermRequest:
     rows: object
     settings: TermSettings
     when: ByRow | None = None  # Which of the rows it is about.
+    balances: bool = False  # Whether it also acts on the labelled rows where `when` holds.
 
 
 @dataclasses.dataclass

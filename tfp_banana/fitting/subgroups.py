@@ -1,6 +1,5 @@
 """The rows that the `when` of a request is about."""
 
-import contextlib
 import dataclasses
 
 import numpy as np
@@ -12,6 +11,7 @@ from tfp_banana.inference.class_balance import column_for
 from tfp_banana.knowledge import Knowledge
 from tfp_banana.knowledge.binding import all_rows
 from tfp_banana.prediction.predictor import Examples, Predictor
+from tfp_banana.support import checks
 
 
 def _matching(request: TermRequest, predictor: Predictor, table: Table) -> np.ndarray:
@@ -31,12 +31,18 @@ def narrowed(request: TermRequest, predictor: Predictor, table: Table) -> Table:
 
 
 def marked(plan: Plan, predictor: Predictor, examples: Examples) -> Examples:
-    """With a column of flags for each condition in text, unless these rows lack what it reads."""
+    """With a column of flags for each condition whose group is balanced."""
     columns = dict(examples.columns)
     for request in plan.terms:
-        if isinstance(request.when, str):
-            with contextlib.suppress(ValueError):
-                columns[column_for(request.when)] = _matching(request, predictor, examples.table).astype(
-                    predictor.dtype
+        if request.balances and isinstance(request.when, str):
+            try:
+                inside = _matching(request, predictor, examples.table)
+            except ValueError as error:
+                checks.warn(
+                    f"The labelled rows do not say where {request.when!r} holds, so their own balance of the classes "
+                    "has a say in that group's rate. Give them the columns that it reads, or pass representative=True "
+                    f"if they were not chosen by class. {error}"
                 )
+            else:
+                columns[column_for(request.when)] = inside.astype(predictor.dtype)
     return dataclasses.replace(examples, columns=columns)

@@ -8,7 +8,7 @@ import numpy as np
 
 import tfp_banana as banana
 from benchmarks.baselines import losses
-from benchmarks.tasks import decoy, hospital, problems, splits
+from benchmarks.tasks import decoy, problems, splits
 from tfp_banana import datasets
 from tfp_banana.knowledge import Ignore
 
@@ -74,7 +74,7 @@ def table(name: str, data: Path | None, seed: int) -> Setup:
         if name == "employment":
             found.update(a=x.race == "Black", b=x.race == "White")
         elif name == "hypotension":
-            found.update(holds=hospital.holds(datasets.CLINICAL_RULE, datasets.Task(x, np.zeros(len(x)), [])))
+            found.update(holds=splits.holds(datasets.CLINICAL_RULE, datasets.Task(x, np.zeros(len(x)), [])))
         else:
             found.update(state=x)
         if y is not None:

@@ -71,7 +71,7 @@ class Study:
                 return None
             fixed.update(earlier)
         best = self._best(case, [{**settings, **fixed} for settings in method.grid])
-        if best is None or method.after is None or self._quick:
+        if best is None or method.after is None:
             return best
         return self._best(case, [{**best, **settings} for settings in methods.ALL[method.after].grid])
 
