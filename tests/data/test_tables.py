@@ -139,7 +139,7 @@ def test_values_that_nothing_handles_are_named(arguments, message):
         compiled(mlp(2, 1), "mse", **arguments).fit(X, Y)
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 @pytest.mark.parametrize("place", ["inside", "preprocess"])
 def test_raw_units_with_a_normalization_layer(place, tmp_path):
     x, x_test = (frame.fillna({"Income": 50_000}) for frame in (X, X_TEST))

@@ -36,7 +36,7 @@ def test_scikit_learns_own_checks_pass(kind):
     assert sum(own["status"] == "passed" for own in results) >= 45
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_a_cross_validation_with_knowledge_compiles_once():
     compiled = []
 

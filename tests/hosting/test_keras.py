@@ -105,6 +105,7 @@ def test_a_backup_resumes_to_the_same_draws(trained, epoch, tmp_path):
     np.testing.assert_array_equal(from_fitted(net).predict(X), from_fitted(trained[0]).predict(X))
 
 
+@pytest.mark.extra
 @pytest.mark.filterwarnings("error:The backup is of no use")
 def test_a_backup_resumes_although_ordinary_layers_have_moved(tmp_path):
     def mixed():

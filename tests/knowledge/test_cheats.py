@@ -82,7 +82,7 @@ def test_a_rule_is_not_met_by_raising_the_bias(rule):
     assert abs(after[:, ~INSIDE].mean()) < 0.35
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_each_piece_of_a_list_is_held_to_its_own_tolerance():
     pieces = [Ignore([3], tolerance=0.002), Ignore([2], tolerance=0.05), Monotone([0], tolerance=0.2)]
     model = learn(pieces)[0]

@@ -200,7 +200,7 @@ for seed in range(2):
 """
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_a_second_fit_or_predict_traces_and_compiles_nothing(tmp_path):
     first, second = run_python(SECOND_CALLS, cwd=tmp_path).splitlines()
     assert first == second and min(map(int, first.split())) > 0

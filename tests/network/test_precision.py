@@ -43,7 +43,7 @@ def test_a_gradient_beyond_the_range_of_float16():
     np.testing.assert_allclose(conjugate.weights_of(model)[0], task.exact(weights=weights)[0], atol=0.01)
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_pretraining_and_transfer():
     x, knowledge, model = classes(500)[0], banana.knowledge.Ignore(LAST), compiled(mlp())
     model.fit(x, callbacks=[pretrain()], verbose=0)

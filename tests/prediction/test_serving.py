@@ -100,7 +100,7 @@ print(float(alone["std"][0, 0]))
     assert float(run_python(code, cwd=incomes[1].parent)) > 1000
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_saved_model_cli_shows_and_runs_it(incomes, tmp_path):
     def cli(*arguments):
         where = ["--dir", incomes[1], "--tag_set", "serve", "--signature_def", "serving_default"]

@@ -68,7 +68,7 @@ def test_each_experiment_can_be_chosen(name, capsys):
     assert callable(module.run) and module.__doc__.split()[0] in capsys.readouterr().out
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 @pytest.mark.parametrize("part", ["pendulum", "corners"])
 def test_quick_mode_runs_every_method_and_writes_the_page(part, tmp_path):
     main(["evidence", "--quick", "--folder", str(tmp_path), part])

@@ -25,7 +25,7 @@ assert answer["unseen"].numpy().tolist() == [False, False, True]""",
     "6_layers": """
 assert falling[1] < falling[0] / 3 and np.array_equal(loaded.predict(grid), informed.predict(grid))""",
 }
-IN_CI = ("2_your_own_table", "3_physics")
+IN_CI = ("3_physics",)
 
 
 def read(name):

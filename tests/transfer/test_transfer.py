@@ -49,7 +49,7 @@ def clinic():
     return rows, rising, learn(mlp(tabular.width, 1), rising, rows, BINARY, preprocess=tabular)
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_knowledge_of_gradients_carries_to_a_deeper_network(shared, tmp_path):
     def deeper():
         return keras.Sequential([keras.Input((4,)), *mlp(4, 12, 12, last="relu").layers, keras.layers.Dense(3)])

@@ -130,7 +130,7 @@ def test_the_prior_defeats_a_watermark_and_so_does_its_transfer(recwarn):
         banana.PriorTransfer(prior, other, seed=0).fit(x[:100], epochs=1, steps_per_epoch=1, verbose=0)
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_a_limit_that_is_too_low_is_reported_and_one_that_just_suffices_is_not(recwarn):
     knowledge = marked(PATTERNS)
     knowledge.tolerance = 0.002
