@@ -49,7 +49,7 @@ def run(runner: Runner) -> None:
         few = splits.labelled(pool, 100, seed)
         model, conflict = watching(lambda: networks.bayesian(case, rule, few, pool, networks.BINARY, seed))
         p = model.predict_proba(held.x)[:, 0]
-        phi = np.mean(splits.holds(CLINICAL_RULE, held) * (1 - p))
+        phi = np.mean(splits.holds(CLINICAL_RULE, held.x) * (1 - p))
         return {**report.binary_scores(held.y, p), "φ_clinical": phi, "conflict reported": float(conflict)}
 
     tables = [

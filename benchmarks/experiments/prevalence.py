@@ -46,15 +46,15 @@ def death(way: str, pool: Task, held: Task, seed: int) -> np.ndarray:
 
 def income(matched: bool, way: str, pool: Task, held: Task, seed: int) -> np.ndarray:
     order = np.random.default_rng(seed).permutation(len(pool.y))
-    rates = {when: pool.y[splits.holds(when, pool)].mean() for when in SCHOOLING}
+    rates = {when: pool.y[splits.holds(when, pool.x)].mean() for when in SCHOOLING}
     terms = [SummaryLikelihood(from_prevalence(rate), pool.x, when=when) for when, rate in rates.items()]
-    levels = [order[splits.holds(when, pool)[order]] for when in SCHOOLING]
+    levels = [order[splits.holds(when, pool.x)[order]] for when in SCHOOLING]
     pairs = np.concatenate([own[pool.y[own] == label][:33] for own in levels for label in (0, 1)])
     model = fitted(pool, pairs if matched else levels[0][:200], terms * (way == "summaries"), seed)
     logits, known = (model.predict(own.x)[:, 0].astype(float) for own in (held, pool))
     for when in {"shifted log-odds": ["SCHL > 0"], "shifted in each group": SCHOOLING}.get(way, ()):
-        inside = splits.holds(when, pool)
-        logits[splits.holds(when, held)] += shift_to(pool.y[inside].mean(), known[inside])
+        inside = splits.holds(when, pool.x)
+        logits[splits.holds(when, held.x)] += shift_to(pool.y[inside].mean(), known[inside])
     return logits
 
 

@@ -1,6 +1,7 @@
 """How a table is split, and which of its rows get labels."""
 
 import numpy as np
+import pandas as pd
 
 from tfp_banana.datasets import Task
 from tfp_banana.knowledge import comparing
@@ -14,8 +15,8 @@ def split(task: Task, validation: bool, held: float = 0.5) -> tuple[Task, Task]:
     return split(task.take(train), False, 0.35) if validation else (task.take(train), task.take(test))
 
 
-def holds(condition: str, task: Task) -> np.ndarray:
-    return Condition(condition)(lambda name: comparing.read(task.x[name].to_numpy()))
+def holds(condition: str, x: pd.DataFrame) -> np.ndarray:
+    return Condition(condition)(lambda name: comparing.read(x[name].to_numpy()))
 
 
 def labelled(task: Task, count: int, seed: int) -> Task:

@@ -6,7 +6,7 @@ import scipy.stats
 import tensorflow as tf
 
 from tests.helpers import BINARY, LOGITS, affine, classes, compiled, fitted, mlp, pretrain, quick
-from tfp_banana import BayesianModel, summary
+from tfp_banana import summary
 from tfp_banana.callbacks import MAP, SGLD, Enforce, SummaryLikelihood, Variational
 from tfp_banana.knowledge import Monotone
 from tfp_banana.summary.makers import beta_for
@@ -99,8 +99,7 @@ def test_labels_that_were_balanced_within_each_group_give_the_logits_of_the_popu
 
 def test_labels_that_cannot_be_placed_in_their_group_give_a_warning():
     population = pd.DataFrame({"a": POPULATION[:, 0], "ward": POPULATION[:, 1] > 0})
-    few, model = population[["a"]][:40], BayesianModel(affine(np.zeros(1)), inputs=["a"])
-    model.compile(loss=BINARY)
+    few, model = population[["a"]][:40], compiled(affine(np.zeros(1)), BINARY, inputs=["a"])
     term = SummaryLikelihood(summary.from_prevalence(0.2), population, when="ward")
     with pytest.warns(UserWarning, match="do not say where 'ward' holds.*representative=True.*needs the column"):
         model.fit(few, few.a > 0, callbacks=[term, MAP(steps=300)], verbose=0)

@@ -51,7 +51,7 @@ class SummaryLikelihood(Request):
         sizes = checks.positive("alpha", alpha), checks.positive("softness", softness), checks.count("rows", rows)
         balances = isinstance(summary, Fractions) and isinstance(when, str | None) and not representative
         settings = summary_term.Settings(summary, *sizes, output, balances, when if isinstance(when, str) else None)
-        self._asked = TermRequest([], x_unlabeled, settings, when, balances)
+        self._asked = TermRequest([], x_unlabeled, settings, when)
 
     def _request(self, plan: Plan) -> None:
         plan.terms.append(self._asked)

@@ -43,6 +43,10 @@ class TermSettings(Protocol):
     name: str
     guides_prior: bool
 
+    @property
+    def balances(self) -> bool:
+        """Whether it also acts on the labelled rows that its request is about."""
+
     def describe(self) -> object:
         """All of them, as plain values and arrays."""
 
@@ -59,7 +63,6 @@ class TermRequest:
     rows: object
     settings: TermSettings
     when: ByRow | None = None  # Which of the rows it is about.
-    balances: bool = False  # Whether it also acts on the labelled rows where `when` holds.
 
 
 @dataclasses.dataclass

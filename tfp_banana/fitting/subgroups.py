@@ -34,7 +34,7 @@ def marked(plan: Plan, predictor: Predictor, examples: Examples) -> Examples:
     """With a column of flags for each condition whose group is balanced."""
     columns = dict(examples.columns)
     for request in plan.terms:
-        if request.balances and isinstance(request.when, str):
+        if request.settings.balances and isinstance(request.when, str):
             try:
                 inside = _matching(request, predictor, examples.table)
             except ValueError as error:

@@ -74,7 +74,7 @@ def table(name: str, data: Path | None, seed: int) -> Setup:
         if name == "employment":
             found.update(a=x.race == "Black", b=x.race == "White")
         elif name == "hypotension":
-            found.update(holds=splits.holds(datasets.CLINICAL_RULE, datasets.Task(x, np.zeros(len(x)), [])))
+            found.update(holds=splits.holds(datasets.CLINICAL_RULE, x))
         else:
             found.update(state=x)
         if y is not None:

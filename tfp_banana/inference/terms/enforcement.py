@@ -106,7 +106,7 @@ class Settings:
     weight: float | None
 
     name = "Enforce"
-    guides_prior = False
+    guides_prior = balances = False
 
     def describe(self) -> object:
         return [self.rows, self.weight]
