@@ -21,31 +21,32 @@ from tfp_banana.data import tables
 from tfp_banana.inference import convergence
 
 LABELS = {"8-32-1": 100, "784-8-10": 500, "CNN": 100}
-DRAWS = {1: 400, 8: 100}
+DRAWS = {1: 3200, 8: 800}
+THIN = 8  # At the default of 64 the draws are independent, and their number would be all that is measured.
 MOST_SHIFT, VARIANCES = 0.25, (0.8, 1.25)
 
 
 def judge(found: np.ndarray, reference: np.ndarray, seconds: float) -> dict[str, Any]:
     """Compares probabilities `(draws, chains, rows, classes)`, in each row for its most probable class."""
     if not np.isfinite(found).all():
-        return {"ESS/s": 0.0, "shift": np.inf, "variance": np.inf, "counts": False}
+        return {"ESS/s": 0.0, "ESS/draw": 0.0, "shift": np.inf, "variance": np.inf, "counts": False}
     top = reference.mean((0, 1)).argmax(1)
     own, other = (part[:, :, np.arange(len(top)), top].astype(np.float64) for part in (found, reference))
     total = other.var((0, 1)).sum()
     shift = np.sqrt(np.sum((own.mean((0, 1)) - other.mean((0, 1))) ** 2) / total)
     variance = own.var((0, 1)).sum() / total
-    rate = np.median(convergence.effective_sample_size(own)) / seconds
+    effective = np.median(convergence.effective_sample_size(own))
     counts = bool(shift <= MOST_SHIFT and VARIANCES[0] <= variance <= VARIANCES[1])
-    return {"ESS/s": rate, "shift": shift, "variance": variance, "counts": counts}
+    rates = {"ESS/s": effective / seconds, "ESS/draw": effective / own[..., 0].size}
+    return {**rates, "shift": shift, "variance": variance, "counts": counts}
 
 
 def ours(target: targets.Target, prior: Any, chains: int, seed: int) -> tuple[np.ndarray, float, float]:
-    """The default sampler, run for longer: its probabilities, its seconds of sampling, and those before that."""
+    """The default sampler, with more draws: its probabilities, its seconds of sampling, and those before that."""
     model, times = target.model(prior, seed), [time.perf_counter()]
     clock = keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, logs: times.append(time.perf_counter()))
-    model.fit(
-        target.x, target.y, callbacks=[banana.callbacks.SGHMC(chains=chains, draws=DRAWS[chains]), clock], verbose=0
-    )
+    sampler = banana.callbacks.SGHMC(chains=chains, draws=DRAWS[chains], thin=THIN)
+    model.fit(target.x, target.y, callbacks=[sampler, clock], verbose=0)
     end = time.perf_counter()
     return model._fitted().chain_predictions(tables.read(target.held))[0], end - times[1], times[1] - times[0]
 

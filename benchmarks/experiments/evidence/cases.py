@@ -35,7 +35,7 @@ ABLATIONS = {
         for name in ("plain prior", "learned prior")
     },
     "rank": {"learned prior": {0: _learned(rank=0), 5: _learned(rank=5), 30: _learned()}},
-    "components": {"MultiSWAG prior": {count: _learned(components=count) for count in (1, 2, 4)}},
+    "components": {"mixture": {count: _learned(components=count) for count in (1, 2, 4)}},
     "knowledge": {
         "": {
             "none": Case(DECOY, "plain prior"),
