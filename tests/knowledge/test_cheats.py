@@ -82,6 +82,23 @@ def test_a_rule_is_not_met_by_raising_the_bias(rule):
     assert abs(after[:, ~INSIDE].mean()) < 0.35
 
 
+@pytest.mark.slow
+def test_a_rule_with_sharp_corners_leaves_the_labels_a_choice_or_says_that_it_has_not():
+    x = np.random.default_rng(0).standard_normal((2000, 6)).astype("float32")
+    corners = ((x[:, 0] > 0.7) & (x[:, 1] < -0.3)) | ((x[:, 2] > 1) & (x[:, 0] < -0.5)) | (x[:, 3] < -1.8)
+
+    def variety(tolerance):
+        model = compiled(mlp(6, 1), BINARY)
+        before = model.predict_draws(x[~corners], "prior")
+        model.fit(x, callbacks=[PretrainPrior(Rule(corners, then=1, tolerance=tolerance))], verbose=0)
+        return model.predict_draws(x[~corners], "prior").std(0).mean() / before.std(0).mean()
+
+    assert variety(None) > 0.25
+    with pytest.warns(banana.exceptions.KnowledgeWarning) as caught:
+        assert variety(0.002) < 0.1
+    assert any("nearly one function" in str(own.message) for own in caught)
+
+
 @pytest.mark.extra
 def test_each_piece_of_a_list_is_held_to_its_own_tolerance():
     pieces = [Ignore([3], tolerance=0.002), Ignore([2], tolerance=0.05), Monotone([0], tolerance=0.2)]

@@ -101,7 +101,7 @@ class Knowledge:
         return piece
 
     def _may_have_floor(self, rows: Rows) -> bool:
-        """Whether it takes away a dependence that the network may be able to lose only with all the others."""
+        """Whether the network may be able to get below some violation only by losing all that it can do."""
         return False
 
     def _select(self, selection: Selection) -> Selection:

@@ -96,6 +96,9 @@ class Equation(Knowledge):
     def _may_have_floor(self, rows: Rows) -> bool:
         return True
 
+    def _covers(self, rows: Rows) -> np.ndarray:
+        return np.ones(len(rows), bool)
+
     def _reference(self, rows: Rows, spread: float) -> float:
         return 1.0
 

@@ -74,6 +74,9 @@ class Rule(Regional):
     def _counts_rows(self) -> bool:  # type: ignore[override]
         return self.rate is None and self._classifies
 
+    def _may_have_floor(self, rows: Rows) -> bool:
+        return self._counts_rows  # A smooth function misses the rows in a sharp corner of the region.
+
     def _reference(self, rows: Rows, spread: float) -> float | None:
         return 1.0 if self._classifies else None
 

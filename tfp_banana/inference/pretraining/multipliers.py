@@ -17,6 +17,7 @@ _MAX_LOG = 18.0
 _FURTHEST, _FURTHEST_BY_SIZE = 1e-4, 1e-3  # Of the base's violation. The second is for a penalty that sees the scale.
 _FEW = 0.05  # The share of all directions that it is cheap to hold.
 _FLAT = 0.35  # For independent inputs, 0.25 would just do.
+_BY_COUNT = 10  # Times the price of holding every direction: rows on the right side still add to a penalty.
 _BY_ROW = (0.2, 1.0)  # What each unlabeled row adds to both prices, where a trained network's predictions resist.
 
 
@@ -27,6 +28,8 @@ def _prices(aim: Aim, network: Network, trained: bool) -> tuple[float, float]:
     dear = network.size / 2 + 10 if piece._may_have_floor(aim.binding.source) and piece.tolerance is None else math.inf
     if catalogue.is_scale_free(piece):  # A share near 1 is flat, and on its way down costs more for a while.
         dear *= max(1, _FLAT / max(1 - aim.baseline, 1e-3))
+    if piece._counts_rows:  # Its floor comes from the guards, which a trained network does without.
+        dear *= math.inf if trained else _BY_COUNT
     if trained:
         return _FEW * network.size / 2 + _BY_ROW[0] * aim.binding.rows, dear + _BY_ROW[1] * aim.binding.rows
     # Unless a penalty is scale-free it falls as a layer shrinks, whose variance loses twice the price over its size.

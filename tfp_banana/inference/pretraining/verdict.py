@@ -12,6 +12,7 @@ from tfp_banana.priors import Prior
 from tfp_banana.support import checks
 
 _FROZEN, _INFLATED = 0.35, 1.3  # In standard deviations of the base.
+_ALIKE = 0.1  # Of the differences between the base's functions.
 
 
 def warn(prior: Prior, base: Prior, network: Network, settings: Settings) -> None:
@@ -25,6 +26,7 @@ def warn(prior: Prior, base: Prior, network: Network, settings: Settings) -> Non
             f"so it is met, if at all, by narrowing what it does not speak of. Pass rank={report['wanted_rank']}.",
             KnowledgeWarning,
         )
+    can_freeze = settings.beta is None and settings.sigma is None and not base._is_centred
     if report["spread"] < COLLAPSED:
         checks.warn(
             f"The prior has collapsed to near-constant functions: they vary {report['spread']:.2g} times as "
@@ -32,8 +34,12 @@ def warn(prior: Prior, base: Prior, network: Network, settings: Settings) -> Non
             "(divide it by the output's spread), or loosen the tolerance.",
             KnowledgeWarning,
         )
-    elif settings.beta is None and settings.sigma is None and not base._is_centred:
-        _warn_of_freezing(prior, base, network)
+    elif can_freeze and (frozen := _frozen_layer(prior, base, network) or _frozen_function(report)):
+        checks.warn(
+            f"Meeting the knowledge has crippled the network: {frozen}, so labels can change little. Loosen the "
+            "tolerance, or use Enforce.",
+            KnowledgeWarning,
+        )
 
 
 def _warn_of_missing(missed: list[dict[str, Any]], several: bool) -> None:
@@ -50,16 +56,19 @@ def _warn_of_missing(missed: list[dict[str, Any]], several: bool) -> None:
     checks.warn(f"The prior missed its tolerance: {listed}.{together} {remedy}", KnowledgeWarning)
 
 
-def _warn_of_freezing(prior: Prior, base: Prior, network: Network) -> None:
+def _frozen_function(report: dict[str, Any]) -> str | None:
+    """A tolerance below the least that the network can reach takes all its freedom, and may still count as met."""
+    if (variety := report.get("variety", 1.0)) >= _ALIKE:
+        return None
+    return f"the prior's draws are nearly one function, and differ {variety:.2g} times as much as the base prior's"
+
+
+def _frozen_layer(prior: Prior, base: Prior, network: Network) -> str | None:
     """A mean can cheat a ratio, by holding a layer at values that inflate its denominator."""
     ends, centre, scale = np.cumsum(network.sizes)[:-1], *base._arrays()[:2]
     for part in prior._gaussians():
         spread, shift = np.asarray(part.distribution.stddev()) / scale, np.abs(part._arrays()[0] - centre) / scale
         for block, spreads, shifts in zip(network.blocks, np.split(spread, ends), np.split(shift, ends), strict=True):
             if len(block.shape) > 1 and np.median(spreads) < _FROZEN and np.sqrt(np.mean(shifts**2)) > _INFLATED:
-                checks.warn(
-                    f"Meeting the knowledge has crippled the network: the prior has frozen the layer "
-                    f"{block.layer.name!r}, so labels can change little. Loosen the tolerance, or use Enforce.",
-                    KnowledgeWarning,
-                )
-                return
+                return f"the prior has frozen the layer {block.layer.name!r}"
+    return None

@@ -49,13 +49,17 @@ class Guards:
         self._holds_level = np.array([anchored and covered is not None for covered in rules], predictor.dtype)
         self._holds_spread = np.array([binding.knowledge._guarded for binding in bindings], predictor.dtype)
         self.active = bool(self._holds_spread.any())
+        self.has_free_rows = bool(anchored)
 
     @property
     def slots(self) -> list[slots.Slot]:
         return slots.of(self, "_features", "_weight", "_holds_level", "_holds_spread")
 
+    def _scores(self, weights: tf.Tensor) -> tf.Tensor:
+        return self._selection.scores(self._predictor.under(self._predictor.layout.unpack(weights), self._features))
+
     def _statistics(self, weights: tf.Tensor) -> tf.Tensor:
-        score = self._selection.scores(self._predictor.under(self._predictor.layout.unpack(weights), self._features))
+        score = self._scores(weights)
         spread = tf.math.log(tf.reduce_mean(variance(score, self._weight)) + 1e-30) / 2
         return tf.concat([[spread], average(score, self._weight)], 0)
 
@@ -65,6 +69,11 @@ class Guards:
         if self._predictor.is_stock and len(draws) > _WORTH_A_GRAPH:
             statistics = tf.function(statistics, autograph=False).get_concrete_function(tf.constant(draws[0]))
         return float(np.exp(np.median([statistics(tf.constant(draw))[0] for draw in draws])))
+
+    def variety(self, draws: np.ndarray) -> float:
+        """The typical standard deviation over `draws` of a row's score."""
+        scores = np.stack([self._scores(tf.constant(draw)) for draw in draws[:_WORTH_A_GRAPH]])
+        return float(np.mean(average(scores.std(0), self._weight)))
 
     def prepare(self, example: tf.Tensor, mode: Mode) -> None:
         self.over_draws = OverDraws(self._statistics, example, mode=mode, reads=self.slots)
