@@ -86,7 +86,7 @@ def test_each_method_finds_the_mean_function_of_a_linear_prior(method):
 
 @pytest.mark.slow
 def test_matching_only_a_mean_of_zero_collapses_and_says_so(shared):
-    with pytest.warns(banana.exceptions.KnowledgeWarning, match="collapsed"):
+    with pytest.warns(banana.exceptions.KnowledgeWarning, match='collapsed.*method="mmd"'):
         moved(shared, mlp(hidden=16), X, "swag")
 
 

@@ -42,6 +42,14 @@ class Settings:
     rank: int
     draws: int
 
+    @property
+    def against_collapse(self) -> str:
+        if self.method != "mmd":
+            return 'Use method="mmd".'
+        if self.match != ("outputs",):
+            return 'If the old prior is nearly one function, the other views mislead the search: pass match="outputs".'
+        return "Raise `epochs`, or choose a network that can imitate the old one."
+
 
 def _alike_units(shapes: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
     """Flattens each matrix that reads the units of the one before, which gives all of it one scale.

@@ -217,7 +217,7 @@ class PriorTransfer(keras.Model):
         if (spread := (self.prior.report or {})["spread"]) < COLLAPSED:
             checks.warn(
                 f"The new prior has collapsed to near-constant functions: they vary {spread:.2g} "
-                'times as much as those of the old one. Use method="mmd".',
+                f"times as much as those of the old one. {self._settings.against_collapse}",
                 KnowledgeWarning,
             )
         return history
