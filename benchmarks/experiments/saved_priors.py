@@ -10,6 +10,7 @@ from benchmarks.runner import ROOT, Runner
 from benchmarks.tasks import problems
 
 FILES = {"DecoyMNIST": "decoy_mnist", "employment": "fairness", "hypotension": "clinical_rule", "pendulum": "pendulum"}
+TIGHTER = {"pendulum": "pendulum within 0.02"}  # On validation rows that costs no accuracy.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +21,7 @@ def run(runner: Runner) -> None:
     paths = {name: ROOT / "saved_priors" / f"{file}.keras" for name, file in FILES.items()}
     for name, path in paths.items():
         if not (runner.options.measure or runner.options.report) and runner.only in name:
-            problem = problems.load(name, runner.data, runner.validation, 0)
+            problem = problems.load(TIGHTER.get(name, name), runner.data, runner.validation, 0)
             problem.learn(problem.net(), 0).save(path)
 
     def measure(case: str, seed: int) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The four tasks of "Bayesian Neural Networks with Domain Knowledge Priors", and income, in one form."""
 
+import copy
 import dataclasses
 import functools
 from pathlib import Path
@@ -72,6 +73,13 @@ def decoy_mnist(data: Path | None, validation: bool, seed: int, labels: int = 50
 
 @functools.cache
 def load(name: str, data: Path | None, validation: bool, seed: int, horizon: float = 0.1) -> Problem:
+    """A name such as "pendulum within 0.02" gives the knowledge that tolerance."""
+    task, _, tolerance = name.partition(" within ")
+    if tolerance:
+        loose = load(task, data, validation, seed, horizon)
+        tight = copy.copy(loose.knowledge)
+        tight.tolerance = float(tolerance)
+        return dataclasses.replace(loose, knowledge=tight)
     if name == "DecoyMNIST":
         return decoy_mnist(data, validation, seed)
     knowledge: Any = census.PARITY

@@ -58,7 +58,5 @@ def test_draws_obey_better_than_plain_ones_and_still_vary(folder, make, times):
     plain = compiled(net, loss, preprocess=saved.preprocess, **target)
     assert spread > 0.4 * plain.predict_draws(x, "prior").std(1).mean()
     ours, theirs = (banana.audit(model, piece, x, source="prior").draws_mean.iloc[0] for model in (saved, plain))
-    if (folder, make) == ("saved_priors", pendulum):
-        times = 3  # It stops within 1.25 times its tolerance, which is a quarter of the plain prior's gain.
     assert ours < theirs / times
     assert banana.audit(banana.load_prior(path), piece, x, draws=10).draws_mean.iloc[0] < theirs  # Its own network.
