@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import keras
 import numpy as np
 import scipy.stats
 
@@ -20,10 +21,21 @@ STEPS = {"8-32-1": 160_000, "784-8-10": 16_000, "CNN": 6_400}  # For one chain: 
 
 
 def ours(target: targets.Target, prior: banana.priors.Prior, chains: int, steps: int) -> Callable[[], Any]:
-    """Each call is a whole `fit`, with its checks of the data, its history and its diagnostics."""
+    """Each call is a whole `fit`, with its checks of the data and of convergence. It returns its epochs' seconds."""
     model = target.model(prior)
     sampler = banana.callbacks.SGLD(STEP / SCALE**2, chains=chains, burn_in=0, draws=DRAWS, thin=steps // DRAWS)
-    return lambda: model.fit(target.x, target.y, batch_size=BATCH, callbacks=[sampler], verbose=0)
+
+    def fit() -> float:
+        times = list[float]()
+
+        def note(epoch: int, logs: Any) -> None:
+            times.append(time.perf_counter())
+
+        clock = keras.callbacks.LambdaCallback(on_epoch_begin=note, on_epoch_end=note)
+        model.fit(target.x, target.y, batch_size=BATCH, callbacks=[sampler, clock], verbose=0)
+        return times[-1] - times[0]
+
+    return fit
 
 
 def check_densities(target: targets.Target) -> None:
@@ -78,9 +90,12 @@ def run(runner: Runner) -> None:
         found = {}
         for contender, (run, steps) in ready[case].items():
             start = time.perf_counter()
-            run()
+            result = run()
             found[contender] = steps / (time.perf_counter() - start)
+            if contender == "ours":
+                found["ours, epochs alone"] = steps / result
         ratios = {f"× {other}": found["ours"] / found[other] for other in found if not other.startswith("ours")}
+        ratios["× BlackJAX, epochs alone"] = found["ours, epochs alone"] / found["BlackJAX"]
         return {"steps/s": found["ours"], **ratios, "cost of rank 30": found["ours"] / found["ours, rank 30"]}
 
     cases = [f"{name}, chains: {chains}" for name in targets.NAMES for chains in (1, 8)]

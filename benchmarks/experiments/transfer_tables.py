@@ -27,4 +27,5 @@ def run(runner: Runner) -> None:
         return problem.measure(net, prior)
 
     cases = [f"{name}, {case}" for name in problems.PAPER for case in CASES]
+    cases += [f"pendulum within 0.002, {case}" for case in ("source, learned", "wider, mmd", "narrower, mmd")]
     runner.table("transfer_tables", cases, measure)
