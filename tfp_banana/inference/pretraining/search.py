@@ -63,7 +63,8 @@ class Pretraining:
         self._guards = Guards(predictor, bindings, seed)
         # A summary guards, and so do a trained network's own predictions.
         self._guarded = self._guards.active and settings.beta is None and not guides and not base._is_centred
-        self._base_draws, self._base_spread = draws, self._guards.spread(draws)
+        self._base_spread = self._guards.spread(draws)
+        self._base_variety = self._guards.variety(draws) if self._guarded and self._guards.has_free_rows else None
         self._learner, self._keys = self._choose_learner(batch, pool, mode), self._keys_of(0)
         self._runs = ["", *(f"{run}:" for run in range(1, settings.runs))]  # What the names of its arrays start with.
         rng, state = randomness.generator(seed, "pretraining"), Arrays()
@@ -234,6 +235,5 @@ class Pretraining:
             "wanted_rank": max(filter(None, map(self._learner.wanted_rank, states)), default=None),
             "knowledge": outcomes,
         }
-        if self._guarded and self._guards.has_free_rows:
-            own, plain = map(self._guards.variety, (draws, self._base_draws))
-            prior._record.report["variety"] = own / max(plain, 1e-30)
+        if self._base_variety:
+            prior._record.report["variety"] = self._guards.variety(draws) / self._base_variety
