@@ -35,6 +35,12 @@ class Problem:
     hidden: int = 32
     arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
 
+    def within(self, tolerance: float | None) -> "Problem":
+        """The same, with that tolerance for its knowledge."""
+        knowledge = copy.copy(self.knowledge)
+        knowledge.tolerance = tolerance
+        return dataclasses.replace(self, knowledge=knowledge)
+
     def net(self, *hidden: int) -> keras.Model:
         return networks.mlp(self.shape[0], hidden or self.hidden, self.shape[1])
 
@@ -76,10 +82,7 @@ def load(name: str, data: Path | None, validation: bool, seed: int, horizon: flo
     """A name such as "pendulum within 0.02" gives the knowledge that tolerance."""
     task, _, tolerance = name.partition(" within ")
     if tolerance:
-        loose = load(task, data, validation, seed, horizon)
-        tight = copy.copy(loose.knowledge)
-        tight.tolerance = float(tolerance)
-        return dataclasses.replace(loose, knowledge=tight)
+        return load(task, data, validation, seed, horizon).within(float(tolerance))
     if name == "DecoyMNIST":
         return decoy_mnist(data, validation, seed)
     knowledge: Any = census.PARITY

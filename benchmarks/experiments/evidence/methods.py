@@ -1,6 +1,5 @@
 """Every method as a function from a setup to a `Fitted`, with the settings that tuning may choose from."""
 
-import copy
 import dataclasses
 import functools
 import itertools
@@ -68,8 +67,8 @@ def ours(
     tolerance: Any = None,
     **settings: Any,
 ) -> Fitted:
-    knowledge = copy.copy(run.setup.problem.knowledge)
-    knowledge.tolerance, given = tolerance, (knowledge, run.setup.problem.unlabeled)
+    problem = run.setup.problem.within(tolerance)
+    given = problem.knowledge, problem.unlabeled
     settings = {"steps": run.steps(1000), **settings} if run.quick else settings
     callbacks = [PretrainPrior(*given, **settings)] * learn + [Enforce(*given)] * enforce
     return run.sample(
