@@ -14,7 +14,7 @@ import tensorflow as tf
 from tfp_banana.data import tables
 from tfp_banana.inference import convergence
 from tfp_banana.likelihoods import Survival
-from tfp_banana.model import BayesianModel
+from tfp_banana.model import Subject, model_of
 from tfp_banana.prediction.ensemble import Ensemble
 from tfp_banana.support import checks
 
@@ -99,7 +99,7 @@ def concordance(y: Any, predicted: Any) -> float:
     return float(right / pairs)
 
 
-def entropy(model: BayesianModel, x: Any) -> pd.DataFrame:
+def entropy(model: Subject, x: Any) -> pd.DataFrame:
     """A classifier's predictive entropy for each row, in nats: `total` = `aleatoric` + `epistemic`.
 
     The aleatoric part is the mean entropy of single draws. The rest is what the draws disagree on.
@@ -113,7 +113,7 @@ def entropy(model: BayesianModel, x: Any) -> pd.DataFrame:
         p = p.reshape(*p.shape[:2], -1)
         return np.stack([scipy.special.entr(p.mean(0)).sum(1), scipy.special.entr(p).sum(2).mean(0)], 1)
 
-    total, aleatoric = only(model._fitted().apply(parts, x, only=lambda head: head.classifies)).T
+    total, aleatoric = only(model_of(model)._fitted().apply(parts, x, only=lambda head: head.classifies)).T
     return pd.DataFrame({"total": total, "aleatoric": aleatoric, "epistemic": np.maximum(total - aleatoric, 0)})
 
 
@@ -125,8 +125,11 @@ def only(outputs: Any) -> np.ndarray:
     return np.asarray(found[0])
 
 
-def diagnose(model: BayesianModel, x: Any) -> pd.DataFrame:
-    """For each row, the worst split `r_hat` and effective sample size `ess` among its predictions.
+def diagnose(model: Subject, x: Any) -> pd.DataFrame:
+    """For each row, the worst `r_hat` and bulk effective sample size `ess` among its predictions.
+
+    Both are those of "Rank-normalization, folding, and localization: An improved R-hat for assessing convergence of
+    MCMC".
 
     R-hat near 1 says that the chains agree; above about 1.1, run them longer. Under a mixture only the chains of
     one component should agree: R-hat is that of the worst component, and the sample sizes add up.
@@ -134,7 +137,7 @@ def diagnose(model: BayesianModel, x: Any) -> pd.DataFrame:
     `copied_chains` counts those that were trapped, and that burn-in replaced by a copy of another. If it
     is not 0, the chains began closer together than R-hat assumes, and it can miss a second mode.
     """
-    fitted = model._fitted()
+    fitted = model_of(model)._fitted()
     if fitted.owners is None or len(fitted.draws) < convergence.MIN_DRAWS:
         raise ValueError(f"R-hat needs chains of {convergence.MIN_DRAWS} draws or more. Fit with SGLD or SGHMC.")
     components = fitted.chain_predictions(tables.read(x))

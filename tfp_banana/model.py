@@ -3,12 +3,13 @@
 import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
+from sklearn.base import BaseEstimator
 
 from tfp_banana.data import tables
 from tfp_banana.data.streams import take
@@ -27,7 +28,7 @@ from tfp_banana.likelihoods.base import UNSET
 from tfp_banana.likelihoods.losses import for_wrapped, from_keras, map_losses
 from tfp_banana.network import carrying, definitions
 from tfp_banana.network.compiler import Mode
-from tfp_banana.network.devices import Replicas, unscoped
+from tfp_banana.network.devices import Replicas, full_precision, unscoped
 from tfp_banana.network.network import check_keras, refresh, refuse_keras_2
 from tfp_banana.prediction import serving
 from tfp_banana.prediction.classes import AVERAGES
@@ -200,6 +201,7 @@ class BayesianModel(keras.Model):
         self.compiled = True
 
     @unscoped()
+    @full_precision()
     def fit(
         self,
         x: Any = None,
@@ -451,8 +453,10 @@ class BayesianModel(keras.Model):
             raw = encoder.schema.by_name(inputs)
             features, columns = encoder(raw), {name: tf.reshape(raw[name], [-1]) for name in predictor.column_names}
         else:
-            features, columns = encoder.features(table := tables.read(inputs)), predictor.columns(table)
-        return self._pack([ensemble.prediction() for ensemble in fitted.predictive(fitted.pooled(), features, columns)])
+            raw = (checked := encoder.check(table := tables.read(inputs))).columns
+            features, columns = encoder.features(checked), predictor.columns(table)
+        ensembles = fitted.predictive(fitted.pooled(), features, columns, raw)
+        return self._pack([ensemble.prediction() for ensemble in ensembles])
 
     def train_step(self, data: Any) -> Any:
         raise NotImplementedError("A posterior depends on all the data at once, and not on one batch. Use `fit`.")
@@ -494,7 +498,7 @@ class BayesianModel(keras.Model):
             state.net, state.given, state.seed, inputs=state.names, preprocess=state.preprocess, target=state.target
         )
         model.compile(state.optimizer, state.loss)
-        model._mode = self._mode
+        model._mode, model._state.classes = self._mode, state.predictor.heads[0].classes if state.predictor else None
         return model
 
     def _pack(self, by_head: Sequence[object]) -> Any:
@@ -525,6 +529,7 @@ class BayesianModel(keras.Model):
         kept = [(variable, variable.numpy()) for variable in self.net.trainable_weights]
         try:
             with remote.downloaded(filepath) as local:
+                files.check_weights(local)
                 agreement.check(self._state, files.read_meta(local))  # Keras would load the rest all the same.
                 super().load_weights(local, skip_mismatch=skip_mismatch)
             if self._state.predictor is not None:
@@ -632,6 +637,15 @@ class BayesianModel(keras.Model):
         several = by_name or isinstance(loss, list)
         loss = map_losses(catalogue.restore, loss) if several else catalogue.restore(loss)
         self.compile(loss=loss, **keras.saving.deserialize_keras_object(config))
+
+
+Subject: TypeAlias = BayesianModel | BaseEstimator
+
+
+def model_of(subject: Subject) -> BayesianModel:
+    if not isinstance(model := getattr(subject, "model_", subject), BayesianModel):
+        raise TypeError(f"`model` must be a BayesianModel or a fitted estimator. Received: {subject!r:.80}")
+    return model
 
 
 def _layers_in(config: dict[str, Any]) -> dict[str, Any]:

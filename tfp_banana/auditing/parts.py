@@ -16,7 +16,7 @@ from tfp_banana.knowledge.rows import Rows
 from tfp_banana.knowledge.selection import Selection
 from tfp_banana.prediction.heads import Head
 
-_MOST_OUTPUTS, _MOST_UNNAMED = 32, 16
+_MOST_UNNAMED = 16
 _FEW_VALUES = 16
 _STEEPER = 4  # A network's squared gradient can be this many times its variance, and a share of it as much smaller.
 
@@ -30,7 +30,7 @@ def by_output(piece: Knowledge, heads: list[Head]) -> Parts:
         return {"": piece}
     selection, parts = copy.copy(piece)._select(Selection.of(heads, piece.output, str(piece))), Parts()
     for head in selection.heads.values() if selection.column is None else []:
-        apart = 1 < head.width <= _MOST_OUTPUTS and not head.is_softmax and head.mean_shape == head.shape
+        apart = head.width > 1 and not head.is_softmax and head.mean_shape == head.shape
         for column in range(head.width) if apart else [None]:
             words = [head.name] * bool(head.prefix) + (
                 [] if column is None else [(head.names or range(head.width))[column]]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import heapq
 from typing import Any
 
 import keras
@@ -15,20 +16,23 @@ from tfp_banana.auditing.observer import Observer, Seen
 from tfp_banana.data import scaling, streams, tables
 from tfp_banana.fitting import construction
 from tfp_banana.fitting.fitted import Fitted
+from tfp_banana.knowledge import Ignore
 from tfp_banana.knowledge.base import Knowledge, KnowledgeLike, as_list
 from tfp_banana.knowledge.binding import Binding, row_size
 from tfp_banana.knowledge.rows import Rows
 from tfp_banana.model import BayesianModel
-from tfp_banana.network.devices import unscoped
+from tfp_banana.network.devices import full_precision, unscoped
 from tfp_banana.prediction.heads import Output
 from tfp_banana.priors import Prior
-from tfp_banana.support import checks
+from tfp_banana.support import checks, randomness
 
 _MAX_VALUES, _CHUNK_VALUES = 2**25, 2**19
 _SPREAD_ROWS, _CHANGED_ROWS = 512, 2048
+_JUDGED_OUTPUTS, _SCREENED_ROWS = 32, 1024
 
 
 @unscoped()
+@full_precision()
 def audit(
     model_or_prior: keras.Model | BaseEstimator | Prior,
     knowledge: KnowledgeLike,
@@ -209,7 +213,29 @@ def _with_changes(part: _Part, setting: _Setting) -> _Part:
     )
 
 
+def _suspects(outputs: parts.Parts, setting: _Setting) -> parts.Parts:
+    """Judging is slow, so of many outputs only those with the largest violations go on to it."""
+    if len(outputs) <= _JUDGED_OUTPUTS:
+        return outputs
+    last: dict[str, list[Output]] = {}
+
+    def average(features: Any) -> list[Output]:
+        """All parts ask for the same rows. A gradient, though, needs the network to run under its own tape."""
+        key = randomness.digest(list(map(np.asarray, tf.nest.flatten(features))))
+        if key not in last or isinstance(first, Ignore):
+            last[key] = setting.average(features)
+        return last[key]
+
+    def violation(words: str) -> float:
+        rows = min(_SCREENED_ROWS, max(64, 2**25 // (len(setting.draws) * predictor.output_size)))
+        observer = Observer(Binding(outputs[words], predictor, setting.table, rows, 0, setting.order), rows)
+        return float(observer.values(observer.under(average)).max())
+
+    first, predictor = next(iter(outputs.values())), setting.subject.predictor
+    return {words: outputs[words] for words in heapq.nlargest(_JUDGED_OUTPUTS, outputs, violation)}
+
+
 def _worst(piece: Knowledge, setting: _Setting) -> dict[str, Any]:
-    outputs = parts.by_output(piece, setting.subject.predictor.heads).items()
+    outputs = _suspects(parts.by_output(piece, setting.subject.predictor.heads), setting).items()
     judged = (_with_changes(_Part(own, [words], setting), setting) for words, own in outputs)
     return {"knowledge": str(piece), **max(judged, key=lambda own: own.severity).row()}

@@ -6,7 +6,7 @@ import numpy as np
 
 from tfp_banana.data import tables
 from tfp_banana.fitting.fitted import Fitted
-from tfp_banana.model import BayesianModel
+from tfp_banana.model import BayesianModel, Subject, model_of
 from tfp_banana.network.devices import unscoped
 from tfp_banana.prediction import labels, serving
 from tfp_banana.prediction.heads import Head
@@ -19,8 +19,9 @@ class HeldOut:
     _name: str
     _level = 0.9
 
-    def __init__(self, model: BayesianModel) -> None:
-        self._model, self._stamp = model, model._fitted().stamp
+    def __init__(self, model: Subject) -> None:
+        self._model = model_of(model)
+        self._stamp = self._model._fitted().stamp
 
     def _fitted(self) -> Fitted:
         if (fitted := self._model._fitted()).stamp != self._stamp:

@@ -11,7 +11,8 @@ import tensorflow as tf
 from tfp_banana import measures
 from tfp_banana.calibration.base import HeldOut
 from tfp_banana.data import tables
-from tfp_banana.model import BayesianModel
+from tfp_banana.likelihoods import Ordinal
+from tfp_banana.model import Subject
 from tfp_banana.prediction import serving
 from tfp_banana.prediction.ensemble import Ensemble
 from tfp_banana.prediction.heads import Head
@@ -23,11 +24,24 @@ def _width(lower: Any, upper: Any) -> Any:
     return tf.where(upper > lower, upper - lower, tf.ones_like(lower))
 
 
-def _widened(lower: Any, upper: Any, factor: Any, log: bool) -> tuple[tf.Tensor, tf.Tensor]:
+def _widened(lower: Any, upper: Any, factor: Any, log: bool, support: list[float] | None) -> list[tf.Tensor]:
     """Under a log target that is done to the logarithms, so that both ends stay positive."""
     lower, upper = (tf.math.log(own) if log else own for own in (lower, upper))
     margin = factor * _width(lower, upper)
-    return (tf.exp(lower - margin), tf.exp(upper + margin)) if log else (lower - margin, upper + margin)
+    ends = [tf.exp(own) if log else own for own in (lower - margin, upper + margin)]
+    return ends if support is None else [tf.clip_by_value(own, *support) for own in ends]
+
+
+def _support(head: Head) -> list[float] | None:
+    """The least and the greatest label that there can be."""
+    if isinstance(head.likelihood, Ordinal):
+        return head.likelihood._values[[0, -1]].tolist()
+    return [0.0, math.inf] if head.is_linked else None
+
+
+def _sorted_places(head: Head) -> np.ndarray:
+    """Those of the network's classes, in the sorted order of their labels."""
+    return np.argsort(head.classes) if head.classes else np.arange(max(2, head.width))
 
 
 class Conformal(HeldOut):
@@ -38,7 +52,7 @@ class Conformal(HeldOut):
     unknown group gets every class, or an infinite interval.
 
     Args:
-        model: A fitted model with one output.
+        model: A fitted model with one output, or an estimator.
         x: Held-out rows: at least level / (1 - level) of them, for each class or group that is to be covered.
         y: Their labels.
         level: The coverage to reach.
@@ -50,7 +64,7 @@ class Conformal(HeldOut):
 
     def __init__(
         self,
-        model: BayesianModel,
+        model: Subject,
         x: Any,
         y: Any,
         level: float = 0.9,
@@ -64,6 +78,7 @@ class Conformal(HeldOut):
         self._level, self._column = checks.fraction("level", level), groups
         self._groups = [] if groups is None else sorted(pd.unique(self._values(x)).tolist())
         head, classes = self._fitted().predictor.heads[0], 0
+        self._support = _support(head)
         if head.likelihood._censors:
             raise ValueError("Conformal needs every label, and a censored time is only a bound. Use predict_interval.")
         if head.classifies:
@@ -71,7 +86,7 @@ class Conformal(HeldOut):
                 raise ValueError(
                     "Conformal sets need one class for each row, and not a multi-label output or a sequence."
                 )
-            p = measures.only(model.predict_proba(x))
+            p = measures.only(self._model.predict_proba(x))
             given = self._gapless(head, x, y, p.shape)
             labels, p = measures.with_labels(given, p)
             scores, classes = 1 - p[np.arange(len(p)), labels, None], p.shape[1] * bool(per_class)
@@ -87,7 +102,8 @@ class Conformal(HeldOut):
         places, found = self._places(x, len(scores)), []
         for place, group in enumerate(self._groups or [None]):
             rows, where = places == place, "" if groups is None else f" with {groups} = {group!r}"
-            each = [self._quantile(scores[rows & (labels == k), 0], f" of class {k}{where}") for k in range(classes)]
+            names = enumerate((head.classes or range(classes))[:classes])
+            each = [self._quantile(scores[rows & (labels == k), 0], f" of class {name!r}{where}") for k, name in names]
             found.append(each or self._quantile(scores[rows], where))
         self._thresholds = np.array(found)
 
@@ -130,25 +146,26 @@ class Conformal(HeldOut):
         return measures.only(lower).astype(np.float64), measures.only(upper).astype(np.float64)
 
     def predict_set(self, x: Any) -> np.ndarray:
-        """`(rows, classes)`: True for each class in a row's set. A set can be empty."""
-        self._fitted()
+        """`(rows, classes)`: True for each class in a row's set, in the labels' sorted order. A set can be empty."""
+        head = self._fitted().predictor.heads[0]
         p = measures.by_class(measures.only(self._model.predict_proba(x)))
-        return 1 - p <= self._thresholds[self._places(x, len(p))]
+        return (1 - p <= self._thresholds[self._places(x, len(p))])[:, _sorted_places(head)]
 
     def predict_interval(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         """The model's own interval, widened or narrowed by one factor for each output and group."""
         lower, upper = self._bounds(x)
         factor, log = self._thresholds[self._places(x, len(lower))], self._fitted().predictor.heads[0].mapping.log
-        lower, upper = map(np.asarray, _widened(lower, upper, factor, log))
+        lower, upper = map(np.asarray, _widened(lower, upper, factor, log, self._support))
         return lower, upper
 
     def _config(self) -> dict[str, Any]:
-        thresholds = self._thresholds.tolist()
-        return {"level": self._level, "column": self._column, "groups": self._groups, "thresholds": thresholds}
+        found = {"thresholds": self._thresholds.tolist(), "support": self._support}
+        return {"level": self._level, "column": self._column, "groups": self._groups, **found}
 
     def _restore(self, config: dict[str, Any]) -> None:
         self._level, self._column = checks.fraction("level", config["level"]), config["column"]
         self._groups, self._thresholds = list(config["groups"]), np.array(config["thresholds"], np.float64)
+        self._support = config.get("support")
 
     def _served_thresholds(self, raw: Mapping[str, tf.Tensor], dtype: str) -> tf.Tensor:
         if self._column is None:
@@ -166,9 +183,10 @@ class Conformal(HeldOut):
             head, thresholds = ensembles[0].head, self._served_thresholds(raw, ensembles[0].head.dtype)
             if head.classifies:
                 p = tf.reshape(ensembles[0].probability(), (-1, head.width))
-                return {f"{head.prefix}set": 1 - (tf.concat([1 - p, p], 1) if head.width == 1 else p) <= thresholds}
+                room = thresholds - (1 - (tf.concat([1 - p, p], 1) if head.width == 1 else p))
+                return {f"{head.prefix}set": tf.gather(room, _sorted_places(head), axis=1) >= 0}
             lower, upper = ensembles[0].quantiles((1 - self._level) / 2, (1 + self._level) / 2)
-            lower, upper = _widened(lower, upper, thresholds, head.mapping.log)
+            lower, upper = _widened(lower, upper, thresholds, head.mapping.log, self._support)
             return {f"{head.prefix}lower": lower, f"{head.prefix}upper": upper}
 
         kind = tf.string if any(isinstance(group, str) for group in self._groups) else tf.float64

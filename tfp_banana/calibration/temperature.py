@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfp_banana import measures
 from tfp_banana.calibration.base import HeldOut
 from tfp_banana.data import gaps
-from tfp_banana.model import BayesianModel
+from tfp_banana.model import Subject
 from tfp_banana.prediction import serving
 from tfp_banana.prediction.ensemble import Ensemble
 from tfp_banana.prediction.heads import Head
@@ -24,7 +24,7 @@ class TemperatureScaling(HeldOut):
     In its export, `prediction` and `probability` are the scaled ones.
 
     Args:
-        model: A fitted classifier with one output. Several labels of yes or no stay independent.
+        model: A fitted classifier with one output, or an estimator. Several labels of yes or no stay independent.
         x: Held-out rows.
         y: Their labels.
 
@@ -34,7 +34,7 @@ class TemperatureScaling(HeldOut):
 
     _name = "TemperatureScaling"
 
-    def __init__(self, model: BayesianModel, x: Any, y: Any) -> None:
+    def __init__(self, model: Subject, x: Any, y: Any) -> None:
         super().__init__(model)
         head, logits = self._logits(x)
         labels = self._labels(head, x, y, logits.shape)

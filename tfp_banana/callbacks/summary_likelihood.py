@@ -1,5 +1,6 @@
 """The callback that adds a summary of the scores to the evidence."""
 
+import dataclasses
 from typing import Any
 
 from tfp_banana.callbacks.base import Request
@@ -14,7 +15,7 @@ class SummaryLikelihood(Request):
     """Treats a summary s₀ as one more observation: log Dirichlet(s₀; α·s_θ), where s_θ is the model's own.
 
     From "Incorporating functional summary information in Bayesian neural networks using a Dirichlet process
-    likelihood approach". It works with every inference method, and guides a `PretrainPrior` in the same `fit`.
+    likelihood approach". It works with every inference method. In a `fit` without labels it guides `PretrainPrior`.
 
     Args:
         summary: From `tfp_banana.summary`.
@@ -27,7 +28,7 @@ class SummaryLikelihood(Request):
             takes. Give each group a callback of its own.
         representative: Whether the labelled rows were chosen without regard to their class. If not, a prevalence or
             class fractions set the share of each class alone, and the labels only say how rows differ. True lets both
-            have a say, as in the paper. They always do under other summaries, and under a `when` that is not text.
+            have a say, as in the paper. They always do under other summaries.
 
     Example:
         >>> model.fit(x, y, callbacks=[SummaryLikelihood(summary.from_prevalence(0.18), x_population)])
@@ -49,9 +50,11 @@ class SummaryLikelihood(Request):
         if not isinstance(summary, Summary):
             raise TypeError(f"`summary` must come from a banana.summary.from_* function. Received: {summary!r:.60}")
         sizes = checks.positive("alpha", alpha), checks.positive("softness", softness), checks.count("rows", rows)
-        balances = isinstance(summary, Fractions) and isinstance(when, str | None) and not representative
-        settings = summary_term.Settings(summary, *sizes, output, balances, when if isinstance(when, str) else None)
-        self._asked = TermRequest([], x_unlabeled, settings, when)
+        balances = isinstance(summary, Fractions) and not representative
+        self._settings = summary_term.Settings(summary, *sizes, output, balances, None)
+        self._rows, self._when = x_unlabeled, when
 
     def _request(self, plan: Plan) -> None:
-        plan.terms.append(self._asked)
+        condition = self._when if isinstance(self._when, str | None) else f"#{len(plan.terms)}"
+        settings = dataclasses.replace(self._settings, condition=condition)
+        plan.terms.append(TermRequest([], self._rows, settings, self._when))

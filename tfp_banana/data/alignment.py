@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import pandas as pd
 
+from tfp_banana.data import frames
 from tfp_banana.support import checks
 
 T = TypeVar("T")
@@ -41,15 +42,16 @@ def by_index(values: T, index: pd.Index | None, what: str) -> T:
             f"matched. Give both one unique index. {_BY_POSITION}"
         )
     if counting:
-        checks.warn(
-            f"The index of {what} is in another order than that of the rows, and they are matched by it. That is wrong "
-            f"if one of the two has been reset or made anew. {_BY_POSITION}"
+        raise ValueError(
+            f"The index of {what} is in another order than that of the rows, and one of the two just counts from 0, as "
+            f"it would after a reset. To match them by index, reorder {what} with .loc[x.index]. {_BY_POSITION}"
         )
     return values.iloc[own.get_indexer(index)]
 
 
 def names_of(labels: object) -> list[str] | None:
     """Those of several columns of labels."""
+    labels = frames.to_pandas(labels)
     if not isinstance(labels, pd.DataFrame) or _is_counting(labels.columns) or not labels.columns.is_unique:
         return None
     return list(map(str, labels.columns)) if labels.shape[1] > 1 else None
@@ -64,5 +66,4 @@ def by_name(labels: T, names: Sequence[str] | None, what: str) -> T:
         raise ValueError(
             f"The model's outputs are the columns {list(names)}, and {what} has {own}. Rename them. {_BY_POSITION}"
         )
-    assert isinstance(labels, pd.DataFrame)
-    return labels.iloc[:, [own.index(name) for name in names]]
+    return frames.to_pandas(labels).iloc[:, [own.index(name) for name in names]]

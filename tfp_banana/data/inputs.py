@@ -1,6 +1,8 @@
 """How a user's columns become the network's inputs: by name, checked, and through `preprocess`."""
 
+import collections
 import dataclasses
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.data import misreadings, tables, times
+from tfp_banana.data import columns, misreadings, tables, times
 from tfp_banana.data.adapting import adaptation
 from tfp_banana.data.tables import Table
 from tfp_banana.data.tabular import Tabular
@@ -17,19 +19,21 @@ from tfp_banana.support import checks
 
 _TAKES_INTEGERS = (keras.layers.Embedding, keras.layers.IntegerLookup, keras.layers.CategoryEncoding)
 _CHUNK_VALUES = 2**22
+MOST_COLUMNS = 60
+"""More inputs than this, told apart only by a number, are a signal such as pixels, and no table."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Field:
     """One named input: its type, and the shape of one row, with None for an axis of any length.
 
-    A `time` is a date or a duration, which becomes seconds.
+    A date or a duration becomes seconds, and `time` is then what `times.kind_of` calls it.
     """
 
     name: str
     dtype: str
     shape: tuple[int | None, ...]
-    time: bool = False
+    time: str | bool = False
 
     def read(self, values: np.ndarray, what: str, allow_missing: bool = False) -> np.ndarray:
         if self.time and values.dtype.kind in "OMm":
@@ -71,11 +75,6 @@ class Field:
         return values
 
 
-def positional_names(count: int) -> list[str]:
-    """scikit-learn's names for columns that have none. A model with these inputs also takes a plain array."""
-    return [f"x{place}" for place in range(count)]
-
-
 def _first_non_number(values: np.ndarray) -> str:
     for value in values.flat:
         try:
@@ -90,34 +89,62 @@ class Schema:
     """The model's inputs.
 
     `kind` is how the user writes them (see `Table`). `layout` is how the first layer takes them: as a
-    "dict", a "list", one "tensor", or a "matrix" that has the fields side by side.
+    "dict", a "list", one "tensor", or a "matrix" that has the fields side by side. `given` names the columns
+    of the user's frame in order, if not all of them are inputs. Any `shift` and `scale` standardise the last axis of
+    the features.
     """
 
     kind: str
     layout: str
     fields: tuple[Field, ...]
+    given: tuple[str, ...] = ()
+    shift: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
 
     @property
     def names(self) -> list[str]:
         return [field.name for field in self.fields]
 
+    @property
+    def places(self) -> list[str]:
+        """The name of the column at each place, for those that are given by their place or in a mask."""
+        return list(self.given) or self.names
+
+    @property
+    def is_table(self) -> bool:
+        """Whether each input is a column with a meaning of its own."""
+        if any(len(field.shape) > 1 or None in field.shape for field in self.fields):
+            return False
+        stems = collections.Counter[str]()
+        for field in self.fields:
+            stems[re.sub(r"\d+", "", field.name)] += sum(size or 0 for size in field.shape) or 1
+        return max(stems.values()) <= MOST_COLUMNS
+
+    def scaled_as(self, other: "Schema") -> "Schema":
+        return dataclasses.replace(self, shift=other.shift, scale=other.scale)
+
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Schema":
         fields = tuple(Field(f["name"], f["dtype"], tuple(f["shape"]), f.get("time", False)) for f in config["fields"])
-        return cls(config["kind"], config["layout"], fields)
+        return cls(
+            config["kind"],
+            config["layout"],
+            fields,
+            *(tuple(config.get(key, ())) for key in ("given", "shift", "scale")),
+        )
 
     @classmethod
     def infer(cls, table: Table, names: Sequence[str] | None, first: Any, floats: str) -> "Schema":
         """Matches `table` to `first`, the layer that receives it."""
         if isinstance(first, Tabular):
             dtypes = first._dtypes(floats)
-            if names is not None and set(names) != set(dtypes):
+            if names is not None and not set(dtypes) <= set(names) <= set(first._given):
                 raise ValueError(
                     f"`preprocess` was adapted on the columns {list(dtypes)}, and the inputs are {list(names)}. Adapt "
                     "it on just the inputs."
                 )
-            return cls("named", "dict", tuple(Field(n, dtypes[n], (), "time" in first._columns[n]) for n in dtypes))
-
+            fields = tuple(Field(name, dtypes[name], (), first._columns[name].get("time", False)) for name in dtypes)
+            return cls("named", "dict", fields, () if first._given == list(dtypes) else tuple(first._given))
         declared = declared_inputs(first)
         if isinstance(declared, list) and table.kind == "named":
             by_name = {tensor.name: tensor for tensor in declared}
@@ -170,19 +197,24 @@ class Schema:
 
     def align(self, table: Table, name: str = "x") -> Table:
         """`table` under this schema's names, where one side has no names and goes by position."""
+        numbered = self.places == columns.positional_names(len(self.places))
+        if numbered and table.kind == "named" and columns.is_numbered(list(table.columns)):
+            return table.renamed({label: f"x{label}" for label in table.columns})
         if table.kind == self.kind:
             return table
-        if table.kind == "named" and self.kind == "array":
-            columns = list(table.columns.values())
-            stacked = columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
-            return dataclasses.replace(table, kind="array", columns={tables.ARRAY: stacked}, ordered=())
         parts = list(table.columns.values())
-        numbered = self.names == positional_names(len(self.fields))
+        if table.kind == "named" and self.kind == "array":
+            if columns.is_numbered(list(table.columns)):
+                parts = [table.columns[label] for label in sorted(table.columns, key=int)]
+            stacked = parts[0] if len(parts) == 1 else np.stack(parts, axis=1)
+            return dataclasses.replace(table, kind="array", columns={tables.ARRAY: stacked}, ordered=())
         if (self.layout == "matrix" or numbered) and table.kind == "array" and parts[0].ndim == 2:
             parts = list(parts[0].T)
-        if (self.layout == "dict" and not numbered) or len(parts) != len(self.fields):
-            raise ValueError(f"The model takes the inputs {self.names}, which `{name}` does not hold.")
-        return dataclasses.replace(table, kind=self.kind, columns=dict(zip(self.names, parts, strict=True)), ordered=())
+        if (self.layout == "dict" and not numbered) or len(parts) != len(self.places):
+            raise ValueError(f"The model takes the inputs {self.places}, which `{name}` does not hold.")
+        return dataclasses.replace(
+            table, kind=self.kind, columns=dict(zip(self.places, parts, strict=True)), ordered=()
+        )
 
     def assemble(self, raw: Mapping[str, Any]) -> Any:
         """The fields in the structure that the first layer takes."""
@@ -245,6 +277,10 @@ class Encoder:
         self.backbone: Callable[[Any], Any] | None = None
         self.adapted_as: str | None = None
 
+    @property
+    def tabular(self) -> Tabular | None:
+        return self.preprocess if isinstance(self.preprocess, Tabular) else None
+
     def has_changed(self) -> bool:
         now = adaptation(self.preprocess)
         self.adapted_as = self.adapted_as or now
@@ -269,22 +305,38 @@ class Encoder:
         return raw
 
     def check(self, table: Table, name: str = "x") -> Table:
-        """`raw` as a table, after a look at each category too. For the rows as the user gives them."""
+        """`raw` as a table, once the rows as the user gives them have proved to be like those of the model."""
         self.refuse_change()
-        raw = self.raw(table, name)
-        if isinstance(self.preprocess, Tabular):
-            self.preprocess._review(raw)
-        return Table(self.schema.kind, raw)
+        raw, given = self.raw(table, name), self.schema.align(table, name).columns
+        if self.tabular and not table.checked:
+            for field in self.schema.fields:
+                if field.time and not np.isnan(raw[field.name]).all():
+                    times.refuse_other_kind(given[field.name], field.time, f"The column {field.name!r} of `{name}`")
+            self.tabular._review(raw)
+        return Table(self.schema.kind, raw, checked=True)
+
+    def unknown(self, raw: Mapping[str, Any]) -> tf.Tensor | None:
+        """Flags of the features that each draw must fill in for itself. None if there are surely none."""
+        flags = self.tabular._unknown(raw) if self.tabular else None
+        return None if flags is None or (tf.executing_eagerly() and not np.any(flags)) else flags
+
+    def stand_ins(self, count: int) -> tf.Tensor:
+        """What each of `count` draws takes for the features that are `unknown`."""
+        assert self.tabular
+        with tf.init_scope():
+            return self.tabular._stand_ins(count)
 
     def __call__(self, raw: Mapping[str, Any]) -> Any:
         """Features from typed columns, in TensorFlow operations."""
         inputs = tf.nest.map_structure(tf.convert_to_tensor, self.schema.assemble(raw))
-        return inputs if self.preprocess is None else call_layer(self.preprocess, inputs)
+        features = inputs if self.preprocess is None else call_layer(self.preprocess, inputs)
+        return (features - self.schema.shift) / self.schema.scale if self.schema.scale else features
 
     def features(self, table: Table, name: str = "x", cached: bool = True) -> Any:
         """The features of every row as arrays, computed a chunk at a time. `cached` includes the backbone."""
         raw = self.raw(table, name)
-        step = max(1, _CHUNK_VALUES // sum(values[:1].size for values in raw.values()))
+        width = self.tabular.width if self.tabular else 0
+        step = max(1, _CHUNK_VALUES // max(width, sum(values[:1].size for values in raw.values())))
         chunks = []
         for start in range(0, len(table), step):
             chunk = self({key: values[start : start + step] for key, values in raw.items()})

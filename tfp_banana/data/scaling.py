@@ -4,6 +4,8 @@ import numpy as np
 
 _WILD = 15.0  # Usual distances from the median. For a normal column that is ten standard deviations.
 _MOST, _BEYOND_MOST = 0.9, 3.0
+GAP = 5.0
+"""A wild value lies this many times as far out as any value that is not."""
 _FARTHEST_USUAL = 3.0  # In units of the scale.
 _ROUNDING, _ROUNDED_FORMS = 4 * np.finfo(np.float32).eps, 4
 _CLIPPED = 4.5  # Usual distances. For a normal column that is three standard deviations.
@@ -28,6 +30,13 @@ def is_tame(values: np.ndarray) -> np.ndarray:
     distances = _distances(values)
     most = np.quantile(np.unique(distances), _MOST, method="lower")
     return distances <= max(_WILD * _usual(distances), _BEYOND_MOST * most)
+
+
+def is_wild(values: np.ndarray) -> np.ndarray:
+    """Those that are not tame, and that no long tail leads up to."""
+    distances = _distances(values)
+    outwards = np.unique(distances[distances >= distances[is_tame(values)].max()])
+    return distances >= outwards[1:][outwards[1:] > GAP * outwards[:-1]].min(initial=np.inf)
 
 
 def centre_and_scale(values: np.ndarray) -> tuple[float, float]:

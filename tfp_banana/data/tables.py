@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import pandas as pd
 
-from tfp_banana.data import alignment, misreadings, streams
+from tfp_banana.data import alignment, frames, misreadings, streams
 from tfp_banana.support import checks
 
 ARRAY = "inputs"
@@ -26,6 +26,7 @@ class Table:
         sample_of: The identity of a stream that was too long to hold, if these rows stand for one.
         index: That of pandas.
         weights: How many rows each counts as, unless each counts as one.
+        checked: Whether the values have been compared with those that the model was built on.
     """
 
     kind: str
@@ -36,6 +37,7 @@ class Table:
     ordered: tuple[str, ...] = ()
     index: pd.Index | None = None
     weights: np.ndarray | None = None
+    checked: bool = False
 
     @property
     def identity(self) -> Any:
@@ -84,6 +86,15 @@ class Table:
     def replace(self, changed: dict[str, np.ndarray]) -> "Table":
         return dataclasses.replace(self, columns={**self.columns, **changed})
 
+    def renamed(self, names: Mapping[str, str]) -> "Table":
+        """The columns that `names` has as keys, under their new names."""
+        return dataclasses.replace(
+            self,
+            columns={new: self.columns[old] for old, new in names.items()},
+            levels={new: self.levels.get(old, []) for old, new in names.items()},
+            ordered=tuple(names[old] for old in self.ordered if old in names),
+        )
+
     def column(self, name: str, needed_by: str) -> np.ndarray:
         if self.kind != "named":
             raise ValueError(
@@ -107,6 +118,10 @@ def is_text(values: np.ndarray) -> bool:
     return values.dtype.kind == "O"
 
 
+def is_missing(values: np.ndarray) -> np.ndarray:
+    return values == "" if is_text(values) else pd.isna(values)
+
+
 def _is_single(dtype: pd.api.extensions.ExtensionDtype) -> bool:
     """Widened, a float32 0.1 would no longer be known for a rounded number."""
     return (dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype).name in ("Float32", "float32")
@@ -114,7 +129,7 @@ def _is_single(dtype: pd.api.extensions.ExtensionDtype) -> bool:
 
 def to_array(values: Any) -> np.ndarray:
     """Numbers (NaN where missing), or an object array of `str` ("" where missing)."""
-    if isinstance(values, pd.DataFrame):
+    if isinstance(values := frames.to_pandas(values), pd.DataFrame):
         return np.stack([to_array(column) for _, column in values.items()], axis=1)
     if np.ma.isMaskedArray(values):
         return np.ma.filled(values.astype(float), np.nan) if values.dtype.kind in "biuf" else to_array(values.tolist())
@@ -135,7 +150,7 @@ def to_array(values: Any) -> np.ndarray:
 
 
 def levels_of(values: Any) -> list[Any]:
-    dtype = getattr(values, "dtype", None)
+    dtype = getattr(frames.to_pandas(values), "dtype", None)
     return to_array(list(dtype.categories)).tolist() if isinstance(dtype, pd.CategoricalDtype) else []
 
 
@@ -147,6 +162,7 @@ def read(data: Any, name: str = "x") -> Table:
         return unpack(streams.whole(data, name), name)[0]
     if data is None:
         raise ValueError(f"`{name}` is None. Pass an array, a dict, a DataFrame or a tf.data.Dataset.")
+    given, data = data, frames.to_pandas(data)
     if isinstance(data, pd.DataFrame | Mapping):
         kind, items = "named", [(str(key), values) for key, values in data.items()]
     elif isinstance(data, list | tuple) and data and all(getattr(part, "ndim", 0) >= 2 for part in data[:1]):
@@ -156,6 +172,7 @@ def read(data: Any, name: str = "x") -> Table:
     if kind == "list" and len(items) == 1:
         kind, items = "array", [(ARRAY, items[0][1])]
     index = next((own for _, values in items if (own := alignment.index_of(values)) is not None), None)
+    index = index if data is given else None
     columns = {key: to_array(alignment.by_index(values, index, f"{key!r} in `{name}`")) for key, values in items}
     if len(columns) < len(items):
         names = [key for key, _ in items]
@@ -166,6 +183,7 @@ def read(data: Any, name: str = "x") -> Table:
     lengths = {key: len(values) for key, values in columns.items()}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"The parts of `{name}` have unequal lengths: {lengths}. Give each the same rows.")
+    items = [(key, frames.to_pandas(values)) for key, values in items]
     ordered = tuple(key for key, values in items if getattr(getattr(values, "dtype", None), "ordered", False))
     table = Table(kind, columns, levels={key: levels_of(own) for key, own in items}, ordered=ordered, index=index)
     if not len(table):
@@ -173,6 +191,23 @@ def read(data: Any, name: str = "x") -> Table:
     if isinstance(data, pd.DataFrame):
         misreadings.check_frame(data, name)
     return table
+
+
+def joined(first: Table, second: Table) -> Table:
+    """The columns of `first`, with the rows of `second` below its own."""
+    columns = {}
+    for name, above in first.columns.items():
+        parts = [own for own in (above, second.columns[name]) if not is_missing(own).all()] or [above]
+        if len({own.dtype.kind if own.dtype.kind in "OMm" else "f" for own in parts}) > 1:
+            raise ValueError(
+                f"The column {name!r} holds {parts[0][0]!r} in the labelled rows, and {parts[1][0]!r} in "
+                "`x_unlabeled`. Give it one type in both."
+            )
+        gap = np.array({"O": "", "M": "NaT", "m": "NaT"}.get(parts[0].dtype.kind, np.nan))
+        gap = gap.astype(parts[0].dtype) if parts[0].dtype.kind in "OMm" else gap
+        both = (np.full(len(own), gap) if is_missing(own).all() else own for own in (above, second.columns[name]))
+        columns[name] = np.concatenate(list(both))
+    return Table(first.kind, columns, levels=first.levels, ordered=first.ordered)
 
 
 def unpack(chunk: Any, name: str) -> tuple[Table, Any, Any]:

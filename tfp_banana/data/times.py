@@ -1,14 +1,12 @@
 """Dates, times and durations, as seconds."""
 
 import re
-from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
 _YEAR_FIRST = re.compile(r"\s*\d{4}[-/]\d\d?([-/]\d\d?([ T].*)?)?\s*")
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_OTHER = re.compile(rf"\s*(\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|(\d\d?[-. ]+)?{_MONTH}[-, ]+(\d\d?, ?)?\d{{2,4}})\b.*", re.I)
+_ZONED = r":\d\d(?:\.\d+)? ?(?:Z|[-+]\d\d(?::?\d\d)?)\s*$"
 
 
 def _parsed(text: np.ndarray) -> np.ndarray:
@@ -27,9 +25,24 @@ def is_time(values: np.ndarray) -> bool:
     return bool(len(written) and _YEAR_FIRST.fullmatch(written[0]) and not np.isnat(_parsed(written)).any())
 
 
-def written_as_dates(levels: Iterable[str]) -> list[str]:
-    """Those that have the form of a date, whether or not it can be read."""
-    return [own for own in levels if len(own) < 40 and (_OTHER.fullmatch(own) or _YEAR_FIRST.fullmatch(own))]
+def kind_of(values: np.ndarray, what: str) -> str:
+    """What a column holds, in words. Values of two kinds cannot be put on one scale."""
+    if values.dtype.kind != "O":
+        return {"M": "dates without a time zone", "m": "durations"}.get(values.dtype.kind, "numbers")
+    zoned = pd.Series(pd.unique(values[values != ""])).str.contains(_ZONED)
+    if zoned.any() and not zoned.all():
+        raise ValueError(f"{what} has dates with a time zone and dates without. Give all of them one.")
+    return "dates with a time zone" if zoned.any() else "dates without a time zone"
+
+
+def refuse_other_kind(values: np.ndarray, kind: str | bool, what: str) -> None:
+    """`kind` is that of the column at first. A file before version 4 says only True, for any date or duration."""
+    found = kind_of(values, what)
+    if found == "numbers" or kind not in (True, found):
+        raise ValueError(
+            f"{what} holds {found}, and held {'dates or durations' if kind is True else kind} when the model was "
+            "built. Convert it, with pandas.to_datetime, pandas.to_timedelta or .dt.tz_localize."
+        )
 
 
 def seconds(values: np.ndarray, what: str) -> np.ndarray:

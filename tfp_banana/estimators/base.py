@@ -1,6 +1,7 @@
 """What the two estimators share: reading tables, and building and fitting the model."""
 
 import copy
+import dataclasses
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -13,23 +14,38 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from tfp_banana.callbacks import Enforce
+from tfp_banana.data import alignment, columns, frames, tables
+from tfp_banana.data.columns import Column
+from tfp_banana.data.tables import Table
 from tfp_banana.estimators import guarantee, networks
 from tfp_banana.knowledge import Parity
 from tfp_banana.model import BayesianModel
 from tfp_banana.preprocessing import Tabular
+from tfp_banana.support import checks
 
 _KNOWLEDGE_ROWS, _LANES = 256, 32
-
-
-def _has_names(table: object) -> bool:
-    return isinstance(table, pd.DataFrame) and any(isinstance(name, str) for name in table.columns)
 
 
 def as_column(y: Any) -> pd.Series | np.ndarray:
     """One label for each row. pandas keeps its index, by which the model matches them, and its name, for errors."""
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         return y.iloc[:, 0]
-    return y if isinstance(y, pd.Series) else column_or_1d(y, warn=True)
+    return y if isinstance(y, pd.Series) else column_or_1d(frames.to_pandas(y), warn=True)
+
+
+def matched(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
+    """The labels and weights in the order of the rows of `X`, as `fit` would take them."""
+    index = alignment.index_of(X)
+    return alignment.by_index(y, index, "`y`"), alignment.by_index(sample_weight, index, "`sample_weight`")
+
+
+def _read(X: Any, name: str) -> Table:
+    """The columns of an array get the labels 0, 1, ..., as pandas gives them."""
+    if not isinstance(frame := frames.to_pandas(X), pd.DataFrame):
+        mixed = isinstance(X, list) and np.asarray(X).dtype.kind == "U"  # NumPy would make its numbers text too.
+        checked = check_array(X, dtype=object if mixed else None, ensure_all_finite=False, input_name=name)
+        frame = pd.DataFrame(checked).infer_objects()
+    return dataclasses.replace(tables.read(frame, name), index=alignment.index_of(X))
 
 
 class Estimator(BaseEstimator):
@@ -40,8 +56,8 @@ class Estimator(BaseEstimator):
     guarantee: bool
     random_state: int | np.random.RandomState | None
     hidden: int | None
-    inputs: Sequence[str] | None
-    categorical: Sequence[str]
+    inputs: Sequence[Column] | None
+    categorical: Sequence[Column]
     callbacks: Sequence[keras.callbacks.Callback] | None
     verbose: int
     model_: BayesianModel
@@ -50,7 +66,8 @@ class Estimator(BaseEstimator):
         """Builds a new model, and samples its posterior.
 
         Args:
-            X: A DataFrame with numbers, text, dates and gaps, or an array, whose columns get the names x0, x1, ...
+            X: A data frame of pandas, polars or pyarrow, with numbers, text, dates and gaps; or an array, whose columns
+                get the names x0, x1, ...
             y: One label for each row.
             sample_weight: How many rows each row counts as.
             x_unlabeled: More rows with the same columns. The knowledge is enforced on them, and by default on `X`.
@@ -62,9 +79,9 @@ class Estimator(BaseEstimator):
         unlabeled = None if x_unlabeled is None else fitting._table(x_unlabeled, "x_unlabeled")
         labels = fitting._learn_labels(y)
         weights = None if sample_weight is None else _weights(sample_weight, len(table))
-        counted = table if weights is None or not np.any(weights) else table[np.asarray(weights) != 0]
+        counted = table.weighted(weights).counted()
         inputs = fitting._inputs(counted, unlabeled)
-        _refuse_leak(table[list(inputs)], y)
+        _refuse_leak(table, list(inputs.columns), y)
         model = fitting._build(inputs, counted)
         callbacks = [*fitting._enforcement(unlabeled), *copy.deepcopy(list(self.callbacks or ()))]
         model.fit(table, labels, sample_weight=weights, callbacks=callbacks, verbose=self.verbose)
@@ -79,73 +96,75 @@ class Estimator(BaseEstimator):
         """How many outputs the network has, the model's loss, and its `target`."""
         raise NotImplementedError
 
+    def _classes(self) -> list[Any] | None:
+        """The labels, in the order of the network's classes."""
+        return None
+
     def _pieces(self) -> list[Any]:
         if self.knowledge is None:
             return []
         return list(self.knowledge) if isinstance(self.knowledge, list | tuple) else [self.knowledge]
 
-    def _learn_columns(self, X: Any) -> pd.DataFrame:
+    def _learn_columns(self, X: Any) -> Table:
+        names = list((table := _read(X, "X")).columns)
         self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.pop("n_features_in_", None)
-        table = self._table(X)
-        self.n_features_in_ = table.shape[1]
-        if _has_names(X):
-            self.feature_names_in_ = table.columns.to_numpy(object)
-        return table
+        self.n_features_in_ = len(names)
+        if names != list(map(str, range(len(names)))):
+            self.feature_names_in_ = np.array(names, object)
+            return table
+        return table.renamed(dict(zip(names, columns.positional_names(len(names)), strict=True)))
 
-    def _table(self, X: Any, name: str = "X") -> pd.DataFrame:
+    def _table(self, X: Any, name: str = "X") -> Table:
         """Columns go by name if both these and the fitted ones have names, and otherwise by position."""
-        width, names = getattr(self, "n_features_in_", None), getattr(self, "feature_names_in_", None)
-        if _has_names(X) and (width is None or names is not None):
-            return X.rename(columns=str)
-        if not isinstance(X, pd.DataFrame):
-            mixed = isinstance(X, list) and np.asarray(X).dtype.kind == "U"  # NumPy would make its numbers text too.
-            checked = check_array(X, dtype=object if mixed else None, ensure_all_finite=False, input_name=name)
-            X = pd.DataFrame(checked).infer_objects()
-        if width not in (None, X.shape[1]):
-            raise ValueError(
-                f"{name} has {X.shape[1]} features, but {type(self).__name__} is expecting {width} features as input."
-            )
-        return X.set_axis([f"x{place}" for place in range(X.shape[1])] if names is None else names, axis=1)
+        labels, names = list((table := _read(X, name)).columns), list(getattr(self, "feature_names_in_", ()))
+        numbered, kind = columns.is_numbered(labels), type(self).__name__
+        is_frame = isinstance(frames.to_pandas(X), pd.DataFrame)
+        if names and (not numbered or (is_frame and set(names) <= set(labels))):
+            return table
+        if len(labels) != (width := self.n_features_in_):
+            raise ValueError(f"{name} has {len(labels)} features, but {kind} is expecting {width} features as input.")
+        if names:  # Both messages are scikit-learn's own, by which its users filter them.
+            checks.warn(f"{name} does not have valid feature names, but {kind} was fitted with feature names")
+        elif set(labels) == set(columns.positional_names(width)):
+            return table
+        elif not numbered:
+            checks.warn(f"{name} has feature names, but {kind} was fitted without feature names")
+        labels = sorted(labels, key=int) if numbered else labels
+        return table.renamed(dict(zip(labels, names or columns.positional_names(width), strict=True)))
 
-    def _inputs(self, table: pd.DataFrame, unlabeled: pd.DataFrame | None) -> pd.DataFrame:
-        """The columns that the network sees, with all their rows."""
-        if table.columns.has_duplicates:
-            repeated = sorted(set(table.columns[table.columns.duplicated()]))
-            raise ValueError(f"`X` has more than one column named {repeated}. Rename or drop the extras.")
-        self._codes = _names(self.categorical, table, "categorical")
-        free = [name for name in table if name not in getattr(self.likelihood, "columns", ())]
-        names = free if self.inputs is None else _names(self.inputs, table, "inputs")
-        if unlabeled is not None:
-            if absent := [name for name in names if name not in unlabeled]:
-                raise ValueError(f"`x_unlabeled` lacks the columns {absent}. Give it those of `X`.")
-            table = pd.concat([table[names], unlabeled[names]], ignore_index=True)
-        # A fold of a cross-validation may have no value in a sparse column, and then has nothing to learn from it.
-        # But knowledge counts the columns of an array, so there they must keep their places.
-        numbered = self.knowledge is not None and not hasattr(self, "feature_names_in_")
-        if not (names := [name for name in names if numbered or table[name].notna().any()]):
-            raise ValueError(f"`X` has no value to learn from. Its shape is {table.shape}.")
-        return table[names]
+    def _inputs(self, table: Table, unlabeled: Table | None) -> Table:
+        """The columns that the network may see, with all their rows."""
+        names = [name for name in table.columns if name not in getattr(self.likelihood, "columns", ())]
+        if self.inputs is not None:
+            names = columns.names_of(self.inputs, list(table.columns), "`inputs`")
+        inputs = table.renamed({name: name for name in names})
+        if unlabeled is None:
+            return inputs
+        if absent := [name for name in names if name not in unlabeled.columns]:
+            raise ValueError(f"`x_unlabeled` lacks the columns {absent}. Give it those of `X`.")
+        return tables.joined(inputs, unlabeled)
 
-    def _build(self, inputs: pd.DataFrame, labelled: pd.DataFrame) -> BayesianModel:
+    def _build(self, inputs: Table, labelled: Table) -> BayesianModel:
         hidden, seed = networks.units_for(len(labelled)) if self.hidden is None else self.hidden, self.random_state
         if not isinstance(hidden, numbers.Integral) or hidden < 1:
             raise ValueError(f"`hidden` must be a positive number of units, or None. Received: hidden={hidden!r}")
-        seed = seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31 - 1))
+        seed = int(seed if isinstance(seed, numbers.Integral) else check_random_state(seed).randint(2**31 - 1))
         outputs, loss, target = self._output()
-        tabular = Tabular([name for name in self._codes if name in inputs], pad=True).adapt(inputs, labelled)
+        tabular = Tabular(self.categorical, pad=True)._adapt(inputs, labelled, list(labelled.columns))
+        networks.check_size(tabular.width, int(hidden), outputs)
         self._built_in: list[Any] = (
             self._pieces() if self.guarantee else guarantee.unasked(self._pieces(), tabular, outputs, loss)
         )
         if self.guarantee or self._built_in:
-            net = guarantee.network(self._built_in, tabular, inputs, int(hidden), outputs, loss)
+            net = guarantee.network(self._built_in, tabular, int(hidden), outputs, loss)
         else:
             net = networks.with_linear_path(tabular.width, int(hidden), outputs)
         model = BayesianModel(net, seed=seed, preprocess=tabular, target=target)
+        model._state.classes = self._classes()
         model.compile(loss=loss)
         return model
 
-    def _enforcement(self, unlabeled: pd.DataFrame | None) -> list[Enforce]:
+    def _enforcement(self, unlabeled: Table | None) -> list[Enforce]:
         if not (pieces := [own for own in self._pieces() if own not in self._built_in]):
             return []
         needs_many = any(isinstance(piece, Parity) for piece in pieces)
@@ -158,9 +177,9 @@ class Estimator(BaseEstimator):
         then does not depend on where it stands.
         """
         check_is_fitted(self, "model_")
-        if not (count := len(table := self._table(X))):
-            raise ValueError("`X` has no rows.")
-        padded = table.iloc[np.minimum(np.arange(count + -count % _LANES), count - 1)]
+        count = len(table := self._table(X))
+        self.model_._state.built.encoder.raw(table, "X")  # So that an error counts the rows that were given.
+        padded = table.take(np.minimum(np.arange(count + -count % _LANES), count - 1))
         return np.asarray(method(self.model_, padded, *arguments))[..., :count, :]
 
     def __sklearn_tags__(self) -> Tags:
@@ -169,23 +188,15 @@ class Estimator(BaseEstimator):
         return tags
 
 
-def _names(columns: Sequence[str | int], table: pd.DataFrame, argument: str) -> list[str]:
-    """Of columns that are given by name or by place."""
-    known = {**dict(enumerate(table.columns)), **{name: name for name in table}}
-    listed = [columns] if isinstance(columns, str | int) else list(columns)
-    if unknown := [own for own in listed if own not in known]:
-        raise ValueError(f"`{argument}` names {unknown}, which `X` lacks. Its columns are {list(table)[:50]}.")
-    return [known[own] for own in listed]
-
-
-def _refuse_leak(inputs: pd.DataFrame, y: Any) -> None:
+def _refuse_leak(table: Table, inputs: list[str], y: Any) -> None:
+    y = frames.to_pandas(alignment.by_index(y, table.index, "`y`"))
     for name, labels in pd.DataFrame(y).items() if isinstance(y, pd.Series | pd.DataFrame) else ():
-        if name in inputs and inputs[name].equals(labels):
+        if name in inputs and np.array_equal(table.columns[name], tables.to_array(labels)):
             raise ValueError(f"The column {name!r} of `X` is the label. Drop it, or name the others with inputs=[...].")
 
 
 def _weights(given: Any, rows: int) -> Any:
-    weights = given if isinstance(given, pd.Series) else np.asarray(given)
+    weights = given if isinstance(given, pd.Series) else np.asarray(frames.to_pandas(given))
     if weights.shape != (rows,):
         raise ValueError(f"`sample_weight` must hold one number for each of the {rows} rows, not {weights.shape}.")
     return weights

@@ -10,7 +10,9 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
-from tfp_banana.estimators.base import Estimator, as_column
+from tfp_banana.data import tables, text
+from tfp_banana.data.columns import Column
+from tfp_banana.estimators.base import Estimator, as_column, matched
 from tfp_banana.knowledge import Knowledge
 from tfp_banana.likelihoods import Ordinal
 from tfp_banana.model import BayesianModel
@@ -26,8 +28,9 @@ class BayesianClassifier(ClassifierMixin, Estimator):
         guarantee: Builds `Monotone` and `Order` into the network, so that they hold for every input.
         random_state: Fixes every random choice.
         hidden: The number of hidden units: by default 32, or 64 beyond 2,000 rows.
-        inputs: The columns that the network sees. By default all but those that the likelihood reads.
-        categorical: Numeric columns whose values are codes.
+        inputs: The columns that the network sees, by name, by place in `X` or as a mask. By default all but those that
+            the likelihood reads.
+        categorical: Further columns whose values are categories, given in the same way.
         pos_label: Which of two classes the knowledge and `model_` speak of. By default the last in sorted order.
         callbacks: More of `tfp_banana.callbacks`, such as another inference method. Each fit takes copies.
         verbose: As in `fit`.
@@ -49,8 +52,8 @@ class BayesianClassifier(ClassifierMixin, Estimator):
         random_state: int | np.random.RandomState | None = None,
         *,
         hidden: int | None = None,
-        inputs: Sequence[str] | None = None,
-        categorical: Sequence[str] = (),
+        inputs: Sequence[Column] | None = None,
+        categorical: Sequence[Column] = (),
         pos_label: Any = None,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int = 0,
@@ -61,7 +64,7 @@ class BayesianClassifier(ClassifierMixin, Estimator):
 
     def _learn_labels(self, y: Any) -> Any:
         y = as_column(y)
-        if (missing := np.asarray(pd.isna(y))).any():
+        if (missing := tables.is_missing(tables.to_array(y))).any():
             raise ValueError(
                 f"`y` has NaN (a missing label) at row {missing.argmax()}. Drop those rows, or pass them as "
                 "x_unlabeled."
@@ -80,7 +83,9 @@ class BayesianClassifier(ClassifierMixin, Estimator):
             self.classes_ = np.array(self.likelihood.levels)[self._order]
             return y
         check_classification_targets(values)
-        self.classes_, codes = np.unique(values, return_inverse=True)
+        self.classes_ = np.unique(values)
+        if tables.is_text(written := tables.to_array(self.classes_)):
+            text.refuse_spellings("`y`", written)
         if len(self.classes_) < 2:
             raise ValueError(f"`y` has only one class, {self.classes_.tolist()}. Add rows of another.")
         self._order = np.arange(len(self.classes_))
@@ -90,7 +95,10 @@ class BayesianClassifier(ClassifierMixin, Estimator):
                     f"pos_label={self.pos_label!r} must be one of two classes, and `y` has {self.classes_.tolist()}."
                 )
             self._order = self._order[:: -1 if self.pos_label == self.classes_[0] else 1]
-        return pd.Series(self._order[codes], y.index) if isinstance(y, pd.Series) else self._order[codes]
+        return y
+
+    def _classes(self) -> list[Any] | None:
+        return None if isinstance(self.likelihood, Ordinal) else tables.to_array(self.classes_[self._order]).tolist()
 
     @property
     def _is_binary(self) -> bool:
@@ -111,12 +119,8 @@ class BayesianClassifier(ClassifierMixin, Estimator):
         pieces = list(map(copy.copy, super()._pieces()))
         for piece in pieces:
             if self._is_binary and isinstance(piece, Knowledge) and piece.name is None:
-                piece.name = f"{piece} for pos_label={self._label_of(0)!r}"
+                piece.name = f"{piece} for pos_label={self.classes_.tolist()[self._order[1]]!r}"
         return pieces
-
-    def _label_of(self, output: int) -> Any:
-        """The class whose probability that output of `model_` gives."""
-        return self.classes_.tolist()[self._order[1] if self._is_binary else output]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each of `classes_`, as `(rows, classes)`."""
@@ -127,3 +131,7 @@ class BayesianClassifier(ClassifierMixin, Estimator):
         """The most probable class of each row."""
         places = self.predict_proba(X).argmax(1)
         return self.classes_[places]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the labels that `predict` gets right."""
+        return float(super().score(X, *matched(X, y, sample_weight)))

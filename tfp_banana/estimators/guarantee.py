@@ -3,9 +3,9 @@
 from typing import Any
 
 import keras
-import pandas as pd
 
 from tfp_banana import likelihoods
+from tfp_banana.data import columns
 from tfp_banana.knowledge import Monotone, Order
 from tfp_banana.layers import Monotonic
 from tfp_banana.preprocessing import Tabular
@@ -40,30 +40,31 @@ def unasked(pieces: list[Any], tabular: Tabular, outputs: int, loss: Any) -> lis
     Enforced, they would cost accuracy when labels are few: the easiest way to rank many levels in every row is to be
     linear in all the other columns too.
     """
-    orders, levels = [own for own in pieces if type(own) is Order], tabular._categories()
-    plain = [own for own in orders if own.tolerance is None and set(own.levels) <= set(levels.get(str(own.column), ()))]
-    alone = [own for own in plain if len(own.levels) > 2 and sum(other.column == own.column for other in orders) == 1]
+    orders = [(own, columns.name_of(own.column, tabular._given, str(own))) for own in pieces if type(own) is Order]
+    levels, names = tabular._categories(), [name for _, name in orders]
+    alone = [
+        own
+        for own, name in orders
+        if own.tolerance is None
+        and len(own.levels) > 2
+        and names.count(name) == 1
+        and set(own.levels) <= set(levels.get(name, ()))
+    ]
     return [] if _obstacle(alone, outputs, loss) else alone
 
 
-def network(
-    pieces: list[Any], tabular: Tabular, table: pd.DataFrame, hidden: int, outputs: int, loss: Any
-) -> keras.Model:
-    """`table` has the columns that `tabular` was adapted on."""
+def network(pieces: list[Any], tabular: Tabular, hidden: int, outputs: int, loss: Any) -> keras.Model:
     _check(pieces, outputs, loss)
     signs, orders = dict[int, int](), list[list[int]]()
 
-    def name_of(column: str | int) -> str:
-        return column if isinstance(column, str) else table.columns[column]
-
     for piece in pieces:
         if isinstance(piece, Order):
-            orders.append(tabular.places(name_of(piece.column), piece.levels))
+            orders.append(tabular.places(piece.column, piece.levels))
             continue
         for column, sign in {**dict.fromkeys(piece.increasing, 1), **dict.fromkeys(piece.decreasing, -1)}.items():
-            name = name_of(column)
+            name = columns.name_of(column, tabular._given, str(piece))
             if len(places := tabular.places(name)) > 1:
-                if not getattr(table[name].dtype, "ordered", False):
+                if "order" not in tabular._columns[name]:
                     raise ValueError(f"{piece} needs {name!r} to have an order. Give it as Order({name!r}, [...]).")
                 orders.append(places[::sign])
             elif signs.setdefault(places[0], sign) != sign:

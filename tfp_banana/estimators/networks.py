@@ -2,11 +2,18 @@
 
 import keras
 
-_MANY_ROWS = 2000
+from tfp_banana.support import checks
+
+_MANY_ROWS, _DRAWS = 2000, 200
 
 
 def units_for(rows: int) -> int:
     return 32 if rows <= _MANY_ROWS else 64
+
+
+def check_size(width: int, hidden: int, outputs: int) -> None:
+    size = 4 * _DRAWS * hidden * (width + 1 + 2 * outputs)
+    checks.within_memory(f"The draws of {hidden:,} units on {width:,} features", size, "Lower `hidden`.")
 
 
 def with_linear_path(width: int, hidden: int, outputs: int) -> keras.Model:

@@ -9,7 +9,8 @@ import pandas as pd
 from sklearn.base import RegressorMixin
 
 from tfp_banana import likelihoods, measures
-from tfp_banana.estimators.base import Estimator, as_column
+from tfp_banana.data.columns import Column
+from tfp_banana.estimators.base import Estimator, as_column, matched
 from tfp_banana.model import BayesianModel
 
 
@@ -22,8 +23,9 @@ class BayesianRegressor(RegressorMixin, Estimator):
         guarantee: Builds `Monotone` and `Order` into the network, so that they hold for every input.
         random_state: Fixes every random choice.
         hidden: The number of hidden units: by default 32, or 64 beyond 2,000 rows.
-        inputs: The columns that the network sees. By default all but those that the likelihood reads.
-        categorical: Numeric columns whose values are codes.
+        inputs: The columns that the network sees, by name, by place in `X` or as a mask. By default all but those that
+            the likelihood reads.
+        categorical: Further columns whose values are categories, given in the same way.
         target: As in `BayesianModel`: "log" suits positive labels whose effects multiply.
         callbacks: More of `tfp_banana.callbacks`, such as another inference method. Each fit takes copies.
         verbose: As in `fit`.
@@ -44,8 +46,8 @@ class BayesianRegressor(RegressorMixin, Estimator):
         random_state: int | np.random.RandomState | None = None,
         *,
         hidden: int | None = None,
-        inputs: Sequence[str] | None = None,
-        categorical: Sequence[str] = (),
+        inputs: Sequence[Column] | None = None,
+        categorical: Sequence[Column] = (),
         target: str | tuple[float, float] | None = "standardize",
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int = 0,
@@ -57,7 +59,7 @@ class BayesianRegressor(RegressorMixin, Estimator):
     def _learn_labels(self, y: Any) -> Any:
         labels = self._labels(y)
         if self.likelihood is None and pd.api.types.infer_dtype(labels) == "string":
-            raise ValueError("`y` holds text. For classes use BayesianClassifier, and otherwise convert it to numbers.")
+            raise ValueError("`y` holds text. For classes use BayesianClassifier, and otherwise pandas.to_numeric.")
         return labels
 
     def _labels(self, y: Any) -> Any:
@@ -88,6 +90,7 @@ class BayesianRegressor(RegressorMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², or under `Survival` the concordance, which takes no weights."""
+        y, sample_weight = matched(X, y, sample_weight)
         if not isinstance(self.likelihood, likelihoods.Survival):
             return float(super().score(X, y, sample_weight))
         if sample_weight is not None:

@@ -49,7 +49,7 @@ def proves(predictor: Predictor, piece: Knowledge, rows: Rows) -> bool:
 
     def rises(column: Column, sign: int) -> bool:
         order = rows.order(rows.locate(column)[0])
-        return signs.get(rows.locate(column)) == sign or (bool(order) and ranks(column, order[::sign]))
+        return ranks(column, order[::sign]) if order else signs.get(rows.locate(column)) == sign
 
     if isinstance(piece, Order):
         return ranks(piece.column, piece.levels)

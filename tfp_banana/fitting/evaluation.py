@@ -9,7 +9,6 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_banana.data import gaps
-from tfp_banana.data.streams import take
 from tfp_banana.fitting import directions
 from tfp_banana.fitting.state import State
 from tfp_banana.likelihoods import Ordinal
@@ -29,7 +28,7 @@ def _loss(pairs: Iterable[tuple[Ensemble, np.ndarray]]) -> np.ndarray:
 def losses(predictive: Predictive, draws: np.ndarray, examples: Examples) -> np.ndarray:
     """The negative log predictive density of each row."""
     parts = map(examples.take, predictive.chunks(len(examples), len(draws), None))
-    return np.concatenate([_loss(zip(predictive(draws, e.features, e.columns), e.labels, strict=True)) for e in parts])
+    return np.concatenate([_loss(zip(predictive.of_examples(draws, e), e.labels, strict=True)) for e in parts])
 
 
 def _without_gaps(
@@ -171,9 +170,8 @@ class Evaluator:
         for examples, rows in (
             (e, r) for e in map(Examples.counted, parts) for r in predictive.chunks(len(e), len(draws), batch_size)
         ):
-            features, labels, columns = take((examples.features, examples.labels, examples.columns), rows)
-            pairs = list(zip(predictive(draws, features, columns), labels, strict=True))
-            weights = examples.weights[rows]
+            chunk = examples.take(rows)
+            pairs, weights = list(zip(predictive.of_examples(draws, chunk), chunk.labels, strict=True)), chunk.weights
             weight += float(weights.sum())
             if with_loss:
                 total += float(weights @ _loss(pairs))

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import gc
 import math
 from collections.abc import Iterable, Iterator
@@ -46,7 +47,7 @@ from tfp_banana.inference.sampling.chains import Chains
 from tfp_banana.likelihoods import catalogue
 from tfp_banana.network.compiler import Mode
 from tfp_banana.prediction.predictor import Examples, describe
-from tfp_banana.priors.scales import Scales
+from tfp_banana.priors.scales import Scales, inputs_of
 from tfp_banana.support import checks, randomness
 
 _MONITORED_ROWS = 1024
@@ -71,6 +72,7 @@ class Fit:
     def __init__(self, state: State, session: Session, plan: Plan, x: Table, mode: Mode) -> None:
         self._state, self._session, self._plan, self._mode = state, session, plan, mode
         self._tables: dict[int, Table] = {id(None): x}
+        self._has_labels, self._varied = False, np.zeros(0, bool)
         state.follow_preprocess()
         self._meet_network()
 
@@ -103,7 +105,7 @@ class Fit:
 
     def _bind(self) -> Problem:
         self._state.set_constants(self._plan.constants(self._predictor))
-        return Problem(self._plan, self._state, self._rows, self._mode)
+        return Problem(self._plan, self._state, self._rows, self._mode, self._has_labels)
 
     def _begin(self, problem: Problem, epochs: Epochs, parts: identity.Parts) -> Problem:
         """The problem, bound again if a backup has changed the model under it."""
@@ -173,14 +175,14 @@ class Fit:
         self, training: Training, validation: Iterable[Examples] | None, schedule: Schedule, evaluator: Evaluator
     ) -> Started:
         """Checks the request, learns any prior, and makes the phase that gives the draws."""
-        if training.survey is None:
-            training.examples = subgroups.marked(self._plan, self._predictor, training.examples)
+        self._has_labels = True
+        training.mark(functools.partial(subgroups.marked, self._plan, self._predictor))
         state, plan, examples = self._state, self._plan, training.examples
         method, batch_size = methods.choose(state, plan, training, schedule)
         epochs = schedule.epochs_for(method.length, math.ceil(len(training) / batch_size))
         size = plan.components(state.prior) * self._predictor.layout.size * np.dtype(self._predictor.dtype).itemsize
         method.check_size(size, epochs.end(epochs.stop - 1))
-        self._tables[id(None)] = training.given.table
+        self._tables[id(None)], self._varied = training.given.table, self._varied_inputs(examples)
         unhonoured.check(state, method, self._optimizer(method), self._session.backups.callbacks)
         with self._all_or_nothing():
             state.settle(self._rows(plan.priors[0].rows if plan.priors else None))
@@ -188,7 +190,7 @@ class Fit:
             review.rehearse(state, evaluator, examples, next(iter(validation)) if validation is not None else None)
             review.warn_of_dropping(state, plan)
             problem = self._bind()
-            scrutiny.warn(state, examples)
+            scrutiny.check(state, examples)
             review.warn_of_conflicts(state, plan, training.given)
             pairs = zip(self._predictor.heads, examples.labels, strict=True)
             labels = [describe(head.to_network(y[:1])) for head, y in pairs]
@@ -263,6 +265,15 @@ class Fit:
             found = shares.of(monitor, posterior.by_chain(progress), owners, prior._count, self._state.seed)
             progress.commit({}, shares=found)
 
+    def _varied_inputs(self, examples: Examples) -> np.ndarray:
+        """Flags for `Scales`. Among pixels or a backbone's features, a scale for each would single out any shortcut."""
+        encoder, count = self._predictor.encoder, inputs_of(self._predictor.network)
+        if not encoder.schema.is_table or encoder.backbone:
+            return np.zeros(0, bool)
+        features = examples.features
+        direct = isinstance(features, np.ndarray) and features.shape[1:] == (count,) and features.dtype.kind == "f"
+        return np.ptp(features, axis=0) > 0 if direct else np.ones(count, bool)
+
     def _optimizer(self, method: Method) -> keras.optimizers.Optimizer | None:
         return None if method.has_chains else self._state.optimizer
 
@@ -277,6 +288,9 @@ class Fit:
         state, method, prior = self._state, run.method, identity.of_prior(self._state.prior)
         likelihoods, optimizer = [head.likelihood for head in self._predictor.heads], self._optimizer(method)
         old = training.identity, state.prior, likelihoods, method, run.batch_size, problem.legacy, optimizer
+        learns = method.learns_scales and state.prior._record.learns_scales
+        if learns and self._varied.sum() != inputs_of(self._predictor.network):
+            parts = {**parts, "scales of the inputs": identity.digest(self._varied)}
         key = identity.Key({**parts, **problem.parts, "prior": prior}, lambda: legacy.of_inference(*old))
         progress = self._session.continued(key, state.inference)
         if progress is None and state.restored:
@@ -298,8 +312,10 @@ class Fit:
         """That of the last `fit` if only its feed differs, since it is compiled already."""
         state, compiled = self._state, self._state.compiled
         learns = method.learns_scales and state.prior._record.learns_scales
-        scales = Scales(state.prior, self._predictor.network) if learns else None
-        shape = identity.digest(feed.shapes, prior, state.fingerprint(), method.beta, method.whiten, learns)
+        scales = Scales(state.prior, self._predictor.network, self._varied) if learns else None
+        shape = identity.digest(
+            feed.shapes, prior, state.fingerprint(), method.beta, method.whiten, learns and self._varied
+        )
         compiled.terms = {place: own for place, own in compiled.terms.items() if own[0] in terms}
         if compiled.density is None or compiled.shape != shape or compiled.density.terms != terms:
             compiled.density = compiled.inference = None

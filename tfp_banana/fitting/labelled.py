@@ -1,7 +1,7 @@
 """Keras' ways to pass labelled rows: arrays, data sets, class weights and a validation split."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,14 @@ from tfp_banana.data import gaps, streams, tables
 from tfp_banana.inference.feeding import Feed, StreamFeed
 from tfp_banana.prediction.predictor import Examples, Predictor
 from tfp_banana.support import checks
+
+_NEAR_ONE = 5.0
+
+
+def _unit_of(weights: np.ndarray) -> float:
+    """The weight of one row. Fractions far from 1, such as shares of a total or a survey's weights, count no rows."""
+    mean = float(weights[weights > 0].mean()) if weights.any() else 1.0
+    return mean if (weights % 1).any() and not 1 / _NEAR_ONE <= mean <= _NEAR_ONE else 1.0
 
 
 def _is_stream(x: Any, y: Any, weights: Any, name: str) -> bool:
@@ -52,10 +60,9 @@ class Training:
     class_weight: dict[int, float] | str | None
 
     def __post_init__(self) -> None:
-        self.given, self._factors = self.examples, self._read_factors()
-        self.examples = self._weighed(self.examples)
-        if self.survey is None:
-            self.examples = self.examples.counted()
+        self.given, self._factors, self._unit = self.examples, self._read_factors(), 1.0
+        self._unit = _unit_of(self._weighed(self.examples).weights)
+        self.mark(lambda examples: examples)
         if not self.examples.weights.any():
             raise ValueError("`class_weight` gives every row the weight 0.")
         if self.class_weight:
@@ -78,6 +85,11 @@ class Training:
         labels = self.examples.labels
         return [labels, self.examples.weights, *(own for own in map(gaps.counted, labels) if own is not None)]
 
+    def mark(self, marked: Callable[[Examples], Examples]) -> None:
+        """Sets what adds the columns that further terms read. It sees all rows `given`, as aligned arrays need."""
+        self._marked, examples = marked, self._weighed(marked(self.given))
+        self.examples = examples.counted() if self.survey is None else examples
+
     def feed(self, batch_size: int, seed: int) -> Feed:
         if self.survey is None:
             return Feed(self.predictor, self.examples, batch_size)
@@ -88,7 +100,7 @@ class Training:
     def _windows(self, size: int, seed: int, first: int) -> Iterator[Examples]:
         assert self.survey is not None
         for window in self.survey.windows(size, seed, first):
-            yield self._weighed(self.predictor.examples(*tables.unpack(window, "x"), part=True))
+            yield self._marked(self._weighed(self.predictor.examples(*tables.unpack(window, "x"), part=True)))
 
     def _classes(self, examples: Examples) -> np.ndarray:
         heads, labels = self.predictor.heads, np.ma.getdata(examples.labels[0])
@@ -108,16 +120,16 @@ class Training:
             raise TypeError(
                 f'`class_weight` must be "balanced", or a dict from class to weight. Received: {given!r:.60}'
             )
-        if unknown := set(given) - set(range(len(factors))):
+        labels = self.predictor.heads[0].classes or list(range(len(factors)))
+        if unknown := set(given) - set(labels):
             raise ValueError(f"`class_weight` names {sorted(unknown, key=str)}, which are no classes of the network.")
         for key, value in given.items():
-            factors[int(key)] = checks.positive("class_weight", value, or_zero=True)
+            factors[labels.index(key)] = checks.positive("class_weight", value, or_zero=True)
         return factors
 
     def _weighed(self, examples: Examples) -> Examples:
-        if self._factors is None:
-            return examples
-        return dataclasses.replace(examples, weights=examples.weights * self._factors[self._classes(examples)])
+        factors = 1.0 if self._factors is None else self._factors[self._classes(examples)]
+        return dataclasses.replace(examples, weights=examples.weights * factors / self._unit)
 
 
 class Scored:

@@ -47,6 +47,10 @@ class TermSettings(Protocol):
     def balances(self) -> bool:
         """Whether it also acts on the labelled rows that its request is about."""
 
+    @property
+    def condition(self) -> str | None:
+        """What tells the `when` of its request from those of the others."""
+
     def describe(self) -> object:
         """All of them, as plain values and arrays."""
 

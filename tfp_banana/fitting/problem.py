@@ -43,7 +43,9 @@ class Problem:
         legacy: Those of these requests in a file of version 1 or 2.
     """
 
-    def __init__(self, plan: Plan, state: State, rows_of: Callable[[object], Table], mode: Mode) -> None:
+    def __init__(
+        self, plan: Plan, state: State, rows_of: Callable[[object], Table], mode: Mode, has_labels: bool
+    ) -> None:
         self._state, self._predictor, network = state, state.built, {"network": state.compiled.network}
         found = [
             self._terms(request, subgroups.narrowed(request, self._predictor, rows_of(request.rows)))
@@ -54,7 +56,8 @@ class Problem:
         self.parts = {**network, **_named(found)}
         self.learning: Learning | None = None
         if plan.priors:
-            guides = [own for own in found if own.request.settings.guides_prior]
+            # With labels a term is in the posterior, and would count twice if it were in the prior too.
+            guides = [] if has_labels else found
             self.learning = self._learning(plan.priors[0], rows_of(plan.priors[0].rows), guides, network, mode)
             self.pretraining()
         self._fingerprint = state.fingerprint()  # After the pretraining, which may have fixed a target map.

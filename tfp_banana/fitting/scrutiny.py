@@ -1,4 +1,4 @@
-"""Warns of inputs and labels on a scale that would spoil a fit, although each of their values is valid."""
+"""Refuses inputs and labels on a scale that would spoil a fit, although each of their values is valid."""
 
 import numpy as np
 import tensorflow as tf
@@ -17,18 +17,26 @@ _TRIED_ROWS, _TRIED_DRAWS = 32, 4
 _DOMINANT = 5.0  # Times the spread of the other labels.
 _FEWEST_LABELS, _MOST_COLUMNS, _MOST_VALUES = 10, 256, 2**20
 _REMEDY = (
-    "The prior is for a scale near 1, so the fit may be far off. Use preprocess=banana.preprocessing.Tabular() for a "
-    "table, or standardise the inputs, as keras.layers.Normalization does."
+    "The prior is for a scale near 1, so the fit would be far off. Correct any wild value, and standardise the inputs, "
+    "with keras.layers.Normalization or for a table with preprocess=banana.preprocessing.Tabular()."
 )
 
 
-def warn(state: State, examples: Examples) -> None:
+def check(state: State, examples: Examples) -> None:
+    """A prior or a target map that the user has chosen may be meant for such data, so then it only warns."""
     _of_precision(state.built, examples)
     if not state.base._is_centred and state.built.encoder.backbone is None:
-        _of_inputs(state, examples)
+        _report(_of_inputs(state, examples), state.base._expects_unit_inputs)
     for head, labels in zip(state.built.heads, examples.labels, strict=True):
         if isinstance(head.likelihood, Noise):
-            _of_labels(head, head.likelihood, labels, examples)
+            _report(_of_labels(head, head.likelihood, labels, examples), not isinstance(state.target, tuple | list))
+
+
+def _report(fault: str | None, refuses: bool) -> None:
+    if fault and refuses:
+        raise ValueError(fault)
+    if fault:
+        checks.warn(fault)
 
 
 def _of_precision(predictor: Predictor, examples: Examples) -> None:
@@ -40,23 +48,23 @@ def _of_precision(predictor: Predictor, examples: Examples) -> None:
             values = values[: max(2, _MOST_VALUES // values[:1].size)].astype(np.float64)
             lost = np.abs(values.astype(np.float32) - values).max(0) > values.std(0) / 100
             if np.any(lost & (np.ptp(values, axis=0) > 1e-12 * np.abs(values).max(0))):
-                checks.warn(
+                raise ValueError(
                     f"Values in {field.name!r} are so large beside their differences that float32 "
                     "loses those. Subtract an offset, or use preprocess=banana.preprocessing.Tabular()."
                 )
 
 
-def _of_inputs(state: State, examples: Examples) -> None:
+def _of_inputs(state: State, examples: Examples) -> str | None:
     """Inputs may have any size if the network makes up for it, so its outputs under the prior decide."""
     predictor, rng = state.built, randomness.generator(state.seed, "scrutiny")
     parts = [own.reshape(len(own), -1) for own in tf.nest.flatten(examples.features) if own.dtype.kind == "f"]
     if not parts or len(examples) < 2:
-        return
+        return None
     sizes = np.max([np.maximum(own.max(1), -own.min(1)) for own in parts], 0).astype(np.float64)
     span = max(np.ptp(own, axis=0).max() for own in parts)
     large, small = np.sqrt(np.mean(sizes**2)) > _LARGE, 0 < span < _SMALL
     if not (large or small):
-        return
+        return None
     features = tf.nest.map_structure(tf.constant, take(examples.features, np.argsort(sizes)[-_TRIED_ROWS:]))
     draws = (predictor.layout.unpack(tf.constant(own)) for own in state.base._draw(rng, _TRIED_DRAWS))
     scores = [
@@ -65,35 +73,34 @@ def _of_inputs(state: State, examples: Examples) -> None:
     ]
     if large and np.median(np.abs(scores).max(1)) > _LARGE:
         row = _name_of(int(sizes.argmax()), examples)
-        checks.warn(f"The inputs reach {sizes.max():.3g}, at row {row}. {_REMEDY}")
-    elif small and np.ptp(scores, axis=1).max() < 4 * _SMALL:
-        checks.warn(f"The inputs vary by {span:.2g} at most. {_REMEDY}")
+        return f"The inputs reach {sizes.max():.3g} as the network gets them, at row {row}. {_REMEDY}"
+    flat = small and np.ptp(scores, axis=1).max() < 4 * _SMALL
+    return f"The inputs vary by {span:.2g} at most. {_REMEDY}" if flat else None
 
 
 def _name_of(row: int, examples: Examples) -> object:
     return row if examples.table.index is None else examples.table.index[row]
 
 
-def _of_labels(head: Head, noise: Noise, labels: np.ndarray, examples: Examples) -> None:
+def _of_labels(head: Head, noise: Noise, labels: np.ndarray, examples: Examples) -> str | None:
     by_column = np.ma.getdata(labels).reshape(-1, head.width).T
     counted = gaps.weights(labels, examples.weights).reshape(-1, head.width).T > 0
     for given, places in zip(by_column[:_MOST_COLUMNS], map(np.flatnonzero, counted), strict=False):
         values = np.log(given[places]) if head.mapping.log else given[places]
         centre, scale = scaling.centre_and_scale(values) if len(values) >= _FEWEST_LABELS else (0, 0)
-        if scale and values.std() > _DOMINANT * scale and not noise._is_robust:
+        if scale and not noise._is_robust and values.std() > _DOMINANT * values[~scaling.is_wild(values)].std() > 0:
             worst = places[np.abs(values - centre).argmax()]
             row = _name_of(worst * len(labels) // len(given), examples)
-            checks.warn(
+            return (
                 f"`y` has {given[worst]:.6g} at row {row}, far beyond most labels, whose median is "
-                f"{np.median(given[places]):.3g}. Such labels decide the fit. If it is a total or a code for a gap, "
-                "drop the row. For outliers, use likelihoods.StudentT()."
+                f"{np.median(given[places]):.3g}. Such labels would decide the fit. If it is a total or a code for a "
+                "gap, drop the row. For outliers, use likelihoods.StudentT()."
                 + ' If the labels are positive and skewed, pass target="log".'
                 * (not head.mapping.log)
             )
-            return
         if scale and not head.mapping.log and np.finfo(head.dtype).eps * abs(centre) > scale / 10:
-            checks.warn(
+            return (
                 f"The labels are {centre:.6g} give or take {scale:.2g}, and predictions in {head.dtype} cannot tell "
                 "them apart. Subtract an offset from them."
             )
-            return
+    return None

@@ -9,7 +9,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfp_banana.data import columns, standardising
 from tfp_banana.data.adapting import adaptation
+from tfp_banana.data.inputs import Encoder, Schema
 from tfp_banana.data.tables import Table
 from tfp_banana.data.tabular import Tabular
 from tfp_banana.fitting import identity
@@ -23,6 +25,7 @@ from tfp_banana.layers import parts
 from tfp_banana.likelihoods import FromLoss, Likelihood, catalogue
 from tfp_banana.likelihoods.base import UNSET
 from tfp_banana.likelihoods.losses import Losses
+from tfp_banana.network import carrying
 from tfp_banana.network.devices import Replicas
 from tfp_banana.network.network import Network
 from tfp_banana.prediction.constants import Constant
@@ -46,7 +49,7 @@ def read_seed(seed: int | None, replicas: Replicas | None) -> int:
 
 
 def read_names(inputs: Sequence[str] | None) -> list[str] | None:
-    names = None if inputs is None else [inputs] if isinstance(inputs, str) else [str(name) for name in inputs]
+    names = None if inputs is None else list(map(str, columns.listed(inputs)))
     if names is not None and not 0 < len(set(names)) == len(names):
         raise ValueError(f"`inputs` must name each column once. Received: inputs={names}")
     return names
@@ -97,6 +100,7 @@ class State:
         predictor: None until the model has seen data.
         random: Which of the network's weights are random. By default all that are trainable.
         from_layers: Whether `given` only stands in for the prior that the network's layers carry.
+        classes: Those that the only head will have, when the model sees data.
         owns_net: Whether the network came from a file or a clone, so that writing to it harms no one.
         lent: The user's `Tabular`, of which `preprocess` is a copy, and its `adaptation` at that time.
         awaits_backup: Whether a file that is loaded now is a backup.
@@ -121,6 +125,7 @@ class State:
         self.inference: Progress | None = None
         self.run: Run | None = None
         self.random: list[int] | None = None
+        self.classes: list[Any] | None = None
         self.settled = self.restored = self.owns_net = self.from_layers = self.awaits_backup = False
         self.lent: tuple[Tabular, str] | None = None
         self.compiled = Compiled()
@@ -169,8 +174,18 @@ class State:
         compatibility.check_network(self.given, network)
         compatibility.adopt_statistics(self.given, network)
 
-    def build(self, table: Table) -> Predictor:
-        """The predictor, made from the first data that the model sees."""
+    def _scaled(self, encoder: Encoder, table: Table, like: Schema | None) -> Schema:
+        """A learned prior brings its own scaling of the inputs. The default one is for inputs of unit size."""
+        if self.given._informative:
+            like = self.given._record.inputs
+        elif not self.given._expects_unit_inputs or carrying.carriers_of(self.net):
+            like = None
+        elif like is None or not like.scale:
+            return standardising.schema_for(encoder, self.net, table)
+        return encoder.schema if like is None else encoder.schema.scaled_as(like)
+
+    def build(self, table: Table, like: Schema | None = None) -> Predictor:
+        """The predictor, made from the first data that the model sees. It may scale its inputs `like` another."""
         if self.network is not None and self.network.fixed and not self.settled:
             self._take_fixed_state(self.network)  # Before any row goes through a frozen backbone.
         if self.predictor is None:
@@ -180,13 +195,14 @@ class State:
             preprocess = preprocess._like(preprocess) if type(preprocess) is Tabular else preprocess
             encoder = build_encoder(self.net, preprocess, names, table)
             compatibility.check_inputs(self.given, encoder.schema)
+            encoder.schema = self._scaled(encoder, table, like)
             predictor = Predictor(self.attach_network(), encoder, encoder.features(table.take(slice(2))))
             encoder.adapted_as = adaptation(preprocess)
             stored = self.given._record.targets or [None] * len(predictor.heads)
             for head, described in zip(predictor.heads, self.given._record.outputs, strict=False):
                 head.names = described.get("names") if self.given._informative else None
             for head, likelihood, target in zip(predictor.heads, predictor.losses(self.loss), stored, strict=True):
-                head.likelihood, head.target = likelihood, self._target(target)
+                head.likelihood, head.target, head.classes = likelihood, self._target(target), self.classes
                 head.check()
             self.lent = (self.preprocess, adaptation(self.preprocess)) if type(self.preprocess) is Tabular else None
             self.predictor, self.preprocess = predictor, preprocess

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -69,7 +70,12 @@ def to_arrays(state: State, with_prior: bool) -> dict[str, np.ndarray]:
             meta[name] = {"key": progress.key, "values": progress.values}
             groups[name] = progress.arrays
     arrays = {f"{group}.{key}": value for group, found in groups.items() for key, value in found.items()}
+    meta["checksums"] = {key: _checksum(value) for key, value in arrays.items()}
     return {"meta": files.to_bytes(meta), **arrays}
+
+
+def _checksum(array: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(array).data)
 
 
 def _meta(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -77,6 +83,10 @@ def _meta(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
         raise ValueError("These weights are not those of a BayesianModel.")
     meta = files.from_bytes(arrays["meta"])
     files.check_version(meta["format_version"])
+    # Keras itself writes the files of a plain model, and of one that has a BayesianModel as a layer.
+    for key, checksum in meta.get("checksums", {}).items():
+        if key not in arrays or _checksum(arrays[key]) != checksum:
+            raise ValueError(f"The weights are damaged: {key!r} fails its checksum. Copy or save them again.")
     return meta
 
 

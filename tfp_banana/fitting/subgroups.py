@@ -11,7 +11,6 @@ from tfp_banana.inference.class_balance import column_for
 from tfp_banana.knowledge import Knowledge
 from tfp_banana.knowledge.binding import all_rows
 from tfp_banana.prediction.predictor import Examples, Predictor
-from tfp_banana.support import checks
 
 
 def _matching(request: TermRequest, predictor: Predictor, table: Table) -> np.ndarray:
@@ -31,18 +30,22 @@ def narrowed(request: TermRequest, predictor: Predictor, table: Table) -> Table:
 
 
 def marked(plan: Plan, predictor: Predictor, examples: Examples) -> Examples:
-    """With a column of flags for each condition whose group is balanced."""
+    """With a column of flags for each group that is balanced."""
     columns = dict(examples.columns)
     for request in plan.terms:
-        if request.settings.balances and isinstance(request.when, str):
-            try:
-                inside = _matching(request, predictor, examples.table)
-            except ValueError as error:
-                checks.warn(
-                    f"The labelled rows do not say where {request.when!r} holds, so their own balance of the classes "
-                    "has a say in that group's rate. Give them the columns that it reads, or pass representative=True "
-                    f"if they were not chosen by class. {error}"
-                )
-            else:
-                columns[column_for(request.when)] = inside.astype(predictor.dtype)
+        if request.settings.balances and request.when is not None:
+            columns[column_for(str(request.settings.condition))] = _inside(request, predictor, examples.table)
     return dataclasses.replace(examples, columns=columns)
+
+
+def _inside(request: TermRequest, predictor: Predictor, labelled: Table) -> np.ndarray:
+    try:
+        if request.rows is not None and not (isinstance(request.when, str) or callable(request.when)):
+            raise ValueError("`when` is an array for the rows of `x_unlabeled`.")
+        return _matching(request, predictor, labelled).astype(predictor.dtype)
+    except (ValueError, KeyError) as error:
+        raise ValueError(
+            f"{request.settings.name} must know which labelled rows are in its group, or their own balance of the "
+            "classes would decide its rate. Give `when` as text or a function, and the labelled rows the columns that "
+            f"it reads. If they were not chosen by class, pass representative=True. {error}"
+        ) from error

@@ -42,11 +42,21 @@ class _Labels:
         return not np.any((np.abs(level) > _FARTHEST) | (spread > _FARTHEST) | narrow)
 
 
+def _labels_of(state: State, examples: Examples) -> list[_Labels]:
+    pairs = zip(state.built.heads, examples.labels, strict=True)
+    return [_Labels(head, np.ma.getdata(y), gaps.weights(y, examples.weights), examples.columns) for head, y in pairs]
+
+
+def are_suited(state: State, examples: Examples) -> bool:
+    """Whether the network can fit these labels with no target map."""
+    return all(labels.are_suited_by(TargetMap()) for labels in _labels_of(state, examples) if labels.head.has_map)
+
+
 def adapt(state: State, examples: Examples) -> bool:
     """Fits each head to its labels, and says whether a target map has been replaced."""
     replaced = False
-    for number, (head, own) in enumerate(zip(state.built.heads, examples.labels, strict=True)):
-        labels = _Labels(head, np.ma.getdata(own), gaps.weights(own, examples.weights), examples.columns)
+    for number, labels in enumerate(_labels_of(state, examples)):
+        head = labels.head
         with naming(f"`y[{head.name!r}]`" if head.prefix else "`y`", (names := examples.names[number]) or []):
             _refuse_unlabelled(labels)
             if head.has_map:
@@ -82,15 +92,16 @@ def _frees_target(state: State, labels: _Labels) -> bool:
             )
     elif state.target is None or state.base._is_centred or labels.are_suited_by(head.target):
         return False
+    fault = (
+        f"The labels, which run from {values.min():.3g} to {values.max():.3g}, are not on the scale of the model's "
+        f"target map, {head.target}, so the fit may be far off."
+    )
     if is_free:
         head.target = None
+    elif isinstance(state.target, str):
+        raise ValueError(f"{fault} Convert them, or make a new model and learn its prior with these labels.")
     else:
-        remedy = "Convert them, or make a new model and learn its prior with these labels."
-        checks.warn(
-            f"The labels, which run from {values.min():.3g} to {values.max():.3g}, are not on the scale of the "
-            f"model's target map, {head.target}, so the fit may be far off. "
-            + (remedy if isinstance(state.target, str) else "Leave `target` out, or give it their mean and spread.")
-        )
+        checks.warn(f"{fault} Leave `target` out, or give it their mean and spread.")
     return is_free
 
 

@@ -12,6 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfp_banana.hosting.folding import Folding
 from tfp_banana.inference.density import Density
 from tfp_banana.network import carrying
 from tfp_banana.network.devices import unscoped
@@ -53,7 +54,8 @@ class Estimates:
     def _train_step(self, data: Any) -> dict[str, tf.Tensor]:
         draw = self._density.layout.unpack(tf.gather(self._draws, self._model.optimizer.iterations % _DRAWS))
         loss = functools.partial(self._with_terms, draw) if self._density.terms else self._compute_loss
-        values = {id(variable): value for variable, value in self._network.by_variable(draw.weights)}
+        weights = Folding.of(self._density.predictor)(draw.weights)
+        values = {id(variable): value for variable, value in self._network.by_variable(weights)}
         with carrying.taking(values), _replacing(self._model, "compute_loss", loss):
             return self._step(data)
 
@@ -82,6 +84,9 @@ class Estimates:
         forms = density.feed.blank().data[1]
         for head, labels, form, output in zip(density.predictor.heads, tf.nest.flatten(y), forms, outputs, strict=True):
             labels, output = tf.cast(tf.reshape(labels, (-1, *form.shape[1:])), form.dtype), tf.cast(output, head.dtype)
+            if head.has_map:
+                output = (output - head.output_map.shift) / head.output_map.scale
+                labels = (labels - head.mapping.shift) / head.mapping.scale
             total -= head.log_prob(labels, output, head.given(output, draw.named, None))
         weights = 1.0 if sample_weight is None else tf.cast(tf.reshape(sample_weight, [-1]), density.dtype)
         return tf.reduce_mean(weights * total)

@@ -12,6 +12,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from tfp_banana.exceptions import SamplingWarning
 from tfp_banana.fitting import labelled, storage
@@ -20,7 +21,7 @@ from tfp_banana.fitting.fit import Fit
 from tfp_banana.fitting.plan import Plan, Schedule
 from tfp_banana.fitting.session import Session
 from tfp_banana.fitting.state import State, read_seed
-from tfp_banana.hosting import checks, keeping, showing
+from tfp_banana.hosting import checks, folding, holding, keeping, showing
 from tfp_banana.hosting.call import Call
 from tfp_banana.hosting.estimates import Estimates
 from tfp_banana.hosting.pacing import Pacer
@@ -31,7 +32,7 @@ from tfp_banana.layers import parts, whole
 from tfp_banana.likelihoods.losses import from_keras, map_losses
 from tfp_banana.network import carrying
 from tfp_banana.network.compiler import Mode
-from tfp_banana.network.devices import Replicas, unscoped
+from tfp_banana.network.devices import Replicas, full_precision, unscoped
 from tfp_banana.prediction.predictor import build_encoder
 from tfp_banana.priors import Prior
 from tfp_banana.support.checks import warn
@@ -62,6 +63,11 @@ class _Session(Session):
 
     def begin(self, *_: object) -> None:
         pass
+
+
+def _declines_xla(model: keras.Model) -> bool:
+    """Keras keeps only what "auto" has come to, and with no accelerator that is always False."""
+    return not model.jit_compile and any(own.device_type != "CPU" for own in tf.config.list_physical_devices())
 
 
 def _with_rank(plan: Plan, net: keras.Model) -> Plan:
@@ -97,14 +103,15 @@ class Guest:
         self.curves: dict[str, list[float]] = {}
         self._measured: dict[str, Any] = {}
         strategy = model.distribute_strategy
-        self._mode = Mode(
-            bool(model.run_eagerly), None, Replicas(strategy) if strategy.num_replicas_in_sync > 1 else None
-        )
+        replicas = Replicas(strategy) if strategy.num_replicas_in_sync > 1 else None
+        self._mode = Mode(bool(model.run_eagerly), False if _declines_xla(model) else None, replicas)
 
     def _open(self, left: keeping.Left | None) -> None:
         """Makes the state of a model with the layers' prior, and with any progress that was left in them."""
         model = self._model
-        self._state = state = State(model, whole.get_prior(model), read_seed(None, None), None, None, None)
+        prior = whole.get_prior(model)
+        mapped = prior._informative and any(own and not own.is_identity for own in prior._record.targets)
+        self._state = state = State(model, prior, read_seed(None, None), None, None, "standardize" if mapped else None)
         state.random = carrying.carried(model)
         if model.loss is not None:
             state.set_loss(map_losses(from_keras, model.loss))
@@ -127,11 +134,13 @@ class Guest:
         keeping.keep(self._model, lambda: keeping.to_arrays(self._state, self._position, self._first))
 
     @unscoped()
+    @full_precision()
     def learn_prior(self) -> None:
         self._open(keeping.Left.of(self._model))
         self.curves = Fit(self._state, self._session, self._plan, self._table, self._mode).prior_before()
 
     @unscoped()
+    @full_precision()
     def begin(self, epoch: int) -> None:
         """Learns the prior and starts the method, or goes on with the run that the layers hold."""
         model, call = self._model, self._call
@@ -140,7 +149,8 @@ class Guest:
         self._training = labelled.Training(state.built, examples, self._survey, call.class_weight)
         self._batch_size, self._steps = call.sizes(self._survey.rows if self._survey else len(examples))
         self._asked = self._plan.methods[0] if self._plan.methods else Settings()
-        checks.of_labels(state, self._training.examples)
+        folding.open_target(state, self._training.examples)
+        self._plan = holding.with_enforcement(self._plan, state, self._table)
         length = (call.epochs - epoch) * self._steps
         if left is None or not self._resumed(left, epoch):
             state.inference = None
@@ -213,6 +223,7 @@ class Guest:
         return self._measured
 
     @unscoped()
+    @full_precision()
     def _catch_up(self, trained: bool) -> None:
         assert self._pacer is not None
         if trained:
@@ -235,6 +246,7 @@ class Guest:
         return {name: value for name, value in found.items() if name.startswith("violation")}
 
     @unscoped()
+    @full_precision()
     def end(self) -> None:
         if self._pacer is not None:
             if self._position > self._pacer.spent:  # Another callback has stopped the loop within an epoch.

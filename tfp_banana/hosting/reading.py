@@ -48,6 +48,8 @@ def _of_callback(state: State, left: Left) -> None:
             "those that they were made under. To use the new ones, fit the model again."
         )
     state.restored = False
+    if any(head.target and not head.target.is_identity for head in state.built.heads):
+        state.target = "standardize"
 
 
 def _of_own_loop(state: State, x: object) -> None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tfp_banana.hosting.folding import Folding
 from tfp_banana.inference import posterior
 from tfp_banana.inference.method import Inference
 from tfp_banana.layers import parts
@@ -22,14 +23,15 @@ class Display:
 
     def __init__(self, phase: Inference) -> None:
         self._phase, self._network = phase, phase.density.predictor.network
-        self._parts = parts.of(self._network)
+        self._parts, self._folding = parts.of(self._network), Folding.of(phase.density.predictor)
 
     def show(self, draw: np.ndarray) -> None:
-        for block, values in zip(self._network.blocks, np.split(draw, np.cumsum(self._network.sizes)), strict=False):
+        weights = self._folding(draw[: self._network.size])
+        for block, values in zip(self._network.blocks, np.split(weights, np.cumsum(self._network.sizes)), strict=False):
             block.variable.assign(values.reshape(block.shape))
         spread = self._phase.spread()
         for part in self._parts:
             log_scale = part.layer.posterior.first.copy()
             if spread is not None:
-                log_scale[part.inner] = np.log(spread[part.outer])
+                log_scale[part.inner] = np.log(spread[part.outer] * self._folding.factor[part.outer])
             part.layer.posterior.log_scale.assign(log_scale)

@@ -27,8 +27,7 @@ class Balance(NamedTuple):
     def apply(self, logits: tf.Tensor, y: tf.Tensor, weights: tf.Tensor, columns: Mapping[str, tf.Tensor]) -> tf.Tensor:
         if self.condition is None:
             return _rebalanced(logits, y, weights)
-        if (inside := columns.get(column_for(self.condition))) is None:
-            return logits
+        inside = columns[column_for(self.condition)]
         return tf.where(inside[:, None] > 0, _rebalanced(logits, y, weights * inside), logits)
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import scipy.special
 import scipy.stats
 import tensorflow as tf
-import tensorflow_probability as tfp
 
 from tfp_banana.data.streams import take
 from tfp_banana.inference import posterior
@@ -39,7 +38,7 @@ class Signs:
     Attributes:
         trend: The rise of the log-likelihood of a row, in nats, from one stretch of steps to the next. The share
             that is owed to fitting that very row is left out, since new rows would not gain it.
-        r_hat: The median split R-hat of the predictions.
+        r_hat: The median R-hat of the predictions.
         gap: By how much the pooled chains predict a label better than one of them, in nats. R-hat stays high for as
             long as chains can be told apart, and this says whether their differences matter beside the noise.
     """
@@ -115,16 +114,44 @@ class Monitor:
         return Signs(rise, float(np.median(r_hats or 1.0)), float(np.mean(gaps or 0.0)))
 
 
+def _split(draws: np.ndarray) -> np.ndarray:
+    half = len(draws) // 2
+    return np.concatenate([draws[:half], draws[-half:]], 1).astype(np.float64)
+
+
+def _normal_scores(draws: np.ndarray) -> np.ndarray:
+    ranks = scipy.stats.rankdata(draws.reshape(-1, *draws.shape[2:]), axis=0)
+    return scipy.special.ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(draws.shape)
+
+
+def _variances(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """That within chains, and the estimate of the whole that adds the one between them. A constant has 1 for both."""
+    within = chains.var(0, ddof=1).mean(0)
+    whole = within * (1 - 1 / len(chains)) + chains.mean(0).var(0, ddof=1)
+    constant = np.ptp(chains, axis=(0, 1)) == 0
+    return np.where(constant, 1.0, np.maximum(within, 1e-30)), np.where(constant, 1.0, whole)
+
+
 def r_hat(draws: np.ndarray) -> np.ndarray:
-    """Split R-hat of `(draws, chains, ...)`, as a ratio of standard deviations; TFP's is one of variances."""
-    ratio = tfp.mcmc.potential_scale_reduction(draws.astype(np.float64), split_chains=True).numpy()
-    return np.where(np.ptp(draws, axis=(0, 1)) == 0, 1.0, np.sqrt(ratio))
+    """Of `(draws, chains, ...)`: the larger of those for the location and for the scale.
+
+    It is that of "Rank-normalization, folding, and localization: An improved R-hat for assessing convergence of MCMC".
+    TFP has the older one, which misses a chain that hardly moves, and a stray one among heavy tails.
+    """
+    chains = _split(draws)
+    both = (_variances(_normal_scores(own)) for own in (chains, np.abs(chains - np.median(chains, (0, 1)))))
+    return np.sqrt(np.max([whole / within for within, whole in both], 0))
 
 
 def effective_sample_size(draws: np.ndarray) -> np.ndarray:
-    """Over all chains of `(draws, chains, ...)`, and at most their number of draws."""
-    total, across = draws.shape[0] * draws.shape[1], 1 if draws.shape[1] > 1 else None
-    found = tfp.mcmc.effective_sample_size(
-        draws.astype(np.float64), filter_beyond_positive_pairs=True, cross_chain_dims=across
-    ).numpy()
-    return np.where(found > 0, np.minimum(found, total), total).reshape(draws.shape[2:])
+    """That of the bulk, from the same paper. Draws that alternate can be worth more than their number."""
+    chains = _normal_scores(_split(draws))
+    (length, count), (within, whole) = chains.shape[:2], _variances(chains)
+    power = np.abs(np.fft.rfft(chains - chains.mean(0), 2 * length, axis=0)) ** 2
+    correlations = 1 - (within - np.fft.irfft(power, axis=0)[:length].mean(1) / length) / whole
+    correlations[0] = 1
+    # Geyer's initial monotone sequence: the sums of neighbours are positive, and fall.
+    pairs = correlations[: length - 1 : 2] + correlations[1::2]
+    time = 2 * np.maximum(np.minimum.accumulate(pairs), 0).sum(0) - 1
+    total = length * count
+    return np.where(np.ptp(chains, axis=(0, 1)) == 0, total, total / np.maximum(time, 1 / np.log10(total)))

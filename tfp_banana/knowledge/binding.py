@@ -160,6 +160,7 @@ class Binding:
                 f"The {what} of {self.knowledge} has shape {value.shape} on {f._data['weight'].shape[0]} rows. "
                 "Return one value per row, or one for the batch."
             )
+        value = f._without_padding(value)
         flat = tf.reshape(value, (tf.shape(value)[0], -1))
         # A negative entry must not hide in the sum over a row.
         return tf.where(tf.reduce_min(flat, 1) < 0, tf.reduce_min(flat, 1), tf.reduce_sum(flat, 1))

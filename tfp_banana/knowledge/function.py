@@ -57,7 +57,7 @@ class Function:
         self._listener: Callable[[Any, int], Any] = lambda value, order: value
 
     def __call__(self, x: Any) -> Any:
-        return self._select([output.raw for output in self._outputs(self._encode(x))])
+        return self._select([output.raw for output in self._read(self._encode(x), in_turn=False)])
 
     def mean(self, x: Any) -> Any:
         return self._listener(self._mean(x), 0)
@@ -75,7 +75,7 @@ class Function:
 
     def _mean(self, x: Any) -> Any:
         self._used_units = True
-        return self._select([output.mean() for output in self._outputs(self._encode(x))])
+        return self._select([output.mean() for output in self._read(self._encode(x), in_turn=False)])
 
     def _select(self, outputs: list[tf.Tensor]) -> Any:
         if len(self._selection.heads) > 1:
@@ -87,9 +87,18 @@ class Function:
         encoder = self._predictor.encoder
         return encoder(encoder.schema.by_name(x))
 
-    def _read(self, features: Any) -> list[Output]:
+    def _read(self, features: Any, in_turn: bool = True) -> list[Output]:
         outputs = self._outputs(features)
-        return self._predictor.of_real_steps(outputs, features) if self._predictor.is_masked else outputs
+        return self._predictor.of_real_steps(outputs, features, in_turn) if self._predictor.is_masked else outputs
+
+    def _without_padding(self, values: tf.Tensor) -> tf.Tensor:
+        """What a user's code has made of the batch, with 0 at the padded steps if it has a value for each step."""
+        if not self._predictor.is_masked or self._batch is None or values.shape.rank < 2:
+            return values
+        mask = self._predictor.step_masks(self._encode(self._batch))[next(iter(self._selection.heads))]
+        if mask is None or mask.shape[1] != values.shape[1]:
+            return values
+        return tf.where(mask[(..., *[None] * (values.shape.rank - 2))], values, tf.zeros_like(values))
 
     def _scores(self, features: Any) -> tf.Tensor:
         return self._selection.scores(self._read(features))

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from tfp_banana.data import tables
@@ -45,6 +46,8 @@ class Ignore(Staged):
         super().__init__(**kwargs)
         self.method = checks.one_of("method", method, (None, "gradient", "swap"))
         self.relative = bool(relative)
+        if isinstance(where, pd.Series) and pd.api.types.is_bool_dtype(where):
+            where = as_columns("where", where)
         listed = isinstance(where, list | tuple) and all(type(item) in (str, int) for item in where)
         # A list such as [0, 1, 0, 1] is a mask: as indices it would repeat itself.
         if isinstance(where, str | int) or (listed and len(set(where)) == len(where)):
@@ -92,7 +95,9 @@ class Ignore(Staged):
             where = side
         if rows.encoder.schema.layout == "matrix" or all(values.ndim == 1 for values in raw.values()):
             if not isinstance(where, dict):
-                return dict(zip(raw, self._fit(where, rows, (len(rows), len(raw))).T, strict=True))
+                places = rows.encoder.schema.places
+                by_name = dict(zip(places, self._fit(where, rows, (len(rows), len(places))).T, strict=True))
+                return {name: by_name[name] for name in raw}
         elif not isinstance(where, dict):
             if len(raw) > 1:
                 raise ValueError(f"{self} needs a dict that says which of the inputs {list(raw)} is masked.")

@@ -37,9 +37,8 @@ class Order(differences.Signed):
         super().__init__(**kwargs)
         if isinstance(levels, str | set) or not np.iterable(levels):
             raise TypeError(f"`levels` must list the levels in their order. Received: {levels!r:.60}")
-        self.column, self.levels = one_column(column), tables.to_array(list(levels)).tolist()
-        if not 2 <= len(self.levels) == len(set(self.levels)) <= _MOST_LEVELS:
-            raise ValueError(f"`levels` must list 2 to {_MOST_LEVELS} different levels. Received: {levels!r:.200}")
+        self.column = one_column(column)
+        self.levels = tables.to_array(checks.distinct("levels", levels, _MOST_LEVELS)).tolist()
 
     @property
     def _parts(self) -> list[str]:

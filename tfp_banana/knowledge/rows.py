@@ -1,12 +1,13 @@
 """The rows that a piece of knowledge is about, and what the user said of each."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from tfp_banana.data import alignment, misreadings, tables
+from tfp_banana.data import alignment, columns, tables, text
+from tfp_banana.data.columns import Column
 from tfp_banana.data.inputs import Encoder
 from tfp_banana.data.tables import Table
 from tfp_banana.data.tabular import Tabular
@@ -17,8 +18,6 @@ from tfp_banana.support import checks
 
 ByRow = str | Callable[[Any], Any] | Any
 """What varies by row: a column's name, a function of the batch, or an array aligned with the rows."""
-
-Column = str | int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,8 +71,9 @@ class Rows:
 
     def column(self, name: str) -> np.ndarray:
         values = self.whole.column(name, self.owner)[self.index]
-        if tables.is_text(values) and name not in self.encoder.schema.names:  # No `Tabular` has looked at it.
-            misreadings.warn_of_spellings(name, sorted(set(values.flat)))
+        reviewed = name in self.encoder.schema.names or self.whole.levels.get(name)  # By `Tabular`, or by the user.
+        if tables.is_text(values) and not reviewed:
+            text.refuse_spellings(f"The column {name!r}", sorted(set(values.flat)))
         return values
 
     def by_row(self, spec: ByRow, what: str) -> np.ndarray:
@@ -103,7 +103,7 @@ class Rows:
         """The categories of a pandas categorical, including those that no row has."""
         return self.whole.levels.get(spec, []) if isinstance(spec, str) else tables.levels_of(spec)
 
-    def _learned(self, name: str) -> dict[str, Any]:
+    def _learned(self, name: str) -> Mapping[str, Any]:
         layer = self.encoder.preprocess
         return layer._columns.get(name, {}) if isinstance(layer, Tabular) else {}
 
@@ -142,19 +142,20 @@ class Rows:
         schema = self.encoder.schema
         if isinstance(column, str):
             self.whole.column(column, self.owner)
-            if column not in schema.names:
-                raise ValueError(
-                    f"{self.owner} names the column {column!r}, which the network never sees. "
-                    + checks.suggest(column, schema.names)
-                )
-            return column, None
-        vector = len(schema.fields) == 1 and len(schema.fields[0].shape) == 1
-        if not vector and any(field.shape not in ((), (1,)) for field in schema.fields):
+        elif len(schema.places) == 1 and len(schema.fields[0].shape) == 1:
+            if not -(width := self.whole.columns[schema.names[0]][0].size) <= column < width:
+                raise ValueError(f"{self.owner} names column {column}, and the inputs have only {width} columns.")
+            return schema.names[0], column % width
+        elif any(field.shape not in ((), (1,)) for field in schema.fields):
             raise ValueError(f"{self.owner} numbers its columns, which needs inputs of shape (rows, columns).")
-        width = self.whole.columns[schema.names[0]][0].size if vector else len(schema.fields)
-        if not -width <= column < width:
-            raise ValueError(f"{self.owner} names column {column}, and the inputs have only {width} columns.")
-        return (schema.names[0], column % width) if vector else (schema.names[column], None)
+        else:
+            column = columns.name_of(column, schema.places, self.owner)
+        if column not in schema.names:
+            raise ValueError(
+                f"{self.owner} names the column {column!r}, which the network never sees. "
+                + checks.suggest(column, schema.names)
+            )
+        return column, None
 
 
 def one_column(column: Any) -> Column:
@@ -163,9 +164,11 @@ def one_column(column: Any) -> Column:
     return found[0]
 
 
-def as_columns(name: str, columns: Any) -> list[Column]:
+def as_columns(name: str, given: Any) -> list[Column]:
     """One column or several, as a list of names and indices."""
-    listed = [columns] if isinstance(columns, str) or not np.iterable(columns) else list(columns)
-    if any(isinstance(c, bool) or not isinstance(c, str | int | np.integer) for c in listed):
-        raise ValueError(f"`{name}` must hold column names or indices. Received: {columns!r}")
-    return [str(c) if isinstance(c, str) else int(c) for c in listed]
+    listed = columns.listed(given)
+    if any(isinstance(column, bool) or not isinstance(column, str | int) for column in listed):
+        raise ValueError(
+            f"`{name}` must hold column names or indices. For a mask, give X.columns[mask]. Received: {given!r}"
+        )
+    return listed

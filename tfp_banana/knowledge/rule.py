@@ -32,7 +32,8 @@ class Rule(Regional):
     Args:
         when: Text such as "lactate > 2.2 and bicarbonate < 22", a boolean column, a function of the batch, or
             an aligned array. None means every row.
-        then: A class number, or a value for regression. With `output=` on a softmax, 1 or 0 for that class.
+        then: A class, by an estimator's label or else by its number; or a value for regression. With
+            `output=` on a softmax, 1 or 0 for that class.
         rate: A probability, or a range `(low, high)` of them.
         **kwargs: `tolerance`, `name` and `output`; see `Knowledge`.
     """
@@ -40,12 +41,17 @@ class Rule(Regional):
     _arguments = ("when", "then", "rate")
 
     def __init__(
-        self, when: ByRow | None, then: float | None = None, rate: float | Sequence[float] | None = None, **kwargs: Any
+        self,
+        when: ByRow | None,
+        then: float | str | None = None,
+        rate: float | Sequence[float] | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(when, **kwargs)
         if (then is None) == (rate is None):
             raise ValueError("A Rule takes either `then` or `rate`.")
-        self.then = None if then is None else checks.finite("then", int(then) if isinstance(then, bool) else then)
+        then = int(then) if isinstance(then, bool) else then
+        self.then: Any = then if isinstance(then, str | None) else checks.finite("then", then)
         self.rate: list[float] | None = None
         self.unit = "share of rows that break it"
         if rate is not None:
@@ -59,7 +65,7 @@ class Rule(Regional):
 
     def _describe(self) -> str:
         if self.rate is None:
-            return f"Rule({self._where()}, then={self.then:g})"
+            return f"Rule({self._where()}, then={self.then:{'' if isinstance(self.then, str) else 'g'}})"
         return f"Rule({self._where()}, rate={' to '.join(f'{end:g}' for end in sorted(set(self.rate)))})"
 
     def _is_data(self) -> bool:
@@ -82,7 +88,13 @@ class Rule(Regional):
 
     def _select(self, selection: Selection) -> Selection:
         head = selection.only_head(str(self))
-        self._classifies, self._yes = head.classifies, self.then != 0
+        self._classifies, answer = head.classifies, self.then
+        if head.classes and answer in head.classes and selection.column is None:
+            answer = head.classes.index(answer)
+        if isinstance(answer, str):
+            classes = f"one of {sorted(head.classes)[:30]}" if head.classes else "a number"
+            raise ValueError(f"{self} names no class of this network. Give `then` as {classes}.")
+        self._yes = answer != 0
         if head.likelihood is UNSET or (self.rate is not None and not head.classifies):
             raise ValueError(
                 f"{self} needs to know what the output means. Call `compile(loss=...)` first; a `rate` needs a "
@@ -92,11 +104,11 @@ class Rule(Regional):
             self.unit = "mean distance from the answer"
         elif self.then is not None:
             by_class = selection.is_softmax and selection.column is None
-            if self.then not in range(head.width if by_class else 2):
+            if answer not in range(head.width if by_class else 2):
                 raise ValueError(f"{self} names no class of this network. Give `then` as a class number.")
             if by_class:
                 self._yes = head.width > 2 or self._yes
-                return Selection(selection.heads, int(self.then) if head.width > 2 else 1)
+                return Selection(selection.heads, int(answer) if head.width > 2 else 1)
         selection = selection.directed(str(self))
         if selection.column is None and (width := (head.mean_shape or (1,))[-1]) > 1:
             raise ValueError(f"{self} must say which of the {width} outputs it means. Pass output=.")

@@ -12,7 +12,6 @@ from tfp_banana.layers.origin import Origin
 from tfp_banana.network import carrying
 from tfp_banana.network.devices import unscoped
 from tfp_banana.network.network import Network, check_keras
-from tfp_banana.prediction.target import TargetMap
 from tfp_banana.priors import Prior, compatibility
 
 
@@ -64,8 +63,13 @@ def set_prior(net: keras.layers.Layer, prior: Prior) -> None:
     if not prior._informative:
         prior = Origin.of(prior).bare().blank()
     compatibility.check_network(prior, network)
+    if (schema := prior._record.inputs) and schema.scale:
+        raise ValueError(
+            "The prior is for inputs that BayesianModel has standardised, and a plain model does not do that. Learn it "
+            "on inputs of a size near 1, or use it in BayesianModel."
+        )
     prior = prior._tied_to(network)
-    if not all(target is None or target.close_to(TargetMap()) and not target.log for target in prior._record.targets):
+    if not all(target is None or target.is_identity for target in prior._record.targets):
         if not prior._is_scale_free:
             raise ValueError(
                 f"The prior is for a network whose output goes through the target map {prior._record.targets}, and a "

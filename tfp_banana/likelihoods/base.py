@@ -144,7 +144,12 @@ class Likelihood:
 
     def _numbers(self, y: np.ndarray) -> np.ndarray:
         """Labels that are text or times, as numbers."""
-        raise ValueError(f"`y` holds {y.flat[0]!r}, where a number is needed. Number the classes from 0.")
+        remedies = {
+            "O": "Convert it with pandas.to_numeric, without any signs or units.",
+            "m": "Divide it by a unit, such as pandas.Timedelta(days=1).",
+            "M": "Subtract a first date, and divide by a unit such as pandas.Timedelta(days=1).",
+        }
+        raise ValueError(f"`y` holds {y.flat[0]!r}, where a number is needed. {remedies.get(y.dtype.kind, '')}")
 
     def _label_shape(self, shape: Shape) -> Shape:
         """That of one row's label, for one row of output of this shape. A `Trial` finds it for the user's code."""

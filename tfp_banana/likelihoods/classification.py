@@ -20,6 +20,9 @@ class Classification(Likelihood):
     def mean(self, output: tf.Tensor, given: Given) -> tf.Tensor:
         return self._squash(output) if self.from_logits else output
 
+    def _numbers(self, y: np.ndarray) -> np.ndarray:
+        raise ValueError(f"`y` holds {y.flat[0]!r}, where a number is needed. Number the classes from 0.")
+
     def _logits(self, output: tf.Tensor) -> tf.Tensor:
         if self.from_logits:
             return output

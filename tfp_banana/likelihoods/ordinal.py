@@ -32,9 +32,8 @@ class Ordinal(Likelihood):
     def __init__(self, levels: int | Sequence[str] | Sequence[float]) -> None:
         if isinstance(levels, str | set):
             raise TypeError(f"`levels` must list the levels in their order. Received: {levels!r:.60}")
-        found = tables.to_array(list(levels) if np.iterable(levels) else range(checks.count("levels", levels, 2)))
-        if not 2 <= len(found) == len(set(found.flat)) <= _MOST_LEVELS:
-            raise ValueError(f"`levels` must list 2 to {_MOST_LEVELS} different levels. Received: {levels!r:.200}")
+        given = levels if np.iterable(levels) else range(checks.count("levels", levels, 2))
+        found = tables.to_array(checks.distinct("levels", given, _MOST_LEVELS))
         if not tables.is_text(found) and not (np.diff(found.astype(float)) > 0).all():
             raise ValueError(f"Numeric `levels` must rise. If they are codes, make them text. Received: {levels!r:.80}")
         self.levels: list[str] | list[float] = found.tolist()

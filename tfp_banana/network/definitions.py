@@ -25,11 +25,11 @@ LAMBDA = "<lambda>"
 Definition = dict[str, Any]
 
 
-def _nodes(node: object) -> Iterator[Definition]:
+def nodes(node: object) -> Iterator[Definition]:
     if isinstance(node, dict):
         yield node
     for part in node.values() if isinstance(node, dict) else node if isinstance(node, list | tuple) else ():
-        yield from _nodes(part)
+        yield from nodes(part)
 
 
 def _is_lambda(node: Definition) -> bool:
@@ -46,7 +46,7 @@ def is_plain(definition: Definition) -> bool:
         or node.get("class_name") in _WITH_CODE
         or isinstance(node.get("vocabulary"), str)
         or (node.get("module", "keras") not in _STOCK and node.get("registered_name") not in _OURS)
-        for node in _nodes(definition)
+        for node in nodes(definition)
     )
 
 
@@ -82,7 +82,7 @@ def plain(layer: keras.layers.Layer) -> Definition | None:
 def users_code(definition: Definition) -> list[str]:
     """The names under which Keras would look for the classes and functions in it that are not its own."""
     names = []
-    for node in _nodes(definition):
+    for node in nodes(definition):
         if _is_lambda(node):
             names.append(LAMBDA)
         elif node.get("class_name") == "function":

@@ -36,6 +36,17 @@ def unscoped() -> Iterator[None]:
         graph._variable_creator_stack = creators
 
 
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Turns TensorFloat-32 off, whose 10 bits give NaN in a tight prior, and false slopes. Also a decorator."""
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(before)
+
+
 def _length(parts: Any) -> int:
     return int(tf.nest.flatten(parts)[0].shape[0])
 

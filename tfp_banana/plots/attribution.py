@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_banana.plots.canvas import Subject, axes, plain, summarised
+from tfp_banana.model import Subject
+from tfp_banana.plots.canvas import axes, plain, summarised
 from tfp_banana.plots.probe import Probe, shown
 from tfp_banana.support import checks
 

@@ -1,14 +1,10 @@
 """What every picture starts from."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
-from tfp_banana.model import BayesianModel
 from tfp_banana.support import checks
-
-Subject: TypeAlias = BayesianModel | BaseEstimator
 
 
 def axes(ax: Any) -> Any:
@@ -17,12 +13,6 @@ def axes(ax: Any) -> Any:
     from matplotlib import pyplot  # Importing it picks a display, which a server must not pay for.
 
     return pyplot.subplots(layout="constrained")[1]
-
-
-def model_of(subject: Subject) -> BayesianModel:
-    if not isinstance(model := getattr(subject, "model_", subject), BayesianModel):
-        raise TypeError(f"`model` must be a BayesianModel or a fitted estimator. Received: {subject!r:.80}")
-    return model
 
 
 def plain(text: object) -> str:

@@ -8,7 +8,8 @@ import tensorflow as tf
 from tfp_banana import measures
 from tfp_banana.data import tables
 from tfp_banana.inference import convergence
-from tfp_banana.plots.canvas import Subject, axes, model_of
+from tfp_banana.model import Subject, model_of
+from tfp_banana.plots.canvas import axes
 from tfp_banana.summary import Summary
 from tfp_banana.summary.forms import Histogram
 

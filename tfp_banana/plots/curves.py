@@ -9,8 +9,9 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_banana import measures
-from tfp_banana.data import alignment, tables
-from tfp_banana.plots.canvas import Subject, axes, ends, model_of, plain, summarised
+from tfp_banana.data import alignment, columns, tables
+from tfp_banana.model import Subject, model_of
+from tfp_banana.plots.canvas import axes, ends, plain, summarised
 from tfp_banana.plots.probe import Probe, shown
 
 _ROWS, _POINTS, _MOST_CATEGORIES, _MOST_CURVES = 256, 41, 30, 10
@@ -91,12 +92,14 @@ def survival(model: Subject, x: Any, times: Sequence[float] | None = None, level
         return tf.stack([tf.reduce_mean(draws, 0), *tf.unstack(bounds)], 1)
 
     curves, ax = measures.only(model._fitted().survival(table, grid, None, summarise)), axes(ax)
-    names = range(len(table)) if table.index is None else table.index
-    for name, (mean, lower, upper) in zip(names, curves.swapaxes(1, 2), strict=True):
-        (line,) = ax.plot(grid, mean, label=plain(name))
-        ax.fill_between(grid, lower, upper, color=line.get_color(), alpha=0.2, linewidth=0)
+    names, lines = range(len(table)) if table.index is None else table.index, []
+    for mean, lower, upper in curves.swapaxes(1, 2):
+        lines += ax.plot(grid, mean)
+        ax.fill_between(grid, lower, upper, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
     ax.set(xlabel="time", ylabel=f"probability of no event yet, with its {level:.0%} interval", ylim=(0, 1.02))
-    ax.legend(title="row")
+    # Set afterwards, since a legend drops a name that starts with an underscore.
+    for label, name in zip(ax.legend(lines, ["row"] * len(lines), title="row").get_texts(), names, strict=True):
+        label.set_text(plain(name))
     return ax
 
 
@@ -116,10 +119,9 @@ def bands(model: Subject, x: Any, y: Any = None, column: int | str = 0, level: f
     where a straight line would hide how unsure the model is. To see the gap, pass rows that lie in it.
     """
     model = model_of(model)
-    if isinstance(column, str):
-        along = tables.read(x).column(column, "`bands`")
-    else:
-        along = x.iloc[:, column].to_numpy() if isinstance(x, pd.DataFrame) else np.reshape(x, (len(x), -1))[:, column]
+    if (table := tables.read(x)).kind == "named":
+        column = columns.name_of(column, list(table.columns), "`column`")
+    along = table.columns[column] if column in table.columns else np.reshape(x, (len(x), -1))[:, int(column)]
     order, ax = np.argsort(along), axes(ax)
     graded = model._fitted().predictor.heads[0].has_classes
     found = ((model.predict_mean if graded else model.predict)(x), *model.predict_interval(x, level))

@@ -1,12 +1,14 @@
 """Asks a model what it would predict for rows whose columns were changed."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tfp_banana.data import columns as naming
 from tfp_banana.data import streams, tables, times
-from tfp_banana.plots.canvas import Subject, model_of
+from tfp_banana.model import Subject, model_of
 from tfp_banana.support import checks
 
 _DRAWS = 200
@@ -27,7 +29,7 @@ class Probe:
         self._draws, predictor = fitted.pooled(min(_DRAWS, len(fitted.pooled()))), fitted.predictor
         self._schema = predictor.encoder.schema
         self.columns = self.read(x, "x")
-        predictor.encoder.check(self._table(self.columns))
+        predictor.encoder.check(dataclasses.replace(self._table(self.columns), checked=False))
         self._order = np.argsort(streams.row_hashes(self._table(self.columns).columns), kind="stable")
 
         places = [(head, i) for head in predictor.heads for i in range(int(np.prod(head.mean_shape)))]
@@ -41,8 +43,8 @@ class Probe:
         self.unit = "median time" if head.likelihood._censors else "prediction"
         if head.classifies:
             self.unit = f"probability of class {place}" if head.is_softmax else "probability"
-            if (label := getattr(subject, "_label_of", None)) is not None:
-                self.unit = f"probability of {label(place)!r}"
+            if head.classes:
+                self.unit = f"probability of {head.classes[place if head.is_softmax else 1]!r}"
         elif head.has_classes:
             self.unit = "mean level"
 
@@ -60,18 +62,20 @@ class Probe:
 
     def _table(self, columns: Columns) -> tables.Table:
         if self._schema.kind == "named":
-            return tables.Table("named", {str(name): own for name, own in columns.items()})
+            return tables.Table("named", {str(name): own for name, own in columns.items()}, checked=True)
         return tables.Table("array", {tables.ARRAY: np.stack(list(columns.values()), 1)})
 
     def column(self, name: str | int) -> str | int:
         """The key in `columns` of a name or a place."""
-        known: dict[str | int, str | int] = {own: own for own in self.columns}
-        known.update(enumerate(self.columns))
-        if name not in known:
+        if self._schema.kind == "named":
+            name = naming.name_of(
+                name, list(dict.fromkeys([*self._schema.places, *map(str, self.columns)])), "`column`"
+            )
+        if name not in self.columns:
             raise ValueError(
                 f"The model reads no column {name!r}. " + checks.suggest(str(name), map(str, self.columns))
             )
-        return known[name]
+        return name
 
     def categories(self, name: str | int) -> list[Any]:
         """Those that the column has in `x`, in their order if they have one. Empty for numbers and dates."""

@@ -28,6 +28,7 @@ class Described(TypedDict):
     noise_unit: float | list[float]
     unknowns: NotRequired[list[list[Any]]]
     names: NotRequired[list[str]]
+    classes: NotRequired[list[Any]]
 
 
 @dataclasses.dataclass
@@ -41,6 +42,7 @@ class Head:
             it, and one with a log link its output.
         noise_unit: The spread of the labels in the network's units, which centres the noise prior.
         names: Those of the columns of the labels, if it has several and was fitted on a DataFrame.
+        classes: The label of each class, if those are not the classes' numbers. A sigmoid predicts the second of two.
     """
 
     name: str
@@ -51,6 +53,7 @@ class Head:
     target: TargetMap | None = None
     noise_unit: float | list[float] = 1.0
     names: list[str] | None = None
+    classes: list[Any] | None = None
 
     @property
     def width(self) -> int:
@@ -150,13 +153,29 @@ class Head:
             "noise_unit": self.noise_unit,
             "unknowns": [[own.name.removeprefix(self.prefix), list(map(int, own.shape))] for own in self.unknowns],
         }
-        return {**described, "names": self.names} if self.names else described
+        if self.names:
+            described["names"] = self.names
+        if self.classes:
+            described["classes"] = self.classes
+        return described
 
     def restore(self, described: Described) -> None:
         unknowns = [Unknown(name, tuple(shape)) for name, shape in described.get("unknowns", [])]
         self.likelihood = catalogue.restore(described["likelihood"], unknowns)
         self.target = TargetMap(**described["target"]) if described["target"] else None
         self.noise_unit, self.names = described["noise_unit"], described.get("names")
+        self.classes = described.get("classes")
+
+    def class_numbers(self, labels: np.ndarray) -> np.ndarray:
+        """The number of each label's class, and NaN for one that is no class.
+
+        Numbers may stand for classes that are text, but only where the sorted order is the network's own.
+        """
+        assert self.classes is not None
+        if isinstance(self.classes[0], str) and labels.dtype.kind in "biuf" and self.classes == sorted(self.classes):
+            return labels
+        numbers = {label: number for number, label in enumerate(self.classes)}
+        return np.reshape([numbers.get(label, np.nan) for label in labels.ravel().tolist()], labels.shape)
 
     def takes_place_of(self, other: "Head") -> bool:
         """Whether its likelihood is of the same class as the other's, with the same unknowns."""
@@ -229,12 +248,19 @@ class Output:
     def _typical(self) -> tf.Tensor:
         return self.typical() if self.head.trial is None else tf.reshape(self.typical(), (-1, *self.head.mean_shape))
 
-    def of_real_steps(self, mask: tf.Tensor | None) -> "Output":
-        """With each padded step replaced by a real one of its row, in turn, so that the padding says nothing."""
+    def of_real_steps(self, mask: tf.Tensor | None, in_turn: bool = True) -> "Output":
+        """With each padded step replaced by a real one of its row, so that the padding says nothing.
+
+        If they come `in_turn`, each real step counts alike. Otherwise the real steps keep their places and each padded
+        one repeats its neighbour, so that no change from one step to the next is made up.
+        """
         if mask is None:
             return self
         real = tf.cast(mask, tf.int32)
-        turn = tf.range(tf.shape(real)[1]) % tf.maximum(tf.reduce_sum(real, 1, keepdims=True), 1)
+        if in_turn:
+            turn = tf.range(tf.shape(real)[1]) % tf.maximum(tf.reduce_sum(real, 1, keepdims=True), 1)
+        else:
+            turn = tf.maximum(tf.cumsum(real, 1) - 1, 0)
         steps = tf.gather(tf.argsort(-real, 1, stable=True), turn, batch_dims=1)
         picked = functools.partial(tf.gather, indices=steps, batch_dims=1)
         return Output(self.head, picked(self.raw), lambda: picked(self.typical()))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from tfp_banana.data import alignment, gaps, tables
+from tfp_banana.data import alignment, frames, gaps, tables
 from tfp_banana.likelihoods.base import BadLabel, Columns
 from tfp_banana.prediction.heads import Head
 from tfp_banana.support.unknown import Shape
@@ -38,7 +38,7 @@ def read(
     It is a masked array if any label could be left out: by the output's `mask`, the user or the likelihood, or as a
     missing one among several outputs.
     """
-    y = alignment.by_name(alignment.by_index(y, table.index, what), head.names, what)
+    y = alignment.by_name(frames.to_pandas(alignment.by_index(y, table.index, what)), head.names, what)
     with naming(what, list(y.columns) if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]):
         return _checked(head, y, table, shape, columns, mask)
 
@@ -52,6 +52,14 @@ def _checked(
             f"The inputs and `y` have unequal lengths: {shape[0]} rows and "
             f"{len(labels) if labels.ndim else 'one'} labels. Give one label per row."
         )
+    if head.classes and labels.size == len(labels):
+        numbers, counts = (
+            head.class_numbers(labels),
+            ~tables.is_missing(labels) & gaps.along_first_axes(table.row_weights > 0, labels.shape),
+        )
+        reason = f"the model was fitted on the classes {sorted(head.classes)[:30]}. Give labels as in its `classes_`."
+        BadLabel.refuse(labels, counts & np.isnan(numbers), reason)
+        labels = numbers
     labels = labels if labels.dtype.kind in "biuf" else likelihood._numbers(labels)
     left_out = [
         np.ma.getmaskarray(np.asanyarray(y)) if np.ma.is_masked(y) else None,

@@ -1,8 +1,9 @@
 """Runs a predictor under many draws, on any number of rows, in bounded memory."""
 
 import copy
+import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from tfp_banana.prediction.durations import Durations
 from tfp_banana.prediction.ensemble import Ensemble
 from tfp_banana.prediction.grades import Grades
 from tfp_banana.prediction.heads import Head
-from tfp_banana.prediction.predictor import Predictor, signature
+from tfp_banana.prediction.predictor import Examples, Predictor, signature
 from tfp_banana.support import checks
 
 _GROUP_BYTES = 2**25
@@ -52,10 +53,11 @@ class Predictive:
     def __init__(self, predictor: Predictor, eager: bool = False, portable: bool = False) -> None:
         self.predictor, self._portable = predictor, portable
         self.corrections = [Correction()] * len(predictor.heads)
-        specs = [tf.TensorSpec((None, None), predictor.dtype), signature(predictor.feature_spec)]
-        self._compiled = self._values
+        matrix, features = tf.TensorSpec((None, None), predictor.dtype), signature(predictor.feature_spec)
+        self._compiled, self._compiled_filled = self._values, self._filled_values
         if not (eager or portable):
-            self._compiled = tf.function(self._values, autograph=False).get_concrete_function(*specs)
+            self._compiled = tf.function(self._values, autograph=False).get_concrete_function(matrix, features)
+            self._compiled_filled = tf.function(self._filled_values, [matrix] * 4, autograph=False)
 
     def corrected(self, corrections: Sequence[Correction]) -> "Predictive":
         """A copy with these, one for each head, and the same graph."""
@@ -64,9 +66,21 @@ class Predictive:
         return found
 
     def _values(self, draws: tf.Tensor, features: Any) -> list[tf.Tensor]:
+        return self._over_draws(draws, lambda i: features)
+
+    def _filled_values(
+        self, draws: tf.Tensor, features: tf.Tensor, unknown: tf.Tensor, stand_ins: tf.Tensor
+    ) -> list[tf.Tensor]:
+        """Each draw takes its own row of `stand_ins` for the features that are `unknown`."""
+        shape = signature(self.predictor.input_spec).shape
+        return self._over_draws(
+            draws, lambda i: tf.ensure_shape((1 - unknown) * features + unknown * tf.gather(stand_ins, i), shape)
+        )
+
+    def _over_draws(self, draws: tf.Tensor, features_of: Callable[[tf.Tensor], Any]) -> list[tf.Tensor]:
         def one(i: tf.Tensor) -> list[tf.Tensor]:
             weights = tf.ensure_shape(self.predictor.layout.weights(tf.gather(draws, i)), [self.predictor.network.size])
-            pairs = zip(self.predictor.heads, self.predictor.outputs(weights, features), strict=True)
+            pairs = zip(self.predictor.heads, self.predictor.outputs(weights, features_of(i)), strict=True)
             return [head.logits(output) for head, output in pairs]
 
         if self._portable:
@@ -74,15 +88,33 @@ class Predictive:
         types = [draws.dtype] * len(self.predictor.heads)
         return tf.map_fn(one, tf.range(tf.shape(draws)[0]), fn_output_signature=types)
 
-    def __call__(self, draws: np.ndarray | list[tf.Tensor], features: Any, columns: Given | None) -> list[Ensemble]:
-        """`draws` is an array, or its `groups` as tensors."""
-        predictor = self.predictor
-        specs, features = signature(predictor.feature_spec), predictor.network.cache(features)
-        leaves = zip(tf.nest.flatten(features), tf.nest.flatten(specs), strict=True)
-        features = tf.nest.pack_sequence_as(specs, [tf.cast(tf.convert_to_tensor(a), s.dtype) for a, s in leaves])
+    def __call__(
+        self,
+        draws: np.ndarray | list[tf.Tensor],
+        features: Any,
+        columns: Given | None,
+        raw: Mapping[str, Any] | None = None,
+    ) -> list[Ensemble]:
+        """`draws` is an array, or its `groups` as tensors. The rows' `raw` inputs show which features are unknown."""
+        predictor, encoder = self.predictor, self.predictor.encoder
         parts = draws if isinstance(draws, list) else groups(draws)
-        found = [self._compiled(tf.convert_to_tensor(part), features) for part in parts]
+        if raw is None or (unknown := encoder.unknown(raw)) is None:
+            specs, features = signature(predictor.feature_spec), predictor.network.cache(features)
+            leaves = zip(tf.nest.flatten(features), tf.nest.flatten(specs), strict=True)
+            features = tf.nest.pack_sequence_as(specs, [tf.cast(tf.convert_to_tensor(a), s.dtype) for a, s in leaves])
+            found = [self._compiled(tf.convert_to_tensor(part), features) for part in parts]
+        else:
+            sizes, cast = [part.shape[0] for part in parts], functools.partial(tf.cast, dtype=predictor.dtype)
+            features = cast(encoder(raw) if encoder.backbone else features)
+            pairs = zip(parts, tf.split(cast(encoder.stand_ins(sum(sizes))), sizes), strict=True)
+            found = [self._compiled_filled(part, features, cast(unknown), own) for part, own in pairs]
         return self.ensembles([tf.concat(own, 0) for own in zip(*found, strict=True)], parts, columns)
+
+    def of_examples(self, draws: np.ndarray, examples: Examples) -> list[Ensemble]:
+        encoder = self.predictor.encoder
+        return self(
+            draws, examples.features, examples.columns, encoder.raw(examples.table) if encoder.tabular else None
+        )
 
     def ensembles(self, values: list[tf.Tensor], parts: list[tf.Tensor], columns: Given | None) -> list[Ensemble]:
         """Each head, from its `values` under the draws in `parts`."""
@@ -112,7 +144,8 @@ class Predictive:
             checked, seen, arrays = encoder.check(table), seen + len(table), None
             columns = self.predictor.columns(table)
             for rows in self.chunks(len(table), len(draws), batch_size):
-                found = list(map(function, self(draws, encoder.features(checked.take(rows)), take(columns, rows))))
+                chunk = checked.take(rows)
+                found = list(map(function, self(draws, encoder.features(chunk), take(columns, rows), chunk.columns)))
                 parts = [np.asarray(part) for part in tf.nest.flatten(found)]
                 if arrays is None:  # Made once: a list of small results would pin the freed memory between them.
                     size += len(table) * sum(part.nbytes // part.shape[axis] for part in parts)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfp_banana.data import alignment, gaps
+from tfp_banana.data import alignment, frames, gaps
 from tfp_banana.data.inputs import Encoder, Field, Schema, declared_inputs
 from tfp_banana.data.streams import length, take
 from tfp_banana.data.tables import Table, check_finite
@@ -190,11 +190,15 @@ class Predictor:
         pairs = zip(self.heads, self.outputs(draw.weights, features), strict=True)
         return [head.output(raw, draw.named) for head, raw in pairs]
 
-    def of_real_steps(self, outputs: list[Output], features: Any) -> list[Output]:
+    def step_masks(self, features: Any) -> list[tf.Tensor | None]:
+        """For each head that has padded steps, which are real."""
+        masks = self.network.masks(features) if self.is_masked else [None] * len(self.heads)
+        return [mask if mask is not None and mask.shape.rank == 2 else None for mask in masks]
+
+    def of_real_steps(self, outputs: list[Output], features: Any, in_turn: bool = True) -> list[Output]:
         """The `outputs` for `features`, as knowledge and a summary see them."""
-        masks = self.network.masks(features) if self.is_masked else [None] * len(outputs)
-        usable = [mask if mask is not None and mask.shape.rank == 2 else None for mask in masks]
-        return [output.of_real_steps(mask) for output, mask in zip(outputs, usable, strict=True)]
+        pairs = zip(outputs, self.step_masks(features), strict=True)
+        return [output.of_real_steps(mask, in_turn) for output, mask in pairs]
 
     def masks(self, features: Any) -> list[np.ndarray | None]:
         """Each head's, for any number of rows."""
@@ -239,7 +243,9 @@ class Predictor:
         outputs = self.outputs(tf.constant(self.network.current_weights()), first)
         wrapped = isinstance(y, list | tuple) and len(y) == 1 and np.ndim(y[0]) and len(table) > 1
         single = len(self.heads) == 1 and not isinstance(y, Mapping) and not wrapped
-        given = [y] if single else self.per_head(dict(y.items()) if isinstance(y, pd.DataFrame) else y, "`y`")
+        if not single and isinstance(frame := frames.to_pandas(y), pd.DataFrame):
+            y = {name: own if frame is y else own.to_numpy() for name, own in frame.items()}
+        given = [y] if single else self.per_head(y, "`y`")
         columns, labels = self.columns(table, name), []
         for head, output, own, mask in zip(self.heads, outputs, given, self.masks(features), strict=True):
             what = "`y`" if single else f"`y[{head.name!r}]`"

@@ -14,7 +14,9 @@ import tensorflow as tf
 
 from tfp_banana.data import tables
 from tfp_banana.data.categories import Watch, lookups, tables_of
+from tfp_banana.likelihoods import Ordinal
 from tfp_banana.prediction.ensemble import Ensemble, Unavailable
+from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.predictive import Predictive, groups
 from tfp_banana.support import files, remote
 
@@ -47,6 +49,16 @@ def _signature_keys(names: list[str]) -> dict[str, str]:
 
 def _describe(spec: tf.TensorSpec) -> dict[str, object]:
     return {"dtype": spec.dtype.name, "shape": [None, *spec.shape[1:]]}
+
+
+def _classes(head: Head) -> dict[str, list[Any]]:
+    """For each output that has a column for each of some labels, those labels."""
+    if isinstance(head.likelihood, Ordinal):
+        return dict.fromkeys(("prediction", "probability"), head.likelihood.levels)
+    if head.classes is None:
+        return {}
+    predicted = head.classes if head.is_softmax else head.classes[1:]
+    return {**dict.fromkeys(("prediction", "probability", "std"), predicted), "set": sorted(head.classes)}
 
 
 def _refuse_to_replace(target: Path) -> None:
@@ -96,7 +108,8 @@ def export(
             if lookups([network.net]):  # Traced only to see what they are given; the rest of it never runs.
                 network(predictor.layout.weights(parts[0][0]), features)
         categories.update(watch.known(raw))
-        ensembles = predictive(parts, features, {name: tf.reshape(raw[name], [-1]) for name in predictor.column_names})
+        columns = {name: tf.reshape(raw[name], [-1]) for name in predictor.column_names}
+        ensembles = predictive(parts, features, columns, raw)
         outputs = {name: value for ensemble in ensembles for name, value in _outputs(ensemble, level).items()}
         outputs.update(amendment.outputs(ensembles, raw))
         return outputs if (unseen := watch.unseen()) is None else {**outputs, "unseen": unseen}
@@ -115,7 +128,7 @@ def export(
     # A SavedModel must own every variable and look-up table that its function reads.
     module.state = [*network.fixed, *(v.value for root in roots[1:] for v in root.variables)]
     module.tables = tables_of(roots)
-    described = {
+    described: dict[str, Any] = {
         "schema_version": 1,
         "draws": len(draws),
         "level": level if any(name.endswith("lower") for name in signature.structured_outputs) else None,
@@ -125,6 +138,10 @@ def export(
         },
         "outputs": {name: _describe(output) for name, output in signature.structured_outputs.items()},
     }
+    for head in predictor.heads:
+        for name, classes in _classes(head).items():
+            if head.prefix + name in described["outputs"]:
+                described["outputs"][head.prefix + name]["classes"] = classes
     with files.replacing(path) as scratch:
         tf.saved_model.save(module, str(scratch), signatures={"serving_default": signature})
         (scratch / "schema.json").write_text(json.dumps(described, indent=2, ensure_ascii=False) + "\n", "utf-8")

@@ -45,6 +45,10 @@ class TargetMap:
         )
         return plain if as_it_is < min(mapped, max(0.8 * constant, mapped / 4)) else self
 
+    @property
+    def is_identity(self) -> bool:
+        return not self.log and self.close_to(TargetMap())
+
     def close_to(self, other: "TargetMap") -> bool:
         return bool(np.allclose(self.shift, other.shift) and np.allclose(self.scale, other.scale))
 

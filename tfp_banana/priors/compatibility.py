@@ -52,7 +52,8 @@ def _meaning(record: Record) -> dict[str, object]:
     """The `Tabular` of a version 1 file centres no column."""
     tabular = rebuilding.stored_preprocess(record)
     centred = [name for name, own in getattr(tabular, "_columns", {}).items() if any(own.get("shares", []))]
-    found = {"inputs": record.input_names, "target maps": record.targets}
+    found: dict[str, object] = {"inputs": record.input_names, "target maps": record.targets}
+    found["scales of the inputs"] = record.inputs and (record.inputs.shift, record.inputs.scale)
     return {**found, "features": _layout(tabular), "centred columns": centred}
 
 
@@ -94,10 +95,10 @@ def check_inputs(prior: Prior, schema: Schema) -> None:
         )
 
 
-def _layout(tabular: keras.layers.Layer | None) -> dict[str, list[str | float]] | None:
+def _layout(tabular: keras.layers.Layer | None) -> dict[str, list[str | float]]:
     """What each feature of a `Tabular` stands for."""
     if not isinstance(tabular, Tabular):
-        return None
+        return {}
     return {
         name: [*own.get("levels", ["date" if "time" in own else "number"]), *["missing"] * own["gaps"]]
         for name, own in tabular._columns.items()
@@ -123,15 +124,15 @@ def choose_preprocess(
             raise ValueError("The prior was learned behind a `preprocess` that its file does not hold. Pass it.")
         return own
     stored = rebuilding.stored_preprocess(prior._record)
-    theirs, ours = _layout(stored), _layout(given)
-    if theirs is not None and ours is not None and set(theirs) == set(ours):
+    if isinstance(stored, Tabular) and isinstance(given, Tabular) and set(stored._columns) == set(given._columns):
+        theirs, ours = _layout(adopted := given._like(stored)), _layout(given)
         if differing := [name for name in theirs if theirs[name] != ours[name]]:
             name = differing[0]
             raise ValueError(
                 f"The prior encodes the column {name!r} as {theirs[name][:20]}, and `preprocess` as {ours[name][:20]}. "
                 "Leave `preprocess` out to take the prior's, or move the prior with PriorTransfer."
             )
-        return given._like(stored)
+        return adopted
     if given.weights and randomness.digest(given.get_weights()) != prior._record.preprocess.hash:
         checks.warn(
             "`preprocess` has other weights or statistics than the one that the prior was learned behind, so the "

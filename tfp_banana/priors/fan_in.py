@@ -47,6 +47,10 @@ class FanIn(Prior):
     def _is_scale_free(self) -> bool:
         return self.center == "zero"
 
+    @property
+    def _expects_unit_inputs(self) -> bool:
+        return self.center == "zero" and self.scale == 1
+
     def _moments(self, network: Weights) -> tuple[np.ndarray, np.ndarray]:
         spreads = [
             _spread(own) * (math.sqrt(math.log2(max(2, own.shape[-1]))) if own.variable is network.last_kernel else 1)

@@ -80,7 +80,7 @@ class Prior(keras.layers.Layer):
         return self.distribution.log_prob(weights)
 
     def save(self, filepath: files.PathLike, overwrite: bool = True, include_knowledge: bool = True) -> None:
-        """Writes the prior to one `.keras` file, atomically.
+        """Writes the prior to one `.keras` file, atomically. It names no category that fewer than five rows had.
 
         Args:
             filepath: A name that ends in `.keras`.
@@ -90,9 +90,9 @@ class Prior(keras.layers.Layer):
         files.check_destination(filepath, ".keras", overwrite)
         self._require()
         self._warn_if_subclass("load_prior")
-        saved = self
+        saved = self._from_state(self.get_config(), self._state())
+        saved._record.withhold_rare_text()
         if not include_knowledge:
-            saved = self._from_state(self.get_config(), self._state())
             saved._record.knowledge, saved._record.report, saved._record.learned_from = [], None, None
         files.write_keras(saved, filepath)
 
@@ -171,6 +171,11 @@ class Prior(keras.layers.Layer):
     def _is_scale_free(self) -> bool:
         """Whether all that it says still holds when the weights of a layer are multiplied by a number."""
         return bool(self._record.scale_free) if self._informative else True
+
+    @property
+    def _expects_unit_inputs(self) -> bool:
+        """Whether its spread is the default one, and so no choice of the user's for inputs of some size."""
+        return False
 
     def _require(self) -> list[keras.Variable]:
         if self._pending:

@@ -1,5 +1,7 @@
 """Writes a network into a prior's record, and builds it again from there."""
 
+import dataclasses
+
 import keras
 
 from tfp_banana.data.inputs import Encoder
@@ -45,7 +47,7 @@ def write(record: Record, predictor: Predictor) -> None:
         definition = definitions.plain(preprocess) if small else None
         record.preprocess = PreprocessRecord(definition, randomness.digest(weights))
         record.arrays.update({f"preprocess.{i}": w for i, w in enumerate(weights) if definition})
-    record.outputs = [head.describe() for head in predictor.heads]
+    record.outputs = [dataclasses.replace(head, classes=None).describe() for head in predictor.heads]
 
 
 def _build(part: NetworkRecord | PreprocessRecord | None) -> keras.layers.Layer | None:

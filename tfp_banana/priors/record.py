@@ -5,9 +5,12 @@ import dataclasses
 import json
 from typing import Any, Self
 
+import keras
 import numpy as np
 
 from tfp_banana.data.inputs import Schema
+from tfp_banana.data.tabular import Tabular
+from tfp_banana.network import definitions
 from tfp_banana.network.definitions import Definition
 from tfp_banana.prediction import heads
 from tfp_banana.prediction.predictor import Predictor
@@ -72,6 +75,12 @@ class Record:
         """A copy for a prior that is made from this one, and was not itself learned."""
         own = dataclasses.replace(self, report=None, learned_from=None, arrays={}, predictor=None)
         return dataclasses.replace(copy.deepcopy(own), arrays=dict(self.arrays), predictor=self.predictor)
+
+    def withhold_rare_text(self) -> None:
+        """From each `Tabular` in the definitions."""
+        for node in definitions.nodes([part.definition for part in (self.network, self.preprocess) if part]):
+            if node.get("registered_name") == keras.saving.get_registered_name(Tabular):
+                Tabular._withhold(node["config"])
 
     def to_text(self) -> str:
         """Text, so that Keras builds nothing from the network's definition in it."""

@@ -1,4 +1,4 @@
-"""The scales that a prior leaves for the labels to set: one for each layer, and one for each input.
+"""The scales that a prior leaves for the labels to set: one for each layer, and one for each column of a table.
 
 Each scale is the exponential of a standard normal coordinate that is sampled beside the whitened weights z. With a for
 those of the layers, b for those of the inputs, and L for the prior's square root, the weights are
@@ -35,25 +35,33 @@ def _is_scaled(block: Block) -> bool:
     return len(block.shape) > 1 and block.variable.name not in ("recurrent_kernel", "bias", "gamma", "beta")
 
 
+def inputs_of(network: Network) -> int:
+    """How many inputs its first layer has, if that is a Dense layer with several."""
+    first = network.blocks[0]
+    return first.shape[0] if first.variable.name == "kernel" and len(first.shape) == 2 and first.shape[0] > 1 else 0
+
+
 class Scales:
     """Those of a prior that is tied to `network`.
+
+    `varied` has a flag for each of the first layer's inputs, or none if they are to have no scales. One that does not
+    vary in the labelled rows is a second bias there, so its scale would grow for a reason that is not its own.
 
     Attributes:
         size: The number of coordinates: those of the layers, and then those of the inputs.
         key: All that its graph depends on, besides its `slots`.
     """
 
-    def __init__(self, prior: Prior, network: Network) -> None:
+    def __init__(self, prior: Prior, network: Network, varied: np.ndarray) -> None:
         blocks, self._free = network.blocks, prior._is_scale_free
         self._sizes, self._scaled = network.sizes, [i for i, block in enumerate(blocks) if _is_scaled(block)]
         self._last_bias = len(blocks) - 1 if self._free and blocks[-1].variable.name == "bias" else None
-        dense = blocks[0].variable.name == "kernel" and len(blocks[0].shape) == 2 and blocks[0].shape[0] > 1
-        self._inputs = blocks[0].shape[0] if dense else 0
+        self._inputs = len(varied)
         self.size = len(self._scaled) + self._inputs
         loc, scale, _, stretch = prior._arrays()
         ends = np.cumsum(self._sizes)[:-1]
         shares = list(map(_shares, np.split(loc, ends), np.split(scale, ends)))
-        by_input = np.sqrt(np.mean(shares[0].reshape(self._inputs, -1) ** 2, 1)) if dense else np.zeros(0)
+        by_input = np.sqrt(np.mean(shares[0].reshape(self._inputs, -1) ** 2, 1)) * varied if self._inputs else varied
         self._freedoms = [
             tf.constant(np.interp(own, _NARROWED, [0, 1]), network.dtype)
             for own in (by_input, np.hstack(shares), stretch)

@@ -1,6 +1,7 @@
 """Checks of arguments and sizes, each with an error that says what to do."""
 
 import difflib
+import itertools
 import math
 import numbers
 import sys
@@ -57,6 +58,14 @@ def count(name: str, value: Any, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise ValueError(f"`{name}` must be a whole number, {minimum} or more. Received: {name}={value!r}")
     return int(value)
+
+
+def distinct(name: str, values: Iterable[T], most: int) -> list[T]:
+    """Two or more different values. Too many are refused before they have been made."""
+    found = list(itertools.islice(values, most + 1))
+    if not 2 <= len(found) == len(set(np.ravel(np.array(found, object)))) <= most:
+        raise ValueError(f"`{name}` must list 2 to {most} different {name}. Received: {values!r:.200}")
+    return found
 
 
 def one_of(name: str, value: Any, options: Sequence[Any]) -> Any:

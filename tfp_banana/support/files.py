@@ -1,6 +1,7 @@
 """Atomic writes, and the checks that a file passes before anything is built from it."""
 
 import contextlib
+import hashlib
 import io
 import json
 import lzma
@@ -19,12 +20,13 @@ import numpy as np
 
 from tfp_banana.support import checks, remote
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
 """What reading a damaged archive raises. A changed header can claim any compression, or a password."""
 
 _MAX_CONFIG_BYTES = 64 * 2**20
 _CALIBRATION = "calibration.json"
+_CHECKSUM = b"\ntfp_banana sha256:"
 _DAMAGE = (*ARCHIVE_ERRORS, KeyError, UnicodeError, json.JSONDecodeError)
 
 PathLike = str | os.PathLike[str]
@@ -60,22 +62,40 @@ def replacing(path: PathLike) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+class _WeightsInMemory(io.BytesIO):
+    """HDF5 must not meet a full disk: it keeps the broken file open, and a later write then crashes the process."""
+
+    def __str__(self) -> str:
+        return "model.weights.h5"  # Keras goes by the name.
+
+
 def write_keras(saved: keras.layers.Layer, path: PathLike, calibration: dict[str, Any] | None = None) -> None:
-    """Writes a `.keras` file atomically. Keras would build it in memory, next to the draws that it holds."""
+    """Writes a `.keras` file atomically. Keras builds the HDF5 part of an archive in memory."""
     with replacing(path) as scratch:
-        folder = scratch.with_name(f"{scratch.name}.parts")
-        keras.saving.save_model(saved, folder, zipped=False)
-        with zipfile.ZipFile(scratch, "w", strict_timestamps=False) as archive:
-            for part in sorted(filter(Path.is_file, folder.rglob("*"))):
-                archive.write(part, part.relative_to(folder))
-            if calibration is not None:
+        keras.saving.save_model(saved, scratch)
+        if calibration is not None:
+            with zipfile.ZipFile(scratch, "a") as archive:
                 archive.writestr(_CALIBRATION, json.dumps(calibration))
 
 
 def write_weights(model: keras.Model, path: PathLike, overwrite: bool) -> None:
+    """HDF5 has no checksum of its own, and ignores one that follows it."""
     check_destination(path, ".weights.h5", overwrite)
-    with replacing(path) as scratch:
-        keras.Model.save_weights(model, scratch)
+    keras.Model.save_weights(model, content := _WeightsInMemory())
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(content.getbuffer())
+        file.write(_CHECKSUM + hashlib.sha256(content.getbuffer()).digest())
+
+
+def check_weights(path: PathLike) -> None:
+    """Refuses a damaged `.keras` file, or damaged weights if their file ends in a checksum."""
+    if os.fspath(path).endswith(".keras"):
+        read_config(path)
+    elif Path(path).is_file():
+        content = Path(path).read_bytes()
+        weights, found, checksum = content.rpartition(_CHECKSUM)
+        if found and hashlib.sha256(weights).digest() != checksum:
+            raise ValueError(f"{path} is damaged: it fails its checksum. Copy or save it again.")
 
 
 def check_destination(path: PathLike, suffix: str, overwrite: bool) -> None:

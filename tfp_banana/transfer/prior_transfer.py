@@ -20,11 +20,11 @@ from tfp_banana.inference.backups import Backups
 from tfp_banana.inference.terms.guards import COLLAPSED
 from tfp_banana.knowledge.binding import row_size
 from tfp_banana.network.compiler import XLA_ERRORS, Mode
-from tfp_banana.network.devices import Replicas, unscoped
+from tfp_banana.network.devices import Replicas, full_precision, unscoped
 from tfp_banana.network.network import check_keras
 from tfp_banana.priors import Prior, rebuilding, units
 from tfp_banana.priors.mixture import prior_of
-from tfp_banana.support import checks, files, randomness
+from tfp_banana.support import checks, files, randomness, remote
 from tfp_banana.transfer import matching, views
 from tfp_banana.transfer.sides import Sides
 
@@ -163,7 +163,14 @@ class PriorTransfer(keras.Model):
             return super().save_weights(filepath, overwrite, **kwargs)
         return files.write_weights(self, filepath, overwrite)
 
+    def load_weights(self, filepath: files.PathLike, skip_mismatch: bool = False) -> None:
+        """Reads what `save_weights` wrote."""
+        with remote.downloaded(filepath) as local:
+            files.check_weights(local)
+            super().load_weights(local, skip_mismatch=skip_mismatch)
+
     @unscoped()
+    @full_precision()
     def fit(
         self,
         x: Any,

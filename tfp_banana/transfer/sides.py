@@ -68,7 +68,8 @@ class Sides:
         if target_net.built and target_net.weights:
             self.target.attach_network()
         declared = _declared(net), _declared(target_net)
-        for what in ["inputs"] * (to_source is None and names is None and ours is theirs) + ["outputs"]:
+        self._reads_alike = to_source is None and names is None and ours is theirs
+        for what in ["inputs"] * self._reads_alike + ["outputs"]:
             _refuse_unequal(what, declared[0][what], declared[1][what])
 
     def convert(self, table: Table) -> Table:
@@ -89,7 +90,7 @@ class Sides:
         self.source.check_units(converted)
         if self.to_source is None and not self._chosen and source.encoder.schema.kind == table.kind == "named":
             self.target.names = source.encoder.schema.names
-        target = self.target.build(table)
+        target = self.target.build(table, source.encoder.schema if self._reads_alike else None)
         target.encoder.check(table)
         _refuse_unequal("outputs", *([head.shape for head in side.heads] for side in (source, target)))
         for state, rows in ((self.source, converted), (self.target, table)):

@@ -107,6 +107,7 @@ class Settings:
 
     name = "Enforce"
     guides_prior = balances = False
+    condition = None
 
     def describe(self) -> object:
         return [self.rows, self.weight]
