@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 SLOW ?= slow
+OLDEST := 'tensorflow==2.19.*' 'tf-keras==2.19.*' 'keras==3.10.*' 'numpy==2.0.*' 'pandas==2.2.*' 'narwhals==2.0.*'
 HALF := tests/fitting tests/hosting tests/inference
 
 .PHONY: install demo notebooks test test-slow test-oldest lint
@@ -28,7 +29,7 @@ test-slow: install
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m '$(SLOW)' $(addprefix --ignore=,$(HALF))
 
 test-oldest:
-	$(MAKE) test VENV=.venv-oldest PINS="'tensorflow==2.19.*' 'tf-keras==2.19.*' 'keras==3.10.*' 'numpy==2.0.*' 'pandas==2.2.*'"
+	$(MAKE) test PYTHON=python3.11 VENV=.venv-oldest PINS="$(OLDEST)"
 
 lint: install
 	$(BIN)/ruff check .

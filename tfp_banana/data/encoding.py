@@ -110,20 +110,28 @@ def _of_categories(what: str, values: np.ndarray, dtype: str) -> Encoding:
     return {**encoding, "wide": True}
 
 
+def occurrences(encoding: Encoding, values: np.ndarray) -> list[int]:
+    """For each of its features, how many of `values` are that level, a known number or a gap."""
+    missing = tables.is_missing(values)
+    if "levels" not in encoding:
+        return [int(np.sum(~missing)), *[int(missing.sum())] * encoding["gaps"]]
+    is_text = isinstance(encoding["levels"][0], str)
+    dtype = object if is_text else np.float32 if values.dtype == np.float32 else np.float64
+    levels = pd.Index(np.array(encoding["levels"], dtype))
+    places = levels.get_indexer(np.where(missing, "" if is_text else np.nan, values.astype(object)).astype(dtype))
+    counts = np.bincount(places[places >= 0], minlength=len(levels)).tolist()
+    return [*counts, *[int(missing.sum())] * encoding["gaps"]]
+
+
 def centre_unvaried(name: str, encoding: Encoding, labelled: np.ndarray) -> None:
     """Makes each feature 0 in the `labelled` rows if it does not vary in them."""
     if "time" in encoding and labelled.dtype.kind in "OMm":
         labelled = times.seconds(labelled, f"The column {name!r}")
-    missing = pd.isna(labelled)
-    if "levels" in encoding:
-        present = set(labelled.tolist()) | ({""} if missing.any() else set())
-        occurs = [level in present for level in encoding["levels"]]
-    else:
-        occurs, filled = [True], np.where(missing, encoding["fill"], labelled).astype(np.float64)
+    if "levels" not in encoding:
+        filled = np.where(tables.is_missing(labelled), encoding["fill"], labelled).astype(np.float64)
         if (filled == filled[0]).all():
             encoding["mean"] = float(filled[0])
-    occurs += [missing.any()] * encoding["gaps"]
-    encoding["shares"] = [share if flag else 0.0 for share, flag in zip(encoding["shares"], occurs, strict=True)]
+    encoding["shares"] = np.where(occurrences(encoding, labelled), encoding["shares"], 0.0).tolist()
 
 
 def fills_in(encoding: Encoding) -> bool:
@@ -131,12 +139,11 @@ def fills_in(encoding: Encoding) -> bool:
     return "counts" in encoding or "quantiles" in encoding
 
 
-def stand_ins(encoding: Encoding, ranks: np.ndarray) -> np.ndarray:
-    """The values that lie at these `ranks`, from 0 to 1, in the column's distribution."""
+def stand_ins(encoding: Encoding, counts: list[int] | None, ranks: np.ndarray) -> np.ndarray:
+    """The values at these `ranks`, from 0 to 1, in the column's distribution; for levels, by any `counts` given."""
     if "levels" not in encoding:
         return np.array(encoding["quantiles"])[(ranks * len(encoding["quantiles"])).astype(int)]
-    shares = np.array(encoding["shares"][: len(encoding["levels"])])
-    below = np.cumsum(shares if shares.any() else encoding["counts"])
+    below = np.cumsum((counts or encoding["counts"])[: len(encoding["levels"])])
     return np.array(encoding["levels"], object)[np.searchsorted(below, ranks * below[-1])]
 
 

@@ -315,17 +315,6 @@ class Encoder:
             self.tabular._review(raw)
         return Table(self.schema.kind, raw, checked=True)
 
-    def unknown(self, raw: Mapping[str, Any]) -> tf.Tensor | None:
-        """Flags of the features that each draw must fill in for itself. None if there are surely none."""
-        flags = self.tabular._unknown(raw) if self.tabular else None
-        return None if flags is None or (tf.executing_eagerly() and not np.any(flags)) else flags
-
-    def stand_ins(self, count: int) -> tf.Tensor:
-        """What each of `count` draws takes for the features that are `unknown`."""
-        assert self.tabular
-        with tf.init_scope():
-            return self.tabular._stand_ins(count)
-
     def __call__(self, raw: Mapping[str, Any]) -> Any:
         """Features from typed columns, in TensorFlow operations."""
         inputs = tf.nest.map_structure(tf.convert_to_tensor, self.schema.assemble(raw))

@@ -18,6 +18,9 @@ from tfp_banana.support import checks, randomness
 _LEAST_PADDED = 8
 _REACH_BEFORE_VERSION_4 = 3.0
 
+Counts = Mapping[str, list[int]]
+"""For some columns, the `encoding.occurrences` of their features in some rows."""
+
 
 @keras.saving.register_keras_serializable("tfp_banana")
 class Tabular(keras.layers.Layer):
@@ -57,8 +60,8 @@ class Tabular(keras.layers.Layer):
         """Learns from the columns of `data`, which become the model's inputs. Unlabeled rows will do.
 
         Args:
-            labelled: The rows that will be fitted. A feature that does not vary in them is then 0 there, and only their
-                categories stand in for an unknown one.
+            labelled: The rows that will be fitted. A feature that does not vary in them is then 0 there. `fit` does
+                not need this.
         """
         table = tables.sample(data, "data")
         if table.kind != "named":
@@ -157,24 +160,31 @@ class Tabular(keras.layers.Layer):
         known = (self._is_missing(values) | self._is_known(values, levels) for values, levels in pairs)
         return ~functools.reduce(tf.logical_and, known)[:, 0]
 
-    def _unknown(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor | None:
-        """For each row, 1 at the features of a new category, or of a gap where the labelled rows had none."""
+    def _lacking(self, raw: Mapping[str, np.ndarray]) -> Counts:
+        """Those of each column of which these rows have some values, but not every category or no gap."""
+        found = ((name, encoding.occurrences(own, raw[name]), own["gaps"]) for name, own in self._adapted().items())
+        return {name: counts for name, counts, gaps in found if not all(counts) and sum(counts) > gaps * counts[-1]}
+
+    def _unknown(self, inputs: Mapping[str, tf.Tensor], labelled: Counts) -> tf.Tensor | None:
+        """For each row, 1 at the features of a category or a gap that `adapt` or the `labelled` rows never had."""
         if not all(map(encoding.fills_in, self._adapted().values())):
             return None
-        flags = []
+        flags, widths = [], self._widths()
         for name, column in self._columns.items():
-            values = self._column(inputs, name)
-            expects_gaps, missing = bool(column["gaps"] and column["shares"][-1]), self._is_missing(values)
-            unknown = ~self._is_known(values, column["levels"]) if "levels" in column else missing
-            flags.append(tf.cast(unknown & ~missing if expects_gaps else unknown, self.compute_dtype))
-        places = np.repeat(np.arange(len(flags)), list(self._widths().values()))
+            values, counts = self._column(inputs, name), labelled.get(name, [1] * widths[name])
+            unknown = missing = self._is_missing(values)
+            if "levels" in column:
+                levels = [level for level, count in zip(column["levels"], counts, strict=False) if count]
+                unknown = ~self._is_known(values, levels)
+            flags.append(tf.cast(unknown & ~missing if column["gaps"] and counts[-1] else unknown, self.compute_dtype))
+        places = np.repeat(np.arange(len(flags)), list(widths.values()))
         return self._padded(tf.gather(tf.concat(flags, 1), places, axis=1))
 
-    def _stand_ins(self, count: int) -> tf.Tensor:
+    def _stand_ins(self, count: int, labelled: Counts) -> tf.Tensor:
         """Features for each of `count` draws to take where a row's are unknown. They span each column evenly."""
         rng, dtypes, inputs = randomness.generator(0, "stand-ins"), self._dtypes(self.compute_dtype), {}
         for name, column in self._columns.items():
-            values = encoding.stand_ins(column, (rng.permutation(count) + 0.5) / count)
+            values = encoding.stand_ins(column, labelled.get(name), (rng.permutation(count) + 0.5) / count)
             inputs[name] = tf.constant(values.tolist(), dtypes[name])
         return self.call(inputs)
 

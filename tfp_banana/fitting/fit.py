@@ -26,6 +26,7 @@ from tfp_banana.fitting import (
     subgroups,
     targets,
     unhonoured,
+    unlabelled,
     verdict,
 )
 from tfp_banana.fitting.evaluation import Evaluator
@@ -204,6 +205,8 @@ class Fit:
         state.write_record()
         curves = self.prior_before(problem)
         phase = self._inference(training, run, problem, parts)
+        if counts := unlabelled.counts(plan, state.prior, training):
+            phase.progress.commit({}, labelled=counts)
         self._session.agree(phase.progress)
         sample = examples.take(randomness.generator(state.seed, "monitor").permutation(len(examples))[:_MONITORED_ROWS])
         phase.density.monitor = Monitor(state.predictive(self._mode.eager), sample)

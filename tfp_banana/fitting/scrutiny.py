@@ -5,7 +5,6 @@ import tensorflow as tf
 
 from tfp_banana.data import gaps, scaling
 from tfp_banana.data.streams import take
-from tfp_banana.data.tabular import Tabular
 from tfp_banana.fitting.state import State
 from tfp_banana.likelihoods.noise import Noise
 from tfp_banana.prediction.heads import Head
@@ -25,7 +24,7 @@ _REMEDY = (
 def check(state: State, examples: Examples) -> None:
     """A prior or a target map that the user has chosen may be meant for such data, so then it only warns."""
     _of_precision(state.built, examples)
-    if not state.base._is_centred and state.built.encoder.backbone is None:
+    if not (state.base._is_centred or state.built.encoder.backbone or state.built.encoder.tabular):
         _report(_of_inputs(state, examples), state.base._expects_unit_inputs)
     for head, labels in zip(state.built.heads, examples.labels, strict=True):
         if isinstance(head.likelihood, Noise):
@@ -42,7 +41,7 @@ def _report(fault: str | None, refuses: bool) -> None:
 def _of_precision(predictor: Predictor, examples: Examples) -> None:
     encoder = predictor.encoder
     columns = encoder.schema.align(examples.table).columns
-    for field in encoder.schema.fields if not isinstance(encoder.preprocess, Tabular) else []:
+    for field in encoder.schema.fields if not encoder.tabular else []:
         values = columns[field.name]
         if field.dtype == "float32" and values.dtype.itemsize == 8 and values.dtype.kind in "iuf" and values.ndim <= 2:
             values = values[: max(2, _MOST_VALUES // values[:1].size)].astype(np.float64)

@@ -147,7 +147,7 @@ class State:
         copied = len({chain for _, chain, _ in self.inference.values.get("copies", [])})
         corrections = [Correction(**own) for own in self.inference.values.get("corrections", [])]
         return Fitted(
-            self.predictive(eager).corrected(corrections),
+            self.predictive(eager).corrected(corrections, self.inference.values.get("labelled", {})),
             draws,
             self.base,
             owners if self.run.method.has_chains else None,

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfp_banana.data.streams import take
 from tfp_banana.data.tables import Table
+from tfp_banana.data.tabular import Counts
 from tfp_banana.likelihoods import Ordinal, Survival
 from tfp_banana.likelihoods.base import Given
 from tfp_banana.likelihoods.classification import Classification
@@ -53,16 +54,17 @@ class Predictive:
     def __init__(self, predictor: Predictor, eager: bool = False, portable: bool = False) -> None:
         self.predictor, self._portable = predictor, portable
         self.corrections = [Correction()] * len(predictor.heads)
+        self.labelled: Counts = {}
         matrix, features = tf.TensorSpec((None, None), predictor.dtype), signature(predictor.feature_spec)
         self._compiled, self._compiled_filled = self._values, self._filled_values
         if not (eager or portable):
             self._compiled = tf.function(self._values, autograph=False).get_concrete_function(matrix, features)
             self._compiled_filled = tf.function(self._filled_values, [matrix] * 4, autograph=False)
 
-    def corrected(self, corrections: Sequence[Correction]) -> "Predictive":
-        """A copy with these, one for each head, and the same graph."""
+    def corrected(self, corrections: Sequence[Correction], labelled: Counts) -> "Predictive":
+        """A copy with the same graph, a correction for each head, and the categories that the labelled rows had."""
         found = copy.copy(self)
-        found.corrections = list(corrections) or self.corrections
+        found.corrections, found.labelled = list(corrections) or self.corrections, labelled
         return found
 
     def _values(self, draws: tf.Tensor, features: Any) -> list[tf.Tensor]:
@@ -98,16 +100,19 @@ class Predictive:
         """`draws` is an array, or its `groups` as tensors. The rows' `raw` inputs show which features are unknown."""
         predictor, encoder = self.predictor, self.predictor.encoder
         parts = draws if isinstance(draws, list) else groups(draws)
-        if raw is None or (unknown := encoder.unknown(raw)) is None:
+        unknown = encoder.tabular._unknown(raw, self.labelled) if encoder.tabular and raw else None
+        if unknown is None or (tf.executing_eagerly() and not np.any(unknown)):
             specs, features = signature(predictor.feature_spec), predictor.network.cache(features)
             leaves = zip(tf.nest.flatten(features), tf.nest.flatten(specs), strict=True)
             features = tf.nest.pack_sequence_as(specs, [tf.cast(tf.convert_to_tensor(a), s.dtype) for a, s in leaves])
             found = [self._compiled(tf.convert_to_tensor(part), features) for part in parts]
         else:
+            assert encoder.tabular and raw
             sizes, cast = [part.shape[0] for part in parts], functools.partial(tf.cast, dtype=predictor.dtype)
-            features = cast(encoder(raw) if encoder.backbone else features)
-            pairs = zip(parts, tf.split(cast(encoder.stand_ins(sum(sizes))), sizes), strict=True)
-            found = [self._compiled_filled(part, features, cast(unknown), own) for part, own in pairs]
+            with tf.init_scope():
+                stand_ins = tf.split(cast(encoder.tabular._stand_ins(sum(sizes), self.labelled)), sizes)
+            shared = cast(encoder(raw) if encoder.backbone else features), cast(unknown)
+            found = [self._compiled_filled(part, *shared, own) for part, own in zip(parts, stand_ins, strict=True)]
         return self.ensembles([tf.concat(own, 0) for own in zip(*found, strict=True)], parts, columns)
 
     def of_examples(self, draws: np.ndarray, examples: Examples) -> list[Ensemble]:

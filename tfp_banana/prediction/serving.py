@@ -95,7 +95,10 @@ def export(
     source.predictor.encoder.refuse_change()
     predictor, amendment = source.predictor, amendment or Amendment()
     encoder, network = predictor.encoder, predictor.network
-    schema, predictive = encoder.schema, Predictive(predictor, portable=True).corrected(source.corrections)
+    schema, predictive = (
+        encoder.schema,
+        Predictive(predictor, portable=True).corrected(source.corrections, source.labelled),
+    )
     roots = predictor.layers
     watch, categories = Watch(roots), {}
     module = tf.Module()

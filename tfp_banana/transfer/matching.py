@@ -46,8 +46,6 @@ class Settings:
     def against_collapse(self) -> str:
         if self.method != "mmd":
             return 'Use method="mmd".'
-        if self.match != ("outputs",):
-            return 'If the old prior is nearly one function, the other views mislead the search: pass match="outputs".'
         return "Raise `epochs`, or choose a network that can imitate the old one."
 
 
@@ -135,7 +133,10 @@ class Matching:
         with tf.GradientTape() as tape:
             tape.watch([draws, seen or []])
             seen = seen or self.over_draws(draws)
-            found = {name: discrepancy(seen[name], tf.gather(bank, chosen)) for name, bank in self._bank.items()}
+            found = {
+                name: self._views.weights[name] * discrepancy(seen[name], tf.gather(bank, chosen))
+                for name, bank in self._bank.items()
+            }
             loss = tf.add_n(list(found.values()))
         if self._pull is None:
             return found, self._network.gradient(tape, loss, draws, _PER_ROW)

@@ -22,6 +22,7 @@ VIEWS = ("outputs", "contrasts", "sensitivities")
 _GRADIENT_ROWS, _SWAPPED_ROWS, _GROUPS = 128, 32, 64
 _AXES, _CONTRASTS = 96, 8
 _SMALLEST_SHARE = 1e-4
+_VARIED = 0.05  # The variance of a score between draws, as a share of that between rows.
 
 
 @dataclasses.dataclass
@@ -154,7 +155,12 @@ def contrasts(informed: np.ndarray, plain: np.ndarray) -> np.ndarray:
 
 
 class Views:
-    """Turns one draw of either network into a vector for each view, of about unit spread under the prior."""
+    """Turns one draw of either network into a vector for each view, of about unit spread under the prior.
+
+    Attributes:
+        weights: That of each view in the loss. The less the prior's draws differ, the steeper the other views become
+            beside the outputs, and the further they would pull the search from the prior's one function.
+    """
 
     def __init__(self, names: Sequence[str], informed: np.ndarray, plain: np.ndarray | None) -> None:
         """`informed` and `plain` are the flat scores of draws of the source, under the prior and a plain one."""
@@ -162,6 +168,8 @@ class Views:
         self._centre = informed.mean(0)
         # A prior that is nearly one function has no spread to be measured in.
         self._spread = float(np.sqrt(informed.var(0).mean() + 1e-2 * np.square(self._centre).mean() + 1e-30))
+        variety = informed.var(0).mean() / (_VARIED * self._centre.var() + 1e-30) if "outputs" in names else 1.0
+        self.weights = {name: 1.0 if name == "outputs" else min(1.0, float(variety)) for name in names}
         self._contrasts = None if plain is None else contrasts(informed, plain)
 
     def __call__(self, probe: Probe, weights: tf.Tensor) -> dict[str, tf.Tensor]:
