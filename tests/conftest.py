@@ -11,12 +11,12 @@ import pytest
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """`extra` implies `slow`. A slow test's cases after the first are `extra`, unless it asks for `every_case`."""
+    """`extra` and `every_case` imply `slow`. A slow test's cases after the first are `extra`, unless it asks for `every_case`."""
     seen = set()
     for item in items:
-        if item.get_closest_marker("extra"):
+        if item.get_closest_marker("extra") or item.get_closest_marker("every_case"):
             item.add_marker("slow")
-        elif item.get_closest_marker("slow") and not item.get_closest_marker("every_case"):
+        elif item.get_closest_marker("slow"):
             if (test := item.nodeid.partition("[")[0]) in seen:
                 item.add_marker("extra")
             seen.add(test)

@@ -33,7 +33,8 @@ def run(runner: Runner) -> None:
         knowledge, callbacks = banana.knowledge.Ignore(unlabeled.background), []
         if "learned prior" in case:
             callbacks.append(banana.callbacks.PretrainPrior(knowledge, unlabeled.images))
-        model = banana.BayesianModel(keras.Sequential([backbone, keras.layers.Dense(1)]), seed=seed)
+        prior = banana.priors.FanIn() if "fixed" in case else None
+        model = banana.BayesianModel(keras.Sequential([backbone, keras.layers.Dense(1)]), prior, seed)
         model.compile(loss=networks.BINARY)
         model.fit(few.images, few.y, callbacks=callbacks, verbose=0)
         right, groups = (model.predict_proba(held.images)[:, 0] > 0.5) == held.y, 2 * held.y + held.place
@@ -41,7 +42,7 @@ def run(runner: Runner) -> None:
         return {"accuracy, %": 100 * right.mean(), "worst group, %": 100 * worst}
 
     name = f"{'waterbirds' if options.waterbirds else 'pets'}_{options.side}"
-    table = runner.table(name, networks.WAYS[:2], measure)
+    table = runner.table(name, [*networks.WAYS[:2], "plain prior, fixed scales"], measure)
     if not runner.only:
         worst = table["worst group, %"].groupby(level=0).mean()
         gain = worst["learned prior"] - worst["plain prior"]

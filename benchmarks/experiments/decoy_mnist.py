@@ -7,7 +7,7 @@ from benchmarks import report
 from benchmarks.runner import Runner
 from benchmarks.tasks import problems
 
-CASES = ("plain prior", "learned prior", "plain prior, SGLD", "learned prior, SGLD", "no decoy")
+CASES = ("plain prior", "plain prior, fixed scales", "learned prior", "plain prior, SGLD", "learned prior, SGLD", "no decoy")
 
 
 def run(runner: Runner) -> None:
@@ -16,7 +16,7 @@ def run(runner: Runner) -> None:
         callbacks: list[Any] = [banana.callbacks.SGLD()] if "SGLD" in case else []
         if "learned" in case:
             callbacks.append(banana.callbacks.PretrainPrior(problem.knowledge, problem.unlabeled))
-        model = problem.model(problem.net(), seed)
+        model = problem.model(problem.net(), seed, banana.priors.FanIn() if "fixed" in case else None)
         model.compile(loss=problem.loss, metrics=["accuracy"])
         model.fit(*problem.few, callbacks=callbacks, verbose=0)
         nll, accuracy = model.evaluate(*problem.held, verbose=0)

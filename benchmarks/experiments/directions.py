@@ -11,7 +11,7 @@ from benchmarks import report
 from benchmarks.runner import Runner
 from benchmarks.tasks import marks, problems
 
-WATERMARK = ("plain", "clean images", "learned", "rank 0", "by hand", "bare phi", "wider plain", "wider moved")
+WATERMARK = ("plain", "fixed scales", "clean images", "learned", "rank 0", "by hand", "bare phi", "wider plain", "wider moved")
 BRIGHTNESS = ("plain", "clean images", "learned")
 _WIDER, _BY_HAND = 32, 0.03
 
@@ -39,6 +39,8 @@ def run(runner: Runner) -> None:
         pattern = marks.pattern(kind, problem.shape[0])
         if way in ("learned", "rank 0"):
             prior = problem.learn(net, seed, rank=0 if way == "rank 0" else None)
+        elif way == "fixed scales":
+            prior = banana.priors.FanIn()
         elif way == "by hand":
             prior = by_hand(problem, pattern)
         elif way == "bare phi":

@@ -38,6 +38,7 @@ def run(runner: Runner) -> None:
         problem, hidden = problems.load(name, runner.data, runner.validation, seed), TARGETS[f"{name}, {target}"]
         net, short = (cnn(), SHORT) if hidden is None else (problem.net(*hidden), dict.fromkeys(SHORT, {}))
         prior = problem.learn(net, seed, **short["pretraining"]) if way == "learned there" else None
+        prior = banana.priors.FanIn() if way == "fixed scales" else prior
         if way == "moved":
             transfer = banana.PriorTransfer(problem.source(seed), net, seed=seed, **short["transfer"])
             transfer.fit(problem.unlabeled, verbose=0, **short["matching"])
@@ -50,7 +51,7 @@ def run(runner: Runner) -> None:
         gap = abs(p[x.race == "White"].mean() - p[x.race == "Black"].mean())
         return {"accuracy, %": 100 * np.mean((p[:, 0] > 0.5) == y), "score gap": gap}
 
-    cases = [f"{target}, {way}" for target in TARGETS for way in WAYS]
+    cases = [f"{target}, {way}" for target in TARGETS for way in WAYS] + ["DecoyMNIST, deeper, fixed scales"]
     means = runner.table("transfer_downstream", cases, measure).groupby(level=0).mean()
     for target in TARGETS:
         if all(f"{target}, {way}" in means.index for way in WAYS):

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import tfp_banana as banana
 from tests.helpers import affine, fitted
@@ -125,3 +126,29 @@ def test_groups_may_be_missing_or_in_another_order():
     for given in (groups.tolist(), groups[::-1]):
         found = audit(affine([1, 0, 0]), Parity(given), x)
         assert found.violation == pytest.approx(expected) and "100 rows with a missing group" in found.detail
+
+
+@pytest.mark.slow
+def test_one_bad_output_is_found_among_many():
+    daily = affine(np.ones((1, 100)), np.where(np.arange(100) == 59, 900.0, 20.0))
+    report = banana.audit(daily, Bounds(high=100), np.random.default_rng(0).random((400, 1)), draws=1)
+    assert report.violation[0] == 1 and "the worst output is 59" in report.detail[0]
+
+
+def test_a_users_penalty_sees_no_padding():
+    net = keras.Sequential([keras.Input((6, 1)), keras.layers.Masking(-9.0), keras.layers.Dense(1)])
+    net.set_weights([np.ones((1, 1)), np.array([-1.0])])
+    x = np.sort(np.random.default_rng(0).uniform(2, 3, (50, 6, 1)), 1)
+    x[:, 3:] = -9
+    penalties = [
+        lambda f, x: tf.reduce_mean(tf.nn.relu(-f(x)), [1, 2]),
+        lambda f, x: tf.nn.relu(f.mean(x)[:, :-1] - f.mean(x)[:, 1:]),
+        lambda f, x: tf.abs(f(x) - x + 1),
+    ]
+    np.testing.assert_allclose(banana.audit(net, penalties, x, draws=1).violation, 0, atol=1e-5)
+
+
+def test_tensor_float_32_is_off_in_an_audit_and_on_again_after_it():
+    seen, is_on = [], tf.config.experimental.tensor_float_32_execution_enabled
+    banana.audit(affine([1.0]), lambda f, x: seen.append(is_on()) or tf.abs(f(x)), np.ones((4, 1)), draws=1)
+    assert seen and not any(seen) and is_on()

@@ -103,6 +103,26 @@ def write_equation(folder):
     np.savez(folder / "equation.npz", t=t, draws=model.predict_draws(t), rate=model.posterior_draws()["rate"])
 
 
+SITES = pd.DataFrame({"dose": [5.0, np.nan, 500.0], "site": ["new", "a", "c"]})
+
+
+def write_classifier(folder):
+    """Text labels, a column that is left out, a category with no labelled row, and rows with unknown values."""
+    rows = ROWS[["dose", "site"]].assign(empty=np.nan)
+    few = rows[rows.site != "c"]
+    classifier = banana.estimators.BayesianClassifier(pos_label="high", callbacks=[quick()], random_state=0)
+    model = classifier.fit(few, np.where(few.dose > 20, "high", "low"), x_unlabeled=rows).model_
+    model.save(folder / "classifier.keras")
+    loss = model.evaluate(SITES, ["low", "low", "high"], verbose=0)
+    np.savez(folder / "classifier.npz", draws=model.predict_draws(SITES), loss=loss)
+
+
+def write_scaled(folder):
+    model = fitted(mlp(), 500 + 100 * classes()[0], classes()[1])
+    model.save(folder / "scaled.keras")
+    np.savez(folder / "scaled.npz", draws=model.predict_draws(500 + 100 * classes(5)[0]))
+
+
 def swag():
     return banana.callbacks.SWAG(2, rank=3, warm_up=200, steps=100, draws=3)
 
@@ -111,6 +131,7 @@ if __name__ == "__main__":
     folder = Path(__file__).parent / f"v{files.FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
     writers = {"model": write_model, "mixture": write_mixture, "own": write_own, "conformal": write_calibrated}
-    for name, write in {**writers, "layers": write_layers, "equation": write_equation}.items():
+    writers.update(layers=write_layers, equation=write_equation, classifier=write_classifier, scaled=write_scaled)
+    for name, write in writers.items():
         if not (folder / f"{name}.keras").exists():
             write(folder)

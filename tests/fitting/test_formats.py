@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tfp_banana as banana
-from tests.files.make import KNOWLEDGE, ROWS, fit, swag
+from tests.files.make import KNOWLEDGE, ROWS, SITES, fit, swag
 from tests.helpers import ROOT, classes, compiled, line, mlp, steps
 from tfp_banana.preprocessing import Tabular
 from tfp_banana.support import files
@@ -80,3 +80,20 @@ def test_released_files_with_layers_open(version):
     np.testing.assert_allclose(net(x), expected["one"], atol=1e-5)
     np.testing.assert_allclose(banana.BayesianModel.from_fitted(net).predict_draws(x), expected["draws"], atol=1e-5)
     np.testing.assert_allclose(banana.layers.get_prior(net)(np.zeros(24)), expected["density"], rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*never saw")
+@pytest.mark.parametrize("version", range(4, files.FORMAT_VERSION + 1))
+def test_released_files_with_classes_or_scaled_inputs_open(version):
+    folder = ROOT / "tests" / "files" / f"v{version}"
+    expected, model = np.load(folder / "classifier.npz"), banana.load_model(folder / "classifier.keras")
+    np.testing.assert_allclose(model.predict_draws(SITES), expected["draws"], atol=1e-3)
+    assert model.evaluate(SITES, ["low", "low", "high"], verbose=0) == pytest.approx(expected["loss"], rel=1e-4)
+    found = banana.load_model(folder / "scaled.keras").predict_draws(500 + 100 * classes(5)[0])
+    np.testing.assert_allclose(found, np.load(folder / "scaled.npz")["draws"], atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:.*never saw")
+def test_a_file_of_version_3_answers_at_the_edge_of_the_data_as_it_did():
+    model = banana.load_model(ROOT / "tests" / "files" / "v3" / "model.keras")
+    np.testing.assert_allclose(model.predict_interval(SITES)[1][:, 0], [130.338, 186.766, 486.82], rtol=1e-5)

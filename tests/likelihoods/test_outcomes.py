@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import scipy.stats
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 
 import tfp_banana as banana
 from tests.helpers import affine, compiled, fitted, line, mlp, pretrain, quick
@@ -79,7 +80,7 @@ def check_audit_file_and_export(name, model, outcome, tmp_path):
     served = [exported.serve(inputs)]
     if name in LITE:
         lite = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "served")).convert()
-        served.append(tf.lite.Interpreter(model_content=lite).get_signature_runner()(**inputs))
+        served.append(Interpreter(model_content=lite).get_signature_runner()(**inputs))
     for found in served:
         np.testing.assert_allclose(found["prediction"], prediction, rtol=1e-4, atol=1e-6)
         np.testing.assert_allclose([found["lower"], found["upper"]], model.predict_interval(x), rtol=1e-3)

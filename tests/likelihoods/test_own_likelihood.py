@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import scipy.stats
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 from tensorflow_probability import distributions as tfd
 
 import tfp_banana as banana
@@ -16,7 +17,6 @@ from tfp_banana.callbacks import MAP, SWAG, Enforce, PretrainPrior, Variational
 from tfp_banana.knowledge import Bounds, Monotone
 from tfp_banana.likelihoods import FromDistribution, FromLoss, Likelihood, Unknown
 
-pytestmark = pytest.mark.filterwarnings("ignore:(?s).*tf.lite")
 SHAPE = 4.0
 
 
@@ -248,7 +248,7 @@ def test_a_normal_whose_noise_varies_converts_to_tensorflow_lite(tmp_path):
     model = fitted(mlp(outputs=2), x, x[:, 0] + np.exp(x[:, 1]) * x[::-1, 2], loss=loss)
     model.export(tmp_path / "1")
     content = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "1")).convert()
-    found = tf.lite.Interpreter(model_content=content).get_signature_runner()(inputs=x)
+    found = Interpreter(model_content=content).get_signature_runner()(inputs=x)
     np.testing.assert_allclose([found["lower"], found["upper"]], model.predict_interval(x), atol=1e-3)
 
 

@@ -12,11 +12,12 @@ import pandas as pd
 import pytest
 import scipy.stats
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 
 import tfp_banana as banana
 from tests.helpers import BINARY, classes, fitted, line, mlp, quick, run_python
 
-pytestmark = pytest.mark.filterwarnings("ignore::tfp_banana.exceptions.SamplingWarning", "ignore:(?s).*tf.lite")
+pytestmark = pytest.mark.filterwarnings("ignore::tfp_banana.exceptions.SamplingWarning")
 RNG = np.random.default_rng(0)
 PEOPLE = pd.DataFrame(
     {
@@ -41,7 +42,7 @@ def answer(folder, **columns):
 
 def lite(folder):
     content = tf.lite.TFLiteConverter.from_saved_model(str(folder)).convert()
-    return tf.lite.Interpreter(model_content=content).get_signature_runner()
+    return Interpreter(model_content=content).get_signature_runner()
 
 
 @pytest.fixture(scope="module")

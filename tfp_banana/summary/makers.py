@@ -1,5 +1,6 @@
 """Summaries from what people know."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ _MAX_BINS = 1000
 
 
 def _edges(bins: int | Sequence[float]) -> np.ndarray:
-    edges = np.asarray(bins, np.float64)
+    edges = np.asarray(list(itertools.islice(bins, _MAX_BINS + 2)) if isinstance(bins, Sequence) else bins, np.float64)
     if edges.ndim == 0:
         edges = np.linspace(0, 1, min(checks.count("bins", bins, 2), _MAX_BINS + 1) + 1)
     if edges.ndim != 1 or not 2 < len(edges) <= _MAX_BINS + 1:
