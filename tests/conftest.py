@@ -11,7 +11,7 @@ import pytest
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """`extra` and `every_case` imply `slow`. A slow test's cases after the first are `extra`, unless it asks for `every_case`."""
+    """`extra` and `every_case` imply `slow`. Of any other slow test, the cases after the first are `extra`."""
     seen = set()
     for item in items:
         if item.get_closest_marker("extra") or item.get_closest_marker("every_case"):

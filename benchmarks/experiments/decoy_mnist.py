@@ -7,7 +7,14 @@ from benchmarks import report
 from benchmarks.runner import Runner
 from benchmarks.tasks import problems
 
-CASES = ("plain prior", "plain prior, fixed scales", "learned prior", "plain prior, SGLD", "learned prior, SGLD", "no decoy")
+CASES = (
+    "plain prior",
+    "plain prior, fixed scales",
+    "learned prior",
+    "plain prior, SGLD",
+    "learned prior, SGLD",
+    "no decoy",
+)
 
 
 def run(runner: Runner) -> None:

@@ -11,7 +11,17 @@ from benchmarks import report
 from benchmarks.runner import Runner
 from benchmarks.tasks import marks, problems
 
-WATERMARK = ("plain", "fixed scales", "clean images", "learned", "rank 0", "by hand", "bare phi", "wider plain", "wider moved")
+WATERMARK = (
+    "plain",
+    "fixed scales",
+    "clean images",
+    "learned",
+    "rank 0",
+    "by hand",
+    "bare phi",
+    "wider plain",
+    "wider moved",
+)
 BRIGHTNESS = ("plain", "clean images", "learned")
 _WIDER, _BY_HAND = 32, 0.03
 

@@ -84,7 +84,12 @@ def test_the_model_of_a_classifier_takes_its_labels(first_is_positive):
     loss = -np.log(classifier.predict_proba(X)[np.arange(96), CODES]).mean()
     assert classifier.model_.evaluate(X, labels, verbose=0) == pytest.approx(loss, rel=1e-4) and loss < 0.5
     assert classifier.score(X, labels[::-1]) > 0.8 and TemperatureScaling(classifier, X, labels).temperature < 2
-    assert banana.audit(classifier, Rule("a > 1", then=classifier.classes_[1].item() if labels.dtype == int else "good"), X, draws=1).violation[0] == 0
+    assert (
+        banana.audit(
+            classifier, Rule("a > 1", then=classifier.classes_[1].item() if labels.dtype == int else "good"), X, draws=1
+        ).violation[0]
+        == 0
+    )
     with pytest.raises(ValueError, match="classes_"):
         classifier.model_.evaluate(X, CODES + 1, verbose=0)
 

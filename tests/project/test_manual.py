@@ -9,7 +9,7 @@ from tests.helpers import ROOT
 
 TEXTS = {
     path: path.read_text(encoding="utf-8")
-    for pattern in ("README.md", "docs/*.md", "colab/*.md", "saved_priors/*.md")
+    for pattern in ("*.md", "docs/*.md", "colab/*.md", "saved_priors/*.md")
     for path in sorted(ROOT.glob(pattern))
 }
 PAGES = {

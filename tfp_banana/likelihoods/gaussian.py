@@ -12,7 +12,7 @@ from tfp_banana.likelihoods.noise import Noise
 
 _NODES = np.linspace(0.3, 1, 50)
 _SCALED_TAIL = np.polyfit(_NODES, scipy.special.erfcx(4 * (1 / _NODES - 1) / math.sqrt(2)) / 2, 8).tolist()
-"""P(Z > d)·exp(d²/2) as a polynomial in 1 / (1 + d/4), as exact as float32 is. TensorFlow Lite has no erf."""
+"""P(Z > d)·exp(d²/2) as a polynomial in 1 / (1 + d/4), as exact as float32 is. LiteRT has no erf."""
 
 
 class Gaussian(Noise):

@@ -25,7 +25,7 @@ class Laplace(Noise):
 
 @cdf_of.register(tfd.Laplace)
 def _cdf(distribution: tfd.Laplace, y: tf.Tensor) -> tf.Tensor:
-    """TFP's own loses the far tail, and needs an operation that TensorFlow Lite lacks."""
+    """TFP's own loses the far tail, and needs an operation that LiteRT lacks."""
     z = (y - distribution.loc) / distribution.scale
     tail = tf.exp(-tf.abs(z)) / 2
     return tf.where(z < 0, tail, 1 - tail)
@@ -34,6 +34,6 @@ def _cdf(distribution: tfd.Laplace, y: tf.Tensor) -> tf.Tensor:
 @log_mean_exp.register(tfd.Laplace)
 def _log_mean_exp(distribution: tfd.Laplace, power: tf.Tensor) -> tf.Tensor:
     square = power**2 * distribution.variance() / 2
-    series = square + square**2 / 2  # The log1p of TensorFlow Lite is inexact near 0.
+    series = square + square**2 / 2  # The log1p of LiteRT is inexact near 0.
     finite = tf.where(square < 1e-3, series, -tf.math.log1p(-square))
     return tf.where(square < 1, finite, tf.constant(math.inf, square.dtype))

@@ -90,7 +90,7 @@ class Ensemble:
             return _traced_once(mapped) if tf.executing_eagerly() else mapped
 
         def tiled(by_row: tf.Tensor) -> tf.Tensor:
-            # On an axis of its own: TensorFlow Lite's converter drops a tiling of the rows' axis.
+            # On an axis of its own: LiteRT's converter drops a tiling of the rows' axis.
             return tf.reshape(tf.tile(by_row[None], [draws, *[1] * len(by_row.shape)]), [-1, *_sizes(by_row)[1:]])
 
         def repeated(own: tf.Tensor) -> tf.Tensor:
@@ -172,7 +172,7 @@ class Ensemble:
         if mapping.log:
             first, second = self._log_mean_exp(1), self._log_mean_exp(2)
             means *= tf.exp(first)
-            excess = second - 2 * first  # The expm1 of TensorFlow Lite is inexact near 0.
+            excess = second - 2 * first  # The expm1 of LiteRT is inexact near 0.
             within = means**2 * tf.where(excess < 1e-3, excess + excess**2 / 2, tf.math.expm1(excess))
         else:
             within = self._each(self.head.likelihood._variance, "A spread")() * np.square(mapping.scale)

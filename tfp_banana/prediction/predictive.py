@@ -38,7 +38,7 @@ def groups(draws: np.ndarray) -> list[np.ndarray]:
 
 
 def _stacked(function: Callable[[tf.Tensor], list[tf.Tensor]], count: int) -> list[tf.Tensor]:
-    """`tf.map_fn` over a range, without the tensor lists that TensorFlow Lite cannot convert."""
+    """`tf.map_fn` over a range, without the tensor lists that LiteRT cannot convert."""
 
     def step(i: tf.Tensor, found: list[tf.Tensor]) -> Any:
         pairs = zip(found, function(i), strict=True)
