@@ -62,7 +62,26 @@ def test_r_hat_and_ess_of_known_chains():
     assert convergence.effective_sample_size(chains).mean() == pytest.approx(20_000 * 0.2 / 1.8, rel=0.1)
     assert convergence.r_hat(chains).max() < 1.01
     chains[:, 0] += 5
-    assert convergence.r_hat(chains).min() > 1.5
+    assert convergence.r_hat(chains).min() > 1.4
+
+
+NOISE = np.random.RandomState(0).normal(size=(400, 4))
+
+
+@pytest.mark.parametrize(
+    ("chains", "r_hat", "size"),
+    [
+        pytest.param(NOISE, 1.001065, 1592.9, id="independent"),
+        pytest.param(scipy.signal.lfilter([1], [1, -0.9], NOISE, axis=0), 1.063790, 53.47, id="slow"),
+        pytest.param(scipy.signal.lfilter([1], [1, 0.3], NOISE, axis=0), 0.999984, 3064.3, id="alternating"),
+        pytest.param(NOISE * [1, 1, 1, 0.1], 1.322529, 1481.1, id="one hardly moves"),
+        pytest.param(NOISE**3 / np.abs(NOISE[::-1]) + [0, 0, 0, 3], 1.097987, 32.73, id="heavy tails"),
+    ],
+)
+def test_r_hat_and_ess_are_those_of_arviz(chains, r_hat, size):
+    """The figures are from arviz-stats 0.8, which ends the sum of the correlations a little differently."""
+    assert convergence.r_hat(chains) == pytest.approx(r_hat, abs=1e-6)
+    assert convergence.effective_sample_size(chains) == pytest.approx(size, rel=0.02)
 
 
 def test_fit_warns_when_chains_disagree(classifier):

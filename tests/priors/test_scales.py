@@ -57,7 +57,18 @@ def test_the_labels_do_not_widen_an_input_that_pretraining_narrowed():
 def test_an_input_counts_as_narrowed_even_if_most_are():
     network = compiled(mlp(10))._state.network
     scale = np.where(np.arange(network.size) < 9 * 8, 0.02, 0.5)
-    np.testing.assert_array_equal(Scales(LowRank(0 * scale, scale), network)._freedoms[0], np.arange(10) == 9)
+    scales = Scales(LowRank(0 * scale, scale), network, np.ones(10, bool))
+    np.testing.assert_array_equal(scales._freedoms[0], np.arange(10) == 9)
+
+
+@pytest.mark.slow
+def test_a_shortcut_among_pixels_is_not_singled_out():
+    rng = np.random.default_rng(0)
+    y, truth = rng.integers(2, size=(2, 200))
+    x, new = (rng.normal(size=(200, 100)) + 0.6 * (labels[:, None] - 0.5) for labels in (y, truth))
+    x[:, 0], new[:, 0] = 2 * y - 1, 1 - 2 * truth
+    model = fitted(mlp(100, 1), x, y, SGHMC(), loss=BINARY)
+    assert np.mean((model.predict(new)[:, 0] > 0) == truth) > 0.85
 
 
 def test_a_tightened_direction_stays_tight_and_knowledge_in_units_is_never_widened():
@@ -65,7 +76,7 @@ def test_a_tightened_direction_stays_tight_and_knowledge_in_units_is_never_widen
     network, rng = model._state.network, np.random.default_rng(0)
     direction = np.linalg.qr(rng.normal(size=(network.size, 1)))[0]
     prior = LowRank(np.ones(network.size), 1.0, direction, [1e-3]).with_learned_scales()
-    scales = Scales(prior, network)
+    scales = Scales(prior, network, np.ones(4, bool))
     z, coordinates = (tf.constant(rng.normal(size=(500, n)), tf.float32) for n in (network.size, scales.size))
     offsets = scales.to_weights(prior._whitening(), z, 2 * coordinates).numpy() - 1
     assert (offsets @ direction).std() < 1e-3 and offsets.std(0).max() < 1.15 and offsets[:, 0].std() < 0.9

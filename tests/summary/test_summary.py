@@ -83,7 +83,12 @@ def test_labels_that_were_sampled_by_class_give_the_logits_of_the_population(wid
     assert np.abs(model.predict_proba(population) - exact).mean() < 0.02
 
 
-def test_labels_that_were_balanced_within_each_group_give_the_logits_of_the_population():
+@pytest.mark.parametrize(
+    "group_of",
+    [lambda i: f"old == {i}", pytest.param(lambda i: lambda rows: rows["old"] == i, marks=pytest.mark.slow)],
+    ids=["text", "function"],
+)
+def test_labels_that_were_balanced_within_each_group_give_the_logits_of_the_population(group_of):
     rng, rates = np.random.default_rng(0), np.array([0.1, 0.6])
 
     def rows(group, y):
@@ -91,18 +96,26 @@ def test_labels_that_were_balanced_within_each_group_give_the_logits_of_the_popu
 
     y, group = np.arange(2000) % 2, rng.integers(2, size=4000)
     population = rows(group, rng.random(4000) < rates[group])
-    terms = [SummaryLikelihood(summary.from_prevalence(rates[i]), population, when=f"old == {i}") for i in (0, 1)]
+    terms = [SummaryLikelihood(summary.from_prevalence(rates[i]), population, when=group_of(i)) for i in (0, 1)]
     model = fitted(affine(np.zeros(2)), rows(np.arange(2000) // 1000, y), y, *terms, MAP(steps=300), loss=BINARY)
     exact = scipy.special.expit(population.level - 0.5 + scipy.special.logit(rates[group]))
     assert np.abs(model.predict_proba(population)[:, 0] - exact).mean() < 0.02
 
 
-def test_labels_that_cannot_be_placed_in_their_group_give_a_warning():
+@pytest.mark.parametrize(("when", "cause"), [("ward", "needs the column"), (POPULATION[:, 1] > 0, "is an array")])
+def test_labels_that_cannot_be_placed_in_their_group_are_refused(when, cause):
     population = pd.DataFrame({"a": POPULATION[:, 0], "ward": POPULATION[:, 1] > 0})
     few, model = population[["a"]][:40], compiled(affine(np.zeros(1)), BINARY, inputs=["a"])
-    term = SummaryLikelihood(summary.from_prevalence(0.2), population, when="ward")
-    with pytest.warns(UserWarning, match="do not say where 'ward' holds.*representative=True.*needs the column"):
+    term = SummaryLikelihood(summary.from_prevalence(0.2), population, when=when)
+    with pytest.raises(ValueError, match=f"which labelled rows are in its group.*representative=True.*{cause}"):
         model.fit(few, few.a > 0, callbacks=[term, MAP(steps=300)], verbose=0)
+
+
+@pytest.mark.slow
+def test_beside_labels_a_summary_is_not_in_the_learned_prior_too():
+    term = SummaryLikelihood(summary.from_class_fractions([0.7, 0.2, 0.1]), POPULATION, alpha=300)
+    alone, beside = (fitted(mlp(), X, Y, *terms, pretrain(x=POPULATION), MAP(steps=2)) for terms in ([], [term]))
+    assert all(map(np.array_equal, alone.prior.get_weights(), beside.prior.get_weights()))
 
 
 @pytest.mark.slow

@@ -91,10 +91,10 @@ def test_matching_only_a_mean_of_zero_collapses_and_says_so(shared):
 
 
 @pytest.mark.slow
-def test_outputs_alone_follow_a_prior_that_is_nearly_one_function():
+def test_the_default_follows_a_prior_that_is_nearly_one_function():
     net, wider = mlp(4, 1, 16), mlp(4, 1, 32)
     source = banana.priors.LowRank(np.random.default_rng(0).normal(0, 0.6, net.count_params()), 0.003)
-    prior = moved(source, wider, X, fit={"batch_size": 128, "verbose": 0}, source_net=net, match="outputs")
+    prior = moved(source, wider, X, fit={"batch_size": 128, "verbose": 0}, source_net=net)
     old = compiled(net, BINARY, prior=source).predict_draws(X, "prior").mean(0)
     new = compiled(wider, BINARY, prior=prior).predict_draws(X, "prior").mean(0)
     assert np.std(new - old) < 0.1 * np.std(old)

@@ -199,10 +199,8 @@ class Tabular(keras.layers.Layer):
                 parts.append(tf.equal(values, tf.constant(column["levels"], values.dtype)))
             else:
                 filled = tf.where(tf.math.is_nan(values), tf.constant(column["fill"], values.dtype), values)
-                standard, reach = (
-                    (filled - column["mean"]) / column["scale"],
-                    column.get("reach", _REACH_BEFORE_VERSION_4),
-                )
+                standard = (filled - column["mean"]) / column["scale"]
+                reach = column.get("reach", _REACH_BEFORE_VERSION_4)
                 core = tf.clip_by_value(standard, -reach, reach)
                 parts.append(core + tf.sign(standard) * tf.math.log1p(tf.abs(standard - core)))
             if column["gaps"]:

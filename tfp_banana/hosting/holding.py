@@ -31,9 +31,8 @@ def with_enforcement(plan: Plan, state: State, table: Table) -> Plan:
         if request:
             terms.append(TermRequest([piece], request.rows, _SETTINGS))
         else:
-            with contextlib.suppress(
-                ValueError
-            ):  # These rows lack a column that it reads, or any row that it is about.
+            # These rows may lack a column that it reads, or any row that it is about.
+            with contextlib.suppress(ValueError):
                 _SETTINGS.bind([piece], predictor, table, state.seed)
                 terms.append(TermRequest([piece], None, _SETTINGS))
     return dataclasses.replace(plan, terms=terms)

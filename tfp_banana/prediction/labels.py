@@ -53,12 +53,10 @@ def _checked(
             f"{len(labels) if labels.ndim else 'one'} labels. Give one label per row."
         )
     if head.classes and labels.size == len(labels):
-        numbers, counts = (
-            head.class_numbers(labels),
-            ~tables.is_missing(labels) & gaps.along_first_axes(table.row_weights > 0, labels.shape),
-        )
+        numbers = head.class_numbers(labels)
+        counted = ~tables.is_missing(labels) & gaps.along_first_axes(table.row_weights > 0, labels.shape)
         reason = f"the model was fitted on the classes {sorted(head.classes)[:30]}. Give labels as in its `classes_`."
-        BadLabel.refuse(labels, counts & np.isnan(numbers), reason)
+        BadLabel.refuse(labels, counted & np.isnan(numbers), reason)
         labels = numbers
     labels = labels if labels.dtype.kind in "biuf" else likelihood._numbers(labels)
     left_out = [

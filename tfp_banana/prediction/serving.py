@@ -95,11 +95,8 @@ def export(
     source.predictor.encoder.refuse_change()
     predictor, amendment = source.predictor, amendment or Amendment()
     encoder, network = predictor.encoder, predictor.network
-    schema, predictive = (
-        encoder.schema,
-        Predictive(predictor, portable=True).corrected(source.corrections, source.labelled),
-    )
-    roots = predictor.layers
+    predictive = Predictive(predictor, portable=True).corrected(source.corrections, source.labelled)
+    schema, roots = encoder.schema, predictor.layers
     watch, categories = Watch(roots), {}
     module = tf.Module()
     module.draws = [tf.Variable(part, trainable=False) for part in groups(draws)]
