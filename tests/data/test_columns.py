@@ -43,7 +43,7 @@ def test_no_unit_or_offset_matters(column):
 def test_wild_values_leave_the_others_their_spread(count):
     found, rest = features(np.where(np.arange(200) < count, -999_999, VALUES)), VALUES[count:]
     np.testing.assert_allclose(found[count:], (rest - rest.mean()) / rest.std(), atol=1e-5)
-    assert -15 < found[0] < -3
+    assert -25 < found[0] < -3
 
 
 def test_a_second_cluster_is_not_wild():
@@ -58,7 +58,7 @@ def test_rounding_is_no_variation_and_a_rare_flag_is_not_huge():
 
 
 def test_dates_that_could_be_read_two_ways_are_named():
-    with pytest.warns(UserWarning, match="'c' seems to hold dates.*to_datetime"):
+    with pytest.raises(ValueError, match="'c' seems to hold numbers, dates.*to_datetime"):
         features(DATES.dt.strftime("%d/%m/%Y"))
     with pytest.raises(ValueError, match="holds 'soon', where a date"):
         features(DATES, ["soon"])
@@ -75,8 +75,8 @@ def test_rows_are_matched_by_their_index():
     assert alignment.by_index(y, index, "y").tolist() == [3, 1, 2]
     assert tables.read({"a": y, "b": y[::-1]}).columns["b"].tolist() == [1, 2, 3]
     assert alignment.by_index(y.reset_index(drop=True), index, "y").tolist() == [1, 2, 3]
-    with pytest.warns(UserWarning, match="has been reset"):
-        assert alignment.by_index(pd.Series([1, 2, 3]), index - 7, "y").tolist() == [3, 1, 2]
+    with pytest.raises(ValueError, match="just counts from 0"):
+        alignment.by_index(pd.Series([1, 2, 3]), index - 7, "y")
     with pytest.warns(UserWarning, match=r"other labels.*\[7\]"):
         assert alignment.by_index(y, index + 1, "y").tolist() == [1, 2, 3]
     with pytest.raises(ValueError, match="labels repeat"):

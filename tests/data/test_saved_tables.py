@@ -61,7 +61,8 @@ SAME = {
 @pytest.mark.parametrize("form", SAME)
 def test_the_clean_result(model, form):
     frame = SAME[form]()
-    assert Tabular().adapt(frame[INPUTS])._columns == model.preprocess._columns
+    expected = Tabular(["smokes"] if form == "categories" else []).adapt(CLEAN[INPUTS])
+    assert Tabular().adapt(frame[INPUTS])._columns == expected._columns
     np.testing.assert_allclose(figures(model, frame), figures(model, CLEAN), 1e-6)
 
 
@@ -87,22 +88,23 @@ def test_the_cause_is_named_when_adapting_and_when_predicting(model, message):
             use(NAMED[message]())
 
 
-@pytest.mark.parametrize(
-    ("frame", "message"),
-    [
-        (reread(saved(index=True)), "'Unnamed: 0'.*index_col=0"),
-        (CLEAN.assign(seen=[f"visit {i}" for i in range(120)]), "'seen' has 120 categories in 120 rows"),
-        (CLEAN.assign(code=10**9 + np.arange(120) % 3), "'code' has codes too long"),
-    ],
-    ids=["index", "names", "codes"],
-)
-def test_a_column_that_should_be_no_such_input_is_named(frame, message):
-    with pytest.raises((ValueError, UserWarning), match=message):
-        Tabular(categorical=[name for name in frame if name == "code"]).adapt(frame)
+def test_a_saved_index_and_an_identifier_are_no_inputs(model):
+    assert Tabular().adapt(reread(saved(CLEAN[INPUTS], index=True)))._columns == model.preprocess._columns
+    with pytest.warns(UserWarning, match="'seen' has 120 values in 120 rows"):
+        tabular = Tabular().adapt(CLEAN[INPUTS].assign(seen=[f"visit {i}" for i in range(120)]))
+    assert tabular._columns == model.preprocess._columns
+
+
+def test_long_codes_are_told_apart_or_refused():
+    codes = pd.DataFrame({"code": 10**9 + np.arange(120) % 3})
+    tabular = Tabular(["code"]).adapt(codes)
+    assert len(np.unique(tabular({"code": codes.code.to_numpy(float)}), axis=0)) == 3
+    with pytest.raises(ValueError, match="'code' has codes too long"):
+        Tabular(["code"]).adapt(codes + 10**18)
 
 
 def test_a_group_in_two_spellings_is_named(model):
-    with pytest.raises(UserWarning, match="'town' has the values.*Unicode"):
+    with pytest.raises(ValueError, match="'town' has the values.*Unicode"):
         banana.audit(model, Parity("town"), CLEAN.assign(town=["Malmo\u0308", "Malm\u00f6", "Lund"] * 40))
 
 

@@ -60,7 +60,7 @@ def model():
     callbacks = (
         pretrain(Ignore("region")),
         Enforce([Monotone(NUMBERS), Parity("sex", tolerance=9000)]),
-        quick(burn_in=800),
+        quick(burn_in=1600),
     )
     return fitted(mlp(tabular.width, 1), X, Y, *callbacks, loss="mse", preprocess=tabular)
 
@@ -117,7 +117,7 @@ def test_tabular_encodes_as_documented():
     centred = np.array([[-1, 0, 0, 0, 1, 0], [0, 1, 1, 0, 0, 1]]) - np.array([0, 1, 1, 1, 1, 0]) / 3
     np.testing.assert_allclose(encoded, centred * np.sqrt(6 / (2 + 4 * 2 / 9)), atol=1e-6)
     assert tabular.width == 6
-    with pytest.raises(ValueError, match=r"looks numeric but holds text such as \['\?'\]"):
+    with pytest.raises(ValueError, match=r"seems to hold numbers.* text such as \['\?'\]"):
         Tabular().adapt(pd.DataFrame({"power": [*map(str, range(30)), "?"]}))
     with pytest.raises(ValueError, match="'seen' holds neither"):
         Tabular().adapt({"seen": np.zeros((3, 2))})

@@ -134,13 +134,15 @@ REFUSALS = {
     "use BayesianRegressor": lambda: BayesianClassifier(likelihood=likelihoods.Poisson()).fit(X, STATUS),
     "use BayesianClassifier": lambda: BayesianRegressor().fit(X, STATUS),
     "cross_val_predict numbers": lambda: BayesianClassifier(likelihood=GRADED).fit(X, 1 * (STATUS == "good")),
-    r"`inputs` names \['Debt'\]": lambda: BayesianRegressor(inputs=["Debt"]).fit(X, RISK),
+    "`inputs` names 'Debt'.*Did you mean 'debt'": lambda: BayesianRegressor(inputs=["Debt"]).fit(X, RISK),
     r"`x_unlabeled` lacks the columns \['town'\]": lambda: BayesianRegressor().fit(
         X, RISK, None, X.drop(columns="town")
     ),
     "more than one column named": lambda: BayesianRegressor().fit(pd.concat([X, X.debt], axis=1), RISK),
     "column 'risk' of `X` is the label": lambda: BayesianRegressor().fit(X.assign(risk=RISK), RISK.rename("risk")),
-    "'x0' has only missing values": lambda: BayesianRegressor(Monotone(1)).fit(np.c_[RISK * np.nan, X.debt], RISK),
+    "'x0', which the network never sees": lambda: BayesianRegressor(Monotone(0)).fit(
+        np.c_[RISK * np.nan, X.debt], RISK
+    ),
     "`hidden` must be": lambda: BayesianRegressor(hidden=0).fit(X, RISK),
 }
 

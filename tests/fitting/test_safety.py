@@ -51,7 +51,7 @@ def test_damaged_weights_are_refused(writer, tmp_path):
 @pytest.mark.filterwarnings("ignore:.*never saw")
 @pytest.mark.parametrize("ordered", [False, True])
 def test_a_priors_file_names_no_rare_category(ordered, tmp_path):
-    notes = pd.Series([f"{i}@example.org" if i % 20 == 0 else "none" for i in range(100)])
+    notes = pd.Series([f"patient{i}@example.org" if i % 20 == 0 else "none" for i in range(100)])
     x = pd.DataFrame({"a": np.arange(100.0), "note": pd.Categorical(notes, ordered=True) if ordered else notes})
     tabular = banana.preprocessing.Tabular().adapt(x)
     net = mlp(tabular.width, 1)

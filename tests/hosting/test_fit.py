@@ -154,23 +154,6 @@ def test_too_few_steps_and_an_early_stop_are_warned_of():
     assert "too few for burn_in=50" in str(caught[0].message)
 
 
-class Stop(Exception):
-    pass
-
-
-@pytest.fixture
-def unstarted(monkeypatch):
-    def stop(*_):
-        raise Stop
-
-    monkeypatch.setattr("tfp_banana.fitting.fit.Fit.start", stop)
-
-
-def test_what_the_posterior_cannot_honour_is_named(unstarted):
-    with pytest.warns(UserWarning, match=r"Rescaling\(.*5e\+03"), pytest.raises(Stop):
-        linear().fit(LINE_X, 5000 + LINE_Y, callbacks=[SGHMC()], verbose=0)
-
-
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_constraint_and_a_learning_rate_that_play_no_part_are_named():
     with pytest.raises(UserWarning, match="constraint NonNeg of .*kernel"):

@@ -36,7 +36,7 @@ def test_labels_are_fitted_in_their_own_units(unit, first, tmp_path):
 
 
 def test_labels_that_the_last_layer_cannot_take_on_are_refused():
-    with pytest.raises(ValueError, match="labels are 5e.03.*Rescaling"):
+    with pytest.raises(ValueError, match="labels are 4.99e.03.*Rescaling"):
         model(banana.layers.Dense(1, "elu")).fit(X, Y.round(-3), callbacks=[SGHMC()], verbose=0)
 
 

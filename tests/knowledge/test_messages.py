@@ -55,7 +55,7 @@ REFUSED = {
     "'Age', which the data lacks. Did you mean 'age'": lambda: Monotone("Age"),
     "'dos', which the data lacks": lambda: Rule("dos > 1", then=1),
     "never sees": lambda: Ignore("ward"),
-    "only 2 columns": lambda: Monotone(2),
+    "none of the 2 columns": lambda: Monotone(2),
     "names no class": lambda: Rule("age > 0", then=2),
     "either `then` or `rate`": lambda: Rule("age > 0"),
     "must be a probability": lambda: Rule("age > 0", rate=18),

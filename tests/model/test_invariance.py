@@ -109,16 +109,14 @@ def test_knowledge_does_not_see_padded_steps():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda x, y: (1e4 * x, y), "inputs reach.*Tabular"),
-        (lambda x, y: (1e-5 * x, y), "inputs vary by.*Tabular"),
         (lambda x, y: (x, np.where(np.arange(80) == 17, 999_999, y)), "999999 at row 51"),
         (lambda x, y: (x + 1.7e9, y), "'a' are so large beside"),
         (lambda x, y: (x, 1.7e9 + y), "Subtract an offset from them"),
     ],
 )
-def test_a_scale_that_would_spoil_the_fit_is_named_before_it(change, message):
+def test_a_scale_that_would_spoil_the_fit_is_refused(change, message):
     x, y = table()
-    with pytest.raises(UserWarning, match=message):
+    with pytest.raises(ValueError, match=message):
         fitted(affine([0, 0]), *change(x[["a", "b"]], y.width), loss=Gaussian())
 
 

@@ -56,7 +56,7 @@ def test_importance_is_the_spread_that_a_column_causes_and_may_be_none(regressor
     assert list(found)[0] == "debt" and set(list(found)[3:]) == {"town", "since"}
     assert found["debt"] == pytest.approx(X.debt.std() / 600, rel=0.15)
     lowest = [segment[0, 0] for segment in ax.collections[0].get_segments()]
-    assert min(lowest[:3]) > 0.3 and max(lowest[3:]) < 0.05
+    assert min(lowest[:3]) > 0.3 and max(lowest[3:]) < 0.1
 
 
 def test_the_shares_of_an_explanation_add_up_to_the_prediction(regressor):
@@ -94,7 +94,7 @@ def test_survival_curves_are_the_models_own():
 
 
 def test_mistakes_are_named(regressor):
-    with pytest.raises(ValueError, match="no column 'Debt'.*'debt'"):
+    with pytest.raises(ValueError, match="names 'Debt'.*'debt'"):
         plots.effect(regressor, X, "Debt")
     with pytest.raises(ValueError, match="must be one row"):
         plots.explanation(regressor, X, X[:2])

@@ -27,7 +27,7 @@ PEOPLE = pd.DataFrame(
     }
 )
 INCOME = 30_000 + 40_000 * (PEOPLE.job == "pilot") + RNG.normal(0, 3000, 60)
-REQUEST = {"Age_years": [40, np.nan, 40, 40], "job": ["pilot", "", "Pilot", "nurse"], "ward": [3, np.nan, 3, 5]}
+REQUEST = {"Age_years": [40, np.nan, 40, 40], "job": ["pilot", "", "judge", "nurse"], "ward": [3, np.nan, 3, 5]}
 
 
 def schema_of(folder):

@@ -147,7 +147,7 @@ def test_other_columns_and_units_are_refused(clinic, use):
         meet(rows.assign(age=(rows.age - 60) / 15))
     if use == "fit":
         meet(rows.assign(age=rows.age + 10, lactate=1.5 * rows.lactate))  # An older, sicker ward.
-        meet(rows.assign(age=rows.age / 10), prior.without_ranges())
+        meet(rows.assign(age=rows.age / 5), prior.without_ranges())
 
 
 def test_arrays_in_other_units_are_refused(shared):
