@@ -90,6 +90,7 @@ def test_a_step_and_columns_that_cancel_are_found_by_changing_them():
     assert audit(affine([1, 1, -1]), Ignore(["b", "flag"], "swap"), twins).verdict == "does not hold"
 
 
+@pytest.mark.every_case
 def test_the_order_of_rows_and_columns_and_rows_of_weight_zero_do_not_matter():
     x, net = people(), affine([1, 0.1, 0])
     knowledge = [Ignore("b", "swap"), Parity("side"), Rule("a > 1", then=2), lambda f, x: f(x) ** 2]
@@ -110,6 +111,7 @@ def test_a_weight_counts_a_row_that_often(knowledge):
     assert audit(net, knowledge, x, sample_weight=weights).violation == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.every_case
 def test_a_plain_model_is_judged_as_a_bayesian_one_that_predicts_the_same():
     x = people()
     model = fitted(affine([0, 0, 0]), x, 500 + 90 * x.a + 20 * x.b, MAP(steps=50), loss="mse", inputs=INPUTS)

@@ -81,6 +81,7 @@ def test_a_changed_kernel_starts_afresh_and_a_loaded_model_asks_for_it(tmp_path)
         banana.load_model(tmp_path / "model.keras").fit(TASK.x, TASK.y)
 
 
+@pytest.mark.every_case
 def test_a_kernel_that_blows_up_is_given_up_unless_it_can_be_calmed():
     class Calming(Unadjusted):
         def unstable(self, state, window):
@@ -105,6 +106,7 @@ def test_a_kernel_can_flag_a_chain_itself():
     assert model.posterior_draws(weights=True)["weights"].shape == (3, 4, 5)
 
 
+@pytest.mark.every_case
 def test_a_copy_of_one_chain_over_a_trapped_one_is_reported_with_r_hat():
     class Stuck(Unadjusted):
         def init(self, position, rng):

@@ -78,6 +78,7 @@ def test_the_posterior_is_that_of_all_the_rows(order, least_ess, monkeypatch):
     conjugate.assert_matches(model, 8, *task.exact(), tolerance=4 / least_ess**0.5, least_ess=least_ess)
 
 
+@pytest.mark.every_case
 def test_a_second_fit_and_a_loaded_model_go_on_where_the_stream_was(tmp_path):
     def fit(model, epochs):
         model.fit(stream(X, Y), batch_size=32, epochs=epochs, callbacks=[quick(**FIXED)], verbose=0)
@@ -88,6 +89,7 @@ def test_a_second_fit_and_a_loaded_model_go_on_where_the_stream_was(tmp_path):
     np.testing.assert_array_equal(fit(banana.load_model(tmp_path / "model.keras"), 1).predict_draws(X[:5]), expected)
 
 
+@pytest.mark.every_case
 def test_of_an_endless_stream_only_what_the_steps_need_is_read():
     read = []
 
@@ -121,6 +123,7 @@ def test_a_bad_row_late_in_a_stream_is_named():
         compiled(mlp()).fit(stream(x, Y), batch_size=64, callbacks=[MAP(steps=40)], verbose=0)
 
 
+@pytest.mark.every_case
 def test_scores_and_predictions_are_those_of_arrays():
     model = fitted(mlp(), X[:100], Y[:100], quick(**FIXED), metrics=["accuracy"])
     weights = np.arange(2000) % 3 * (np.arange(2000) // 500 != 2)

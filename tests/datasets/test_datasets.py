@@ -194,6 +194,7 @@ def test_a_damaged_or_missing_table_is_named(tmp_path):
         datasets.mimic_hypotension(tmp_path)
 
 
+@pytest.mark.every_case
 def test_the_pendulum_loses_the_energy_that_friction_takes():
     train, validation, test = datasets.pendulum(0.1)
     assert [len(part.y) for part in (train, validation, test)] == [18_000, 3000, 9000]

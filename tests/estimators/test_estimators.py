@@ -140,9 +140,7 @@ REFUSALS = {
     ),
     "more than one column named": lambda: BayesianRegressor().fit(pd.concat([X, X.debt], axis=1), RISK),
     "column 'risk' of `X` is the label": lambda: BayesianRegressor().fit(X.assign(risk=RISK), RISK.rename("risk")),
-    "'x0', which the network never sees": lambda: BayesianRegressor(Monotone(0)).fit(
-        np.c_[RISK * np.nan, X.debt], RISK
-    ),
+    "'x0', which the network never": lambda: BayesianRegressor(Monotone(0)).fit(np.c_[RISK * np.nan, X.debt], RISK),
     "`hidden` must be": lambda: BayesianRegressor(hidden=0).fit(X, RISK),
 }
 

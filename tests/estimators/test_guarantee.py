@@ -72,6 +72,7 @@ def test_an_order_of_several_levels_is_built_in_unasked_unless_it_has_a_toleranc
     assert "by construction" not in banana.audit(soft, KNOWN[1], X, draws=1).detail[0]
 
 
+@pytest.mark.every_case
 def test_an_ordered_categorical_and_changing_noise_are_built_in():
     x = X.assign(size=pd.Categorical(X["size"], SIZES[::-1], ordered=True))
     known, short = Monotone("debt", "size"), {"callbacks": [banana.callbacks.MAP(steps=50)]}

@@ -33,6 +33,7 @@ def test_a_prior_that_is_too_narrow_is_made_up_for_everywhere(tmp_path):
     np.testing.assert_allclose(served.serve(x_test)["probability"], p, atol=1e-5)
 
 
+@pytest.mark.every_case
 def test_the_chains_of_a_fold_never_see_its_labels():
     """A wide network learns random labels by heart. Only if they leaked would sharper probabilities pay."""
     rng = np.random.default_rng(0)

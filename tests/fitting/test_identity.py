@@ -218,6 +218,7 @@ def slopes(model):
     return model.posterior_draws(weights=True)["weights"][0, 0, :4]
 
 
+@pytest.mark.every_case
 def test_a_second_fit_goes_on_until_the_knowledge_changes_and_then_says_what_did(capsys):
     knowledge = Near(1.0)
     callback, model = Enforce(knowledge, weight=100), linear()
@@ -245,6 +246,7 @@ def test_a_term_keeps_nothing_that_it_measured_under_a_likelihood_that_has_chang
     np.testing.assert_array_equal(slopes(fit(model, term)), slopes(fit(linear(loss), term)))
 
 
+@pytest.mark.every_case
 @pytest.mark.parametrize("second", [Near(1.0, 1), Near(1.0)], ids=["alike from outside", "equal"])
 def test_two_terms_both_count_in_either_order(second):
     terms = [Enforce(Near(1.0), weight=1), Enforce(second, weight=1)]

@@ -56,6 +56,7 @@ def test_backup_and_restore_resumes_a_prior_alone(tmp_path):
     assert resumed.backups == 8
 
 
+@pytest.mark.every_case
 def test_history_progress_and_stock_callbacks(tmp_path, capsys):
     (x, y), validation = classes(), classes(seed=1)
     model = compiled(mlp(), metrics=["accuracy"])
@@ -79,6 +80,7 @@ def test_history_progress_and_stock_callbacks(tmp_path, capsys):
     assert best.evaluate(*validation, verbose=0)[0] == pytest.approx(table.val_loss.min())
 
 
+@pytest.mark.every_case
 def test_draws_so_far_are_usable_after_an_interrupt():
     def stop(epoch, logs):
         if epoch == 2:

@@ -117,6 +117,7 @@ def test_a_model_on_a_loaded_prior_saves_that_prior(saved, tmp_path):
     np.testing.assert_array_equal(loaded.predict_draws(X, "prior"), model.predict_draws(X, "prior"))
 
 
+@pytest.mark.every_case
 def test_an_unfitted_model_saves(tmp_path):
     compiled(mlp(), prior=banana.priors.Isotropic(0.3)).save(tmp_path / "model.keras")
     loaded = keras.models.load_model(tmp_path / "model.keras")
@@ -239,6 +240,7 @@ def test_the_export_never_replaces_other_files(saved, tmp_path):
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
+@pytest.mark.every_case
 def test_an_unregistered_class_loads_with_custom_objects_and_its_prior_without(tmp_path):
     class Mine(keras.Model):
         def __init__(self, **kwargs):

@@ -87,6 +87,7 @@ def test_labels_on_another_scale_get_a_new_target_map_unless_it_is_fixed():
         fit(tabled(target=(0, 1)), 1000 * Y)
 
 
+@pytest.mark.every_case
 def test_knowledge_that_a_second_fit_would_drop_is_named(tmp_path):
     fit(tabled(net=mlp(2, 1)), Y, Enforce(Bounds(high=9), weight=1.0), pretrain(Ignore("b"))).save(tmp_path / "m.keras")
     model = banana.load_model(tmp_path / "m.keras")
@@ -113,6 +114,7 @@ def test_a_temperature_keeps_several_labels_independent():
     assert scaled.temperature > 1
 
 
+@pytest.mark.every_case
 def test_saving_over_something_keeps_what_is_not_ours(tmp_path):
     model, file, folder = fit(tabled()), tmp_path / "m.keras", tmp_path / "served"
     for path, write in ((file, model.save), (folder, model.export)):
@@ -128,6 +130,7 @@ def test_saving_over_something_keeps_what_is_not_ours(tmp_path):
     assert served.serve({"a": [1.0], "b": [1.0]})["prediction"].shape == (1, 1)
 
 
+@pytest.mark.every_case
 def test_tensorflows_file_systems(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model, other = fit(tabled()), tabled()

@@ -131,6 +131,7 @@ def test_embeddings_convolutions_and_wrapped_layers_with_batch_normalization():
     np.testing.assert_allclose(model.predict([words, image]), net.predict([words, image], verbose=0), atol=1e-4)
 
 
+@pytest.mark.every_case
 def test_without_labels_only_the_prior_is_learned_within_the_layers_rank():
     net = network(lambda *arguments: layers.Dense(*arguments, rank=3))
     history = net.fit(pd.DataFrame(X), callbacks=[pretrain(Ignore(["3"]), rank=None)], verbose=0)
@@ -201,6 +202,10 @@ REFUSALS = {
 def test_bad_input_names_the_remedy(message):
     with pytest.raises((ValueError, TypeError), match=message):
         REFUSALS[message]()
+
+
+class Stop(Exception):
+    pass
 
 
 def test_an_interrupt_leaves_the_model_as_keras_made_it():

@@ -73,6 +73,7 @@ def test_a_prior_meets_the_knowledge_neither_flat_nor_inflated(knowledge, output
         assert not np.any(model.prior.distribution.mean())
 
 
+@pytest.mark.every_case
 @pytest.mark.parametrize(
     "rule", [Rule(INSIDE, then=1), pytest.param(Rule(INSIDE, rate=0.85), marks=pytest.mark.extra)], ids=str
 )

@@ -33,6 +33,7 @@ def waves(x):
     return tf.stack([tf.sin(2 * x[:, 0]) * x[:, 1] ** 3, tf.exp(x[:, 0] * x[:, 1])], 1)
 
 
+@pytest.mark.every_case
 def test_derivatives_match_their_closed_forms_for_each_output():
     def error(f, x):
         a, b = x[:, 0], x[:, 1]
@@ -47,6 +48,7 @@ def test_derivatives_match_their_closed_forms_for_each_output():
     assert banana.audit(formula(waves), error, X).violation[0] < 1e-3
 
 
+@pytest.mark.every_case
 def test_a_derivative_is_in_the_units_of_the_table_and_of_the_labels():
     table = pd.DataFrame({"seconds": 1e4 * X[:, 0].astype(float), "kind": ["a", "b"] * 32})
     tabular = banana.preprocessing.Tabular().adapt(table)
@@ -77,6 +79,7 @@ def test_the_measure_is_a_share_of_the_terms_in_any_units(size, level, unit):
     assert wrong.verdict == "does not hold" and wrong.violation == pytest.approx(expected, rel=0.02)
 
 
+@pytest.mark.every_case
 def test_the_worst_equation_of_a_system_counts_and_a_constant_function_does_not_pass():
     def system(factor):
         return Equation(

@@ -36,6 +36,7 @@ def test_it_carries_the_labels_to_where_there_are_none(callback):
     assert errors[1] < 0.6 * errors[0] and holds == [False, True]
 
 
+@pytest.mark.every_case
 def test_built_in_pieces_inside_a_penalty_are_told_apart_by_more_than_their_code():
     def flipped(column):
         return Invariant(lambda x: x * np.where(np.arange(4) == column, -1, 1))

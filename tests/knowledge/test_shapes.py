@@ -77,6 +77,7 @@ def test_an_enforced_order_cannot_hide_a_wrong_step_behind_a_huge_one():
     assert penalty(100.0) == pytest.approx(penalty(1.0)) and penalty(1.0) > 0.1
 
 
+@pytest.mark.every_case
 def test_a_bend_is_that_of_the_prediction_under_a_log_target():
     x = GRID[["a"]] - 2
     net = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])

@@ -161,6 +161,7 @@ def test_wild_labels_sway_neither_a_student_t_nor_its_target_map(recwarn):
     assert not [own for own in recwarn if "far beyond" in str(own.message)]
 
 
+@pytest.mark.every_case
 def test_metrics_of_levels_get_probabilities_or_the_mean_level():
     outcome = simulate("Ordinal")
     model = fit(outcome, metrics=["accuracy", "mae", "sparse_categorical_crossentropy"])
@@ -195,6 +196,7 @@ def test_a_missing_label_among_several_outputs_is_left_out():
         fitted(two_heads(), x, {**gappy, "grade": np.full(100, np.nan)}, loss=loss)
 
 
+@pytest.mark.every_case
 def test_a_column_of_labels_with_gaps_is_fitted_on_the_rest():
     x, y = line(200)
     labels = pd.DataFrame({"all": y, "few": np.where(np.arange(200) % 5, np.nan, -y)})

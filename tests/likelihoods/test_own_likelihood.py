@@ -229,6 +229,7 @@ def test_one_that_would_load_says_nothing(loss, tmp_path):
     )
 
 
+@pytest.mark.every_case
 def test_counts_with_a_function_that_is_handed_to_load_model(tmp_path):
     x = classes(200)[0]
     y = np.random.default_rng(0).poisson(np.exp(x[:, 0]))

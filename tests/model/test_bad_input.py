@@ -91,6 +91,7 @@ def test_refused_before_any_step(message, monkeypatch):
         CASES[message]()
 
 
+@pytest.mark.every_case
 def test_a_refused_fit_leaves_the_posterior_as_it_was():
     x, y = line()
     model = fitted(mlp(outputs=1), x, y, loss="mse")

@@ -15,6 +15,7 @@ def scores(loss):
     return pd.DataFrame({"fold": np.arange(len(loss)) % 5, "weight": 1.0, "loss": loss})
 
 
+@pytest.mark.every_case
 def test_the_losses_are_those_of_the_closed_form_without_each_fold():
     task = problem("isotropic")
     model, design = task.model(), np.c_[task.x, np.ones(ROWS)]

@@ -47,6 +47,7 @@ def test_orders_units_and_rows_of_weight_zero(seed):
     np.testing.assert_allclose(model.predict(moved) / y.std().to_numpy(), expected / y.std().to_numpy(), atol=0.01)
 
 
+@pytest.mark.every_case
 def test_columns_of_labels_are_matched_by_name_and_dates_are_served_as_seconds(tmp_path):
     x, y = table()
     x["a"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(x.a, "h").dt.round("s")
@@ -79,6 +80,7 @@ def test_a_term_counts_a_row_as_often_as_its_weight_says(term):
     np.testing.assert_allclose(*found, atol=0.005)
 
 
+@pytest.mark.every_case
 def test_padded_steps_count_for_nothing():
     x, y = classes(60)
     x, y, real = x.reshape(10, 6, 4), y.reshape(10, 6), np.arange(6) < np.tile([2, 3], 5)[:, None]
@@ -118,6 +120,13 @@ def test_a_scale_that_would_spoil_the_fit_is_refused(change, message):
     x, y = table()
     with pytest.raises(ValueError, match=message):
         fitted(affine([0, 0]), *change(x[["a", "b"]], y.width), loss=Gaussian())
+
+
+@pytest.mark.parametrize(("unit", "message"), [(1e4, "inputs reach"), (1e-5, "inputs vary by")])
+def test_inputs_that_a_preprocess_leaves_far_from_unit_size_are_refused(unit, message):
+    x, y = table()
+    with pytest.raises(ValueError, match=f"{message}.*Normalization"):
+        fitted(affine([0, 0]), x[["a", "b"]], y.width, loss=Gaussian(), preprocess=keras.layers.Rescaling(unit))
 
 
 def test_balanced_class_weights_give_each_class_the_same_total():

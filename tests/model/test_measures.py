@@ -91,6 +91,7 @@ def test_fit_warns_when_chains_disagree(classifier):
     assert measures.diagnose(stuck, classes()[0]).r_hat.median() > 2
 
 
+@pytest.mark.every_case
 def test_conformal_sets_and_intervals_cover_although_the_models_do_not(classifier, regressor):
     # 2,000 rows to calibrate and 4,000 to test give a standard error of 0.008.
     x, y = noisy(4000, 2)

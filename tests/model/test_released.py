@@ -24,6 +24,7 @@ def test_a_seed_gives_the_pinned_draws(name):
     assert_same(pinned.RUNS[name](), name)
 
 
+@pytest.mark.every_case
 @pytest.mark.parametrize("name", pinned.CONTINUED)
 def test_a_file_of_version_2_goes_on_as_it_would_have(name):
     found = pinned.draws(pinned.CONTINUED[name](banana.load_model(pinned.FOLDER / f"{name}.keras")))

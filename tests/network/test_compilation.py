@@ -131,6 +131,7 @@ def test_a_product_is_the_convolution(size, strides, rate, padding):
     assert convolutions.is_thin(layer)
 
 
+@pytest.mark.every_case
 @pytest.mark.filterwarnings("ignore:The labels, which run")
 def test_other_rows_of_the_same_shape_give_their_own_posterior_from_the_same_graphs(graphs):
     def fit(model, seed):

@@ -132,6 +132,7 @@ def test_dict_inputs_and_two_outputs(tmp_path):
     np.testing.assert_allclose(served["kind_prediction"], model.predict(inputs)["kind"], atol=1e-5)
 
 
+@pytest.mark.every_case
 def test_list_inputs(tmp_path):
     x, y = classes()
     first, second = keras.Input((3,)), keras.Input((1,))

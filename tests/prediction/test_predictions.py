@@ -40,6 +40,7 @@ def test_averages_of_a_classifier(classifier):
         classifier.predict_interval(x)
 
 
+@pytest.mark.every_case
 def test_metrics_never_misread_logits():
     x, y = classes()
     y = y == 0
@@ -62,6 +63,7 @@ def test_metrics_never_misread_logits():
         model.evaluate(x, y)
 
 
+@pytest.mark.every_case
 @pytest.mark.parametrize(
     ("loss", "family"), [(likelihoods.Gaussian(30), scipy.stats.norm), (likelihoods.Laplace(30), scipy.stats.laplace)]
 )
@@ -127,6 +129,7 @@ def test_a_loss_is_summed_over_outputs_and_from_loss_matches_its_likelihood(tmp_
             assert loaded.evaluate(x, y, verbose=0) == model.evaluate(x, y, verbose=0)
 
 
+@pytest.mark.every_case
 def test_class_weight_counts_rows_and_warns_and_validation_split_holds_rows_out():
     x, y = classes()
     weighted, counted = compiled(mlp()), compiled(mlp(), LOGITS)
@@ -137,6 +140,7 @@ def test_class_weight_counts_rows_and_warns_and_validation_split_holds_rows_out(
     assert history.history["val_loss"][-1] == pytest.approx(counted.evaluate(x[90:], y[90:], verbose=0))
 
 
+@pytest.mark.every_case
 def test_a_band_is_broken_across_a_gap_in_the_rows():
     x = np.r_[np.linspace(-2, -1, 20), np.linspace(1, 2, 20)][:, None]
     ax = banana.plots.bands(fitted(mlp(1, 1), x, np.sin(9 * x), loss="mse"), x)

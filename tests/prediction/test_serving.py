@@ -123,6 +123,7 @@ def test_thinning_keeps_the_draws_that_predict_draws_shows(incomes, tmp_path, co
     np.testing.assert_allclose(found["prediction"], incomes[0].predict_draws(PEOPLE, draws=count).mean(0), 1e-5)
 
 
+@pytest.mark.every_case
 def test_keras_own_look_ups_are_flagged_in_preprocess_and_in_the_network_but_not_words(tmp_path):
     job, note = (keras.Input((1,), dtype="string", name=name) for name in ("job", "note"))
     ward = keras.Input((1,), dtype="int64", name="ward")

@@ -36,6 +36,7 @@ def test_a_result_of_other_source_code_is_flagged_when_read_and_renewed_when_mea
     assert value(writer, 5) == 5 and len(writer.entries("task")) == 1
 
 
+@pytest.mark.every_case
 def test_a_run_resumes_and_tunes_on_validation_rows(tmp_path, monkeypatch):
     calls, method = [], methods.ALL["linear model"]
 

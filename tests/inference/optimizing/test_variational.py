@@ -15,6 +15,7 @@ def fit(task, method, batch_size=None, **compile_arguments):
     return weights_of(model), model
 
 
+@pytest.mark.every_case
 @pytest.mark.parametrize(("kind", "batch_size"), [("isotropic", None), ("low_rank", None), ("isotropic", 32)])
 def test_full_rank_recovers_the_conjugate_posterior(kind, batch_size):
     task = problem(kind)
@@ -30,6 +31,7 @@ def test_full_rank_recovers_the_conjugate_posterior(kind, batch_size):
     assert -len(design) * model.history.history["loss"][-1] == pytest.approx(evidence, abs=0.5)
 
 
+@pytest.mark.every_case
 def test_mean_field_has_the_conditional_variances():
     task = problem("isotropic")
     mean, covariance = task.exact()

@@ -32,6 +32,7 @@ class Along(Knowledge):
         return tf.reduce_sum(tf.square(f(self.direction) - self.value))
 
 
+@pytest.mark.every_case
 def test_the_prior_is_the_nearest_gaussian_that_meets_the_tolerance():
     model, direction = linear(), np.array([1, 1, 1, 1]) / 2
     model.fit(classes()[0], callbacks=[pretrain(Along(direction, 1.0, tolerance=0.05), steps=1000)], verbose=0)
@@ -70,6 +71,7 @@ def test_the_papers_objective_reaches_its_closed_form():
     np.testing.assert_allclose(model.prior._arrays()[1], sigma)
 
 
+@pytest.mark.every_case
 def test_the_papers_absolute_phi_is_the_squared_masked_gradient():
     model = linear()
     model.fit(classes()[0], callbacks=[pretrain(Ignore(LAST, relative=False, tolerance=0.04))], verbose=0)
@@ -90,6 +92,7 @@ def test_the_prior_alone_defeats_a_shortcut_and_keeps_its_hidden_units():
     assert np.min(kept[40:64]) > 0.6
 
 
+@pytest.mark.every_case
 def test_the_same_request_is_not_run_twice_and_another_is():
     x = classes()[0]
     model = compiled(mlp())
@@ -111,6 +114,7 @@ def test_a_collapse_is_reported():
         compiled(mlp()).fit(classes()[0], callbacks=[pretrain(lambda f, x: tf.square(f(x)))], verbose=0)
 
 
+@pytest.mark.every_case
 def test_a_missed_tolerance_is_reported():
     model = compiled(mlp())
     with pytest.warns(KnowledgeWarning, match="missed its tolerance.*Raise `steps`"):

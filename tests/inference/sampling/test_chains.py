@@ -17,6 +17,7 @@ def test_batches_cover_each_pass_once_and_resume_anywhere():
     np.testing.assert_array_equal(randomness.batches(3, 203, 8, 17, 20), whole[17:37])
 
 
+@pytest.mark.every_case
 def test_thinning_picks_steps_of_one_chain():
     task = problem("isotropic")
 
@@ -32,6 +33,7 @@ def test_thinning_picks_steps_of_one_chain():
     np.testing.assert_equal(len(draws(thin=1, cycle_length=20)), 50)
 
 
+@pytest.mark.every_case
 def test_five_epochs_saved_and_five_more_equal_ten(tmp_path):
     x, y = classes()
     arguments = {"batch_size": 32, "verbose": 0}
@@ -87,6 +89,7 @@ def test_a_tuned_step_that_turns_unstable_is_lowered_and_retried():
     assert len(draws) == 32 and np.abs(draws - task.exact()[0]).max() < 0.5
 
 
+@pytest.mark.every_case
 def test_a_tiny_sigma_gives_a_stable_chain():
     task = problem("low_rank")
     factor = np.random.default_rng(0).standard_normal((5, 2))

@@ -22,6 +22,7 @@ def sample(task, sampler, batch_size=ROWS, model=None, data=None, fit=None, **se
     return model
 
 
+@pytest.mark.every_case
 @pytest.mark.parametrize("sampler", [SGLD, SGHMC])
 @pytest.mark.parametrize("kind", ["isotropic", "low_rank"])
 @pytest.mark.parametrize(
@@ -36,6 +37,7 @@ def test_posterior_matches_the_closed_form(sampler, kind, batch_size, temperatur
     assert_matches(model, CHAINS, mean, temperature * covariance, tolerance)
 
 
+@pytest.mark.every_case
 @pytest.mark.parametrize("sampler", [SGHMC, pytest.param(SGLD, marks=pytest.mark.extra)])
 def test_doubled_noise_fails_the_same_check(sampler, monkeypatch):
     normal = randomness.normal
@@ -46,6 +48,7 @@ def test_doubled_noise_fails_the_same_check(sampler, monkeypatch):
         assert_matches(sample(task, sampler), CHAINS, *task.exact(), tolerance=0.2)
 
 
+@pytest.mark.every_case
 def test_beta_weighs_the_prior_and_sample_weight_counts_rows():
     task, weights = problem("low_rank"), np.arange(ROWS) % 3
     model = sample(task, SGHMC, beta=0.3, fit={"sample_weight": weights})
@@ -70,6 +73,7 @@ def test_precision_keeps_the_target(dtype):
     assert_matches(sample(task, SGHMC, model=task.model(dtype)), CHAINS, *task.exact(), tolerance=0.1)
 
 
+@pytest.mark.every_case
 def test_a_shuffling_data_set_of_unknown_length_is_counted_and_is_the_same_data_each_time():
     task = problem("isotropic")
     stream = tf.data.Dataset.from_tensor_slices((task.x, task.y)).filter(lambda x, y: True).shuffle(99).batch(16)
@@ -80,6 +84,7 @@ def test_a_shuffling_data_set_of_unknown_length_is_counted_and_is_the_same_data_
     assert_matches(model, CHAINS, *task.exact(), tolerance=0.1)
 
 
+@pytest.mark.every_case
 def test_eager_graph_and_xla_take_the_same_steps():
     task = problem("low_rank")
     found = [

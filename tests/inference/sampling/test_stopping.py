@@ -40,7 +40,6 @@ def linear(loss="mse"):
     return compiled(keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)]), loss)
 
 
-@pytest.mark.filterwarnings("ignore:The inputs reach")
 @pytest.mark.parametrize("sampler", [SGHMC(), SGHMC(burn_in=2000)], ids=["open", "given"])
 @pytest.mark.parametrize(
     ("noise", "given", "unit"),
@@ -60,6 +59,7 @@ def test_no_noise_or_scale_freezes_a_chain(sampler, noise, given, unit):
     assert width == pytest.approx(noise * np.sqrt(4 / 200), rel=0.25)
 
 
+@pytest.mark.every_case
 def test_a_default_fit_reaches_the_noise_and_says_so():
     model = fit(compiled(mlp(3, 1), "mse"), CURVED)
     assert error(model, CURVED) < 0.06 and len(model.history.history["loss"]) == 10
@@ -99,6 +99,7 @@ def test_a_given_length_is_kept_and_the_advice_names_what_was_given():
     assert steps(model) == 30 + 50 * 2 and not re.search("SGHMC|batch", str(caught[0].message))
 
 
+@pytest.mark.every_case
 def test_a_slight_trend_counts_only_in_a_short_run(monkeypatch):
     monkeypatch.setattr(convergence.Monitor, "signs", lambda *_: convergence.Signs(0.03, 1.0, 0.0))
     with pytest.warns(SamplingWarning, match="still rising, by 0.03"):

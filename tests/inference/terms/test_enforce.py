@@ -18,6 +18,7 @@ class ZeroAtPoint(Knowledge):
         return tf.reduce_sum(tf.square(f(POINT)))
 
 
+@pytest.mark.every_case
 @pytest.mark.parametrize("sampler", [SGHMC, pytest.param(SGLD, marks=pytest.mark.extra)])
 def test_the_draws_are_those_of_one_density_whose_weight_meets_the_tolerance(sampler):
     task = problem("isotropic")
