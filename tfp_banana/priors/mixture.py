@@ -84,7 +84,8 @@ class Mixture(Prior):
     def _checked(cls, loc: Any, scale: Any, basis: Any, stretch: Any) -> tuple[np.ndarray, ...]:
         arrays = tuple(np.asarray(part, np.float64) for part in (loc, scale, basis, stretch))
         (count, *size), rank = arrays[0].shape or (0,), arrays[3].shape[-1:]
-        if not count or [part.shape for part in arrays] != [(count, *s) for s in (size, size, (*size, *rank), rank)]:
+        shapes = [(count, *size), (count, *size), (count, *size, *rank), (count, *rank)]
+        if not count or [part.shape for part in arrays] != shapes:
             raise ValueError("The mixture's arrays do not fit together. Its file is damaged; save it again.")
         for part in cls._unstack(*arrays):
             Prior._checked(*part)
