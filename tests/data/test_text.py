@@ -60,10 +60,16 @@ def test_text_that_hardly_repeats_is_left_out(copies):
         assert Tabular().adapt(frame).width == 1
 
 
-@pytest.mark.parametrize("stray", ["Nurse", "nurse ", " "])
+@pytest.mark.parametrize("stray", ["Nurse", "nurse ", "nurse.", " "])
 def test_a_stray_spelling_is_refused(stray):
     with pytest.raises(ValueError, match="letter case, spaces"):
         width(["nurse", "pilot", stray])
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "9.5 kg", "n.a."])
+def test_the_one_cell_that_is_no_number_is_shown(cell):
+    with pytest.raises(ValueError, match=rf"such as \['{cell}'\]"):
+        width([*(f"{i}.25" for i in range(30)), cell])
 
 
 @pytest.mark.parametrize("folder", ["tables", "groups"])

@@ -29,8 +29,8 @@ def refuse_numbers(name: str, levels: list[str]) -> None:
     """Refuses distinct values of which most differ from each other only in their digits."""
     forms = {level: form for level in levels if (form := _form(level.strip()[:80]))}
     if len(forms) > max(len(levels) / 2, 2 * len(set(forms.values()))):
-        odd = [level for level in levels if level not in forms] or [level for level in levels if not level.isdigit()]
-        examples = (odd or levels)[:3]
+        unreadable = pd.Index(levels)[pd.isna(pd.to_numeric(levels, errors="coerce"))].tolist()
+        examples = ([level for level in unreadable if level not in forms] or unreadable or levels)[:3]
         raise ValueError(
             f"The column {name!r} seems to hold numbers, dates or times, but as text such as {examples}. "
             f"{misreadings.number_remedy(examples[0])} Convert dates and times with pandas.to_datetime. If these are "
@@ -49,10 +49,11 @@ def refuse_spellings(what: str, levels: Iterable[str], known: Iterable[str] = ()
     for level in levels:
         if (first := spellings.setdefault(_folded(level), level)) != level:
             raise ValueError(
-                f"{what} has the values {[first, level]}, which differ only in letter case, spaces or Unicode form. "
-                "Unify them, as with .str.normalize('NFKC').str.strip().str.lower(). If they do differ, rename one."
+                f"{what} has the values {[first, level]}, which differ only in letter case, spaces, a full stop or "
+                "Unicode form. Unify them, as with .str.normalize('NFKC').str.strip(' .').str.lower(). If they do "
+                "differ, rename one."
             )
 
 
 def _folded(level: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", level).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", level).casefold().split()).strip(" .")
