@@ -23,8 +23,8 @@ MANY = pd.concat([FEW, FEW.assign(site="unlabelled")])
 NEW = pd.DataFrame({"dose": [1.0, 1.0, 1.0, np.nan, 1.0, 8.0], "site": ["new", "unlabelled", None, "b", "b", "b"]})
 
 
-def fit(*callbacks):
-    tabular, sampler = Tabular().adapt(MANY), quick(burn_in=500, draws=60, thin=5)
+def fit(*callbacks, burn_in=500):
+    tabular, sampler = Tabular().adapt(MANY), quick(burn_in=burn_in, draws=60, thin=5)
     return fitted(affine(np.ones(tabular.width)), FEW, Y, sampler, *callbacks, loss=Gaussian(0.1), preprocess=tabular)
 
 
@@ -51,7 +51,7 @@ def test_the_file_and_the_export_fill_in_alike(model, tmp_path):
 
 @pytest.mark.slow
 def test_knowledge_of_an_unlabelled_category_is_not_overruled():
-    model = fit(banana.callbacks.Enforce([Order("site", ["c", "unlabelled"]), Monotone("dose")], MANY))
+    model = fit(banana.callbacks.Enforce([Order("site", ["c", "unlabelled"]), Monotone("dose")], MANY), burn_in=3000)
     assert model.predict(NEW[1:2])[0, 0] > 5
 
 

@@ -43,7 +43,8 @@ def test_rows_pass_it_once_whatever_the_draws_and_steps():
 @pytest.mark.slow
 def test_it_gives_the_draws_of_a_head_on_its_features(tmp_path):
     net, backbone = with_backbone()
-    whole, head = fitted(net, X, Y), fitted(mlp(12), np.asarray(backbone(X)), Y)
+    whole = fitted(net, X, Y, prior=banana.priors.FanIn())
+    head = fitted(mlp(12), np.asarray(backbone(X)), Y, prior=banana.priors.FanIn())
     np.testing.assert_allclose(whole.predict_draws(X), head.predict_draws(np.asarray(backbone(X))), atol=1e-3)
     whole.save(tmp_path / "model.keras")
     np.testing.assert_allclose(banana.load_model(tmp_path / "model.keras").predict(X), whole.predict(X), atol=1e-5)

@@ -32,7 +32,8 @@ def environment(folder):
     for entry in os.scandir(sysconfig.get_path("purelib")):
         if "tfp_banana" not in entry.name:
             (borrowed / entry.name).symlink_to(entry.path)
-    (next(folder.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(str(borrowed))
+    hook = f"import site; site.addsitedir({str(borrowed)!r})"  # This also runs that of setuptools, for distutils.
+    (next(folder.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(hook)
     return folder / "env" / "bin" / "python"
 
 

@@ -183,7 +183,8 @@ class Fit:
         epochs = schedule.epochs_for(method.length, math.ceil(len(training) / batch_size))
         size = plan.components(state.prior) * self._predictor.layout.size * np.dtype(self._predictor.dtype).itemsize
         method.check_size(size, epochs.end(epochs.stop - 1))
-        self._tables[id(None)], self._varied = training.given.table, self._varied_inputs(examples)
+        self._tables[id(None)] = training.given.table
+        self._varied = unlabelled.varied_inputs(plan, self._predictor, examples)
         unhonoured.check(state, method, self._optimizer(method), self._session.backups.callbacks)
         with self._all_or_nothing():
             state.settle(self._rows(plan.priors[0].rows if plan.priors else None))
@@ -267,15 +268,6 @@ class Fit:
             owners = posterior.owners(progress.arrays["healthy"], prior._count)
             found = shares.of(monitor, posterior.by_chain(progress), owners, prior._count, self._state.seed)
             progress.commit({}, shares=found)
-
-    def _varied_inputs(self, examples: Examples) -> np.ndarray:
-        """Flags for `Scales`. Among pixels or a backbone's features, a scale for each would single out any shortcut."""
-        encoder, count = self._predictor.encoder, inputs_of(self._predictor.network)
-        if not encoder.schema.is_table or encoder.backbone:
-            return np.zeros(0, bool)
-        features = examples.features
-        direct = isinstance(features, np.ndarray) and features.shape[1:] == (count,) and features.dtype.kind == "f"
-        return np.ptp(features, axis=0) > 0 if direct else np.ones(count, bool)
 
     def _optimizer(self, method: Method) -> keras.optimizers.Optimizer | None:
         return None if method.has_chains else self._state.optimizer
