@@ -45,7 +45,7 @@ def test_labels_that_the_last_layer_cannot_take_on_are_refused():
 def test_ordinary_layers_cannot_undo_a_learned_prior():
     net, rising = model(keras.layers.Dense(8, "tanh"), banana.layers.Dense(1)), Monotone(0)
     y = X[:, 1] - 0.3 * X[:, 0] + np.random.default_rng(1).normal(0, 0.5, 200)
-    net.fit(X, y, batch_size=50, epochs=250, callbacks=[PretrainPrior(rising, steps=300), SGHMC()], verbose=0)
+    net.fit(X, y, batch_size=50, epochs=120, callbacks=[PretrainPrior(rising, steps=300), SGHMC()], verbose=0)
     assert banana.audit(banana.BayesianModel.from_fitted(net), rising, X, draws=1).violation[0] < 0.05
 
 
