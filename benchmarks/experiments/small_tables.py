@@ -18,6 +18,7 @@ from tfp_banana.estimators import BayesianClassifier, BayesianRegressor
 
 BASELINES = ("linear", "boosting", "forest")
 _FEWEST_HELD = 30
+_LINEAR_WITHIN = 3.0  # Standard deviations. A linear model does better if the tails beyond are logarithmic.
 
 
 def loss(table: tables.Table, predicted: np.ndarray) -> float:
@@ -43,6 +44,8 @@ def theirs(kind: str, table: tables.Table, seed: int) -> np.ndarray:
     suffix = " rank" if kind == "linear" else ""  # Trees get them in place of the levels.
     raw = table.x.assign(**{name + suffix: own.astype(float) for name, own in ranks.items()})
     tabular = banana.preprocessing.Tabular().adapt(raw)
+    for encoding in tabular._columns.values():
+        encoding["reach"] = _LINEAR_WITHIN
     for name in raw.select_dtypes(exclude="number"):
         raw[name] = raw[name].fillna("").astype(str)
     x = np.asarray(tabular({name: raw[name].to_numpy() for name in raw}))
