@@ -141,7 +141,7 @@ def test_a_result_that_cannot_fit_is_refused_after_one_chunk(monkeypatch):
         model.predict_draws(np.tile(X, (50, 1)))
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 @pytest.mark.parametrize("method", [quick(), SWAG(warm_up=200, steps=200)], ids=["SGHMC", "SWAG"])
 def test_every_input_of_fit_can_be_a_long_stream(method):
     def shuffled(*arrays):

@@ -29,7 +29,7 @@ def test_conjugate_regression_from_a_data_set(method, batch_size):
     check(net, method)
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 @pytest.mark.parametrize(("method", "batch_size"), [(SGLD, 70), (SGHMC, 100), (Variational, 16)])
 def test_the_rows_of_arrays_are_counted_after_a_split_and_by_their_weights(method, batch_size):
     net, x, y, epochs = linear(), np.vstack([LINE_X, LINE_X]), np.append(LINE_Y, -LINE_Y), 2 * batch_size

@@ -76,7 +76,7 @@ def test_the_optimizer_trains_ordinary_layers_and_the_draws_belong_to_the_result
         np.testing.assert_array_equal(from_fitted(net).predict(X), model.predict(X))
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 @pytest.mark.parametrize("last", [layers.Dense, keras.layers.Dense])
 def test_a_summary_moves_the_mean_score_to_the_prevalence(last):
     x, population = np.random.default_rng(0).standard_normal((2, 1000, 2)).astype("float32")
@@ -87,7 +87,7 @@ def test_a_summary_moves_the_mean_score_to_the_prevalence(last):
     assert y.mean() > 0.4 and from_fitted(net).predict_proba(population).mean() == pytest.approx(0.15, abs=0.03)
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 @pytest.mark.filterwarnings("ignore:The posterior missed")  # The ordinary layer stops halfway, near the tolerance.
 def test_enforce_reaches_an_ordinary_layer_that_alone_can_obey():
     net = network(keras.layers.Dense, optimizer=keras.optimizers.Adam(0.01))

@@ -23,7 +23,7 @@ def model(*layers, loss="mse", **options):
     return net
 
 
-@pytest.mark.every_case
+@pytest.mark.slow
 @pytest.mark.parametrize(("unit", "first"), [(1, banana.layers.Dense), (1e-6, keras.layers.Dense)])
 def test_labels_are_fitted_in_their_own_units(unit, first, tmp_path):
     net, y = model(first(8), banana.layers.Dense(1)), unit * Y

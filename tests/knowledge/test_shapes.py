@@ -85,7 +85,7 @@ def test_a_bend_is_that_of_the_prediction_under_a_log_target():
     assert banana.audit(model, [Convex("a"), Concave("a")], x, draws=1).holds.tolist() == [True, False]
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_enforced_knowledge_holds_on_new_rows_and_lowers_the_error():
     new, _ = houses(seed=1)
     plain, held = fit(X[:15], Y[:15], quick(burn_in=1000)), fit(X[:15], Y[:15], Enforce(RIGHT, X, rows=200))

@@ -208,7 +208,7 @@ def test_a_second_fit_or_predict_traces_and_compiles_nothing(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::tfp_banana.exceptions.KnowledgeWarning")
-@pytest.mark.slow
+@pytest.mark.extra
 @pytest.mark.parametrize("method", [quick(burn_in=50, draws=2), Variational(steps=10)])
 def test_another_model_of_one_shape_takes_the_graphs_and_none_of_the_values(method, graphs):
     def fit(seed):

@@ -57,7 +57,7 @@ def round_trip(model, x, folder):
     return served.serve(x)
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 @pytest.mark.parametrize(
     "make",
     [functional, frozen_backbone, Subclassed, lambda: keras.Sequential([layers.Dense(8, "relu"), layers.Dense(3)])],
@@ -117,7 +117,7 @@ def test_batch_normalisation_takes_its_statistics_from_the_data_and_the_prior_ca
     np.testing.assert_array_equal(other.predict_draws(x, "prior"), model.predict_draws(x, "prior"))
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_dict_inputs_and_two_outputs(tmp_path):
     x, y = classes()
     inputs, labels = {"a": x[:, :2], "b": x[:, 2:]}, {"kind": y, "size": 100 + 10 * x[:, 0]}

@@ -33,7 +33,7 @@ def assert_like(found, alone):
         np.testing.assert_allclose(found[name], expected, rtol=1e-3, atol=1e-3, err_msg=name)
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_mirrored(alone, tmp_path):
     run("mirrored", tmp_path)
     assert_like(np.load(tmp_path / "mirrored.npz"), alone)

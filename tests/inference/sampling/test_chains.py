@@ -106,7 +106,7 @@ def test_draws_that_cannot_fit_are_refused_at_once():
         compiled(mlp()).fit(*classes(), callbacks=[quick(draws=10**8)])
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_no_chain_is_thrown_off_as_the_inferred_noise_shrinks():
     train, validation, _ = banana.datasets.pendulum(0.1)
     few = train.take(np.random.default_rng(1).permutation(len(train.y))[:50])

@@ -71,7 +71,7 @@ def test_the_constant_is_in_the_file_and_the_fit_goes_on_from_there(fitted, tmp_
     assert loaded.posterior_draws()["speed"].shape == (4, 42)
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_an_inferred_noise_has_its_exact_posterior():
     law = Equation(steady, {"speed": tfd.Normal(0.0, 100.0)})
     model = compiled(mlp(1, 1, 4, "tanh"), "mse")
@@ -86,7 +86,7 @@ def test_an_inferred_noise_has_its_exact_posterior():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_an_oscillator_on_raw_time_is_right_beyond_its_labels_and_a_wrong_constant_fails_the_audit():
     problem, rng = PROBLEMS["oscillator"], np.random.default_rng(0)
     (x, y), region = problem.labels(rng), problem.rows(128, rng)
@@ -109,7 +109,7 @@ def test_an_oscillator_on_raw_time_is_right_beyond_its_labels_and_a_wrong_consta
     assert banana.audit(model, known, region).verdict[0] == "does not hold"
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_a_system_in_a_table_shares_a_constant_with_a_start_and_other_knowledge():
     rng, seconds = np.random.default_rng(0), np.linspace(0, 4e-3, 64)
     region, table = pd.DataFrame({"t": seconds}), pd.DataFrame({"t": seconds[2:32:2]})
@@ -143,7 +143,7 @@ def test_a_boundary_may_be_flat_and_a_breach_between_the_rows_is_reported():
     assert "not between them" in said and "collapsed" not in said
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_a_prior_moves_towards_an_equation_and_says_that_it_stops_short():
     law = Equation(lambda f, t: f.derivative(t, 0) + f.mean(t))
     model = compiled(mlp(1, 1, 8, "tanh"), "mse", target=None)

@@ -79,7 +79,7 @@ def test_each_class_holds_on_new_rows_and_the_labels_are_still_fitted(knowledge,
     assert np.corrcoef(model.predict(FEW).ravel(), np.ravel(y))[0, 1] > 0.5
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_the_order_of_callbacks_does_not_matter_and_a_saved_run_continues(tmp_path):
     def callbacks():
         return [Enforce(Monotone("a"), UNLABELED), quick(), Enforce(Bounds(-9, 9), weight=2.0)]
