@@ -176,3 +176,10 @@ def is_stateful(operation: str) -> bool:
     from tensorflow.python.framework import op_def_registry
 
     return bool(op_def_registry.get(operation).is_stateful)
+
+
+def session_call(session: tf.compat.v1.Session, feeds: list[str], fetches: list[str]) -> Callable[..., Any]:
+    """A function from the arrays for `feeds` to those of `fetches`. `make_callable` costs milliseconds in each call."""
+    from tensorflow.core.protobuf.config_pb2 import CallableOptions
+
+    return session._make_callable_from_options(CallableOptions(feed=feeds, fetch=fetches))

@@ -82,8 +82,8 @@ class Estimator(BaseEstimator):
         counted = table.weighted(weights).counted()
         inputs = fitting._inputs(counted, unlabeled)
         _refuse_leak(table, list(inputs.columns), y)
-        model = fitting._build(inputs, counted)
-        callbacks = [*fitting._enforcement(unlabeled), *copy.deepcopy(list(self.callbacks or ()))]
+        model, enforced = fitting._build(inputs, counted)
+        callbacks = [*_enforcement(enforced, unlabeled), *copy.deepcopy(list(self.callbacks or ()))]
         model.fit(table, labels, sample_weight=weights, callbacks=callbacks, verbose=self.verbose)
         self.__dict__ = {**vars(fitting), "model_": model}
         return self
@@ -144,7 +144,8 @@ class Estimator(BaseEstimator):
             raise ValueError(f"`x_unlabeled` lacks the columns {absent}. Give it those of `X`.")
         return tables.joined(inputs, unlabeled)
 
-    def _build(self, inputs: Table, labelled: Table) -> BayesianModel:
+    def _build(self, inputs: Table, labelled: Table) -> tuple[BayesianModel, list[Any]]:
+        """The model, and the knowledge that is not built into it."""
         hidden, seed = networks.units_for(len(labelled)) if self.hidden is None else self.hidden, self.random_state
         if not isinstance(hidden, numbers.Integral) or hidden < 1:
             raise ValueError(f"`hidden` must be a positive number of units, or None. Received: hidden={hidden!r}")
@@ -152,23 +153,16 @@ class Estimator(BaseEstimator):
         outputs, loss, target = self._output()
         tabular = Tabular(self.categorical, pad=True)._adapt(inputs, labelled, list(labelled.columns))
         networks.check_size(tabular.width, int(hidden), outputs)
-        self._built_in: list[Any] = (
-            self._pieces() if self.guarantee else networks.unasked(self._pieces(), tabular, outputs, loss)
-        )
-        if self.guarantee or self._built_in:
-            net = networks.guaranteed(self._built_in, tabular, int(hidden), outputs, loss)
+        pieces = self._pieces()
+        built_in = pieces if self.guarantee else networks.unasked(pieces, tabular, outputs, loss)
+        if self.guarantee or built_in:
+            net = networks.guaranteed(built_in, tabular, int(hidden), outputs, loss)
         else:
             net = networks.with_linear_path(tabular.width, int(hidden), outputs)
         model = BayesianModel(net, seed=seed, preprocess=tabular, target=target)
         model._state.respecify(classes=self._classes())
         model.compile(loss=loss)
-        return model
-
-    def _enforcement(self, unlabeled: Table | None) -> list[Enforce]:
-        if not (pieces := [piece for piece in self._pieces() if piece not in self._built_in]):
-            return []
-        needs_many = any(isinstance(piece, Parity) for piece in pieces)
-        return [Enforce(pieces, unlabeled, rows=None if needs_many else _KNOWLEDGE_ROWS)]
+        return model, [piece for piece in pieces if piece not in built_in]
 
     def _predicted(self, X: Any, method: Callable[..., Any], *arguments: Any) -> np.ndarray:
         """What a method of the model gives, with the rows on the last axis but one.
@@ -186,6 +180,11 @@ class Estimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
+
+
+def _enforcement(pieces: list[Any], unlabeled: Table | None) -> list[Enforce]:
+    needs_many = any(isinstance(piece, Parity) for piece in pieces)
+    return [Enforce(pieces, unlabeled, rows=None if needs_many else _KNOWLEDGE_ROWS)] if pieces else []
 
 
 def _refuse_leak(table: Table, inputs: list[str], y: Any) -> None:

@@ -5,7 +5,15 @@ from collections.abc import Iterable
 import tensorflow as tf
 
 from tfp_banana.gaussian.distribution import LowRankNormal
+from tfp_banana.support import padding
 from tfp_banana.support.trees import Tree
+
+_RANK_STEP = 16
+
+
+def padded_rank(size: int, rank: int) -> int:
+    """Directions of length 0 fill the rank up, so that similar priors share a compiled loop."""
+    return padding.size(rank, size, _RANK_STEP)
 
 
 class Whitening(Tree):
@@ -19,7 +27,10 @@ class Whitening(Tree):
     def __init__(self, parts: Iterable[tf.Tensor], dtype: str) -> None:
         """`parts` are the loc, scale, basis and stretch of a `LowRankNormal`, or of several stacked."""
         self.mean, self.scale, basis, self.stretch = (tf.cast(part, dtype) for part in parts)
-        self.rank = basis.shape[-1]
+        self.rank = padded_rank(*basis.shape[-2:])
+        if added := self.rank - basis.shape[-1]:
+            ends = [*[(0, 0)] * (basis.shape.rank - 1), (0, added)]
+            basis, self.stretch = tf.pad(basis, ends), tf.pad(self.stretch, ends[1:], constant_values=1)
         self._directions = tf.linalg.matrix_transpose(basis)  # Long rows make faster products than 30-wide ones.
 
     @classmethod

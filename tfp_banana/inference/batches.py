@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfp_banana.data import label_mask
 from tfp_banana.likelihoods.base import Units
 from tfp_banana.prediction.predictor import Examples, Predictor
-from tfp_banana.support import checks, randomness
+from tfp_banana.support import checks, padding, randomness
 
 _FULL_BATCH, _BATCH = 512, 256
 _CHEAP_ROWS, _CHEAP_STEP = 2048, 2**22
@@ -59,6 +59,7 @@ class Minibatches:
     longest = 2**31
     validation: Examples | None = None
     may_be_memorised = False
+    _padded: Any = None
 
     def __init__(self, predictor: Predictor, examples: Examples, batch_size: int, rows: int | None = None) -> None:
         self._predictor, self.batch_size, self.rows = predictor, batch_size, rows or len(examples)
@@ -119,6 +120,16 @@ class Minibatches:
             rows=rows[None].astype(np.int32), key=np.array([zlib.crc32(rows.data) // 4, step], np.int32)
         )
 
+    def padded(self, batches: Batches, row_cost: int, length: int) -> Batches:
+        """With rows of no weight up to a usual size, and room for `length` steps. Not for batch statistics."""
+        if self._padded is None:
+            rest, weights = padding.padded(self._data[:-1], self._data[-1], row_cost)
+            self._padded = *rest, weights
+        return batches._replace(data=self._padded, rows=self._for_steps(batches.rows, length))
+
+    def _for_steps(self, rows: np.ndarray, length: int) -> np.ndarray:
+        return np.zeros((1, 1), np.int32) if self.is_full else np.resize(rows, (length, self.batch_size))
+
     def blank(self) -> Batches:
         """One batch to trace with."""
         return Batches(self._data, np.zeros((1, self.batch_size), np.int32), self._units, np.zeros(2, np.int32))
@@ -155,6 +166,10 @@ class StreamedMinibatches(Minibatches):
     @property
     def _held(self) -> int:
         return 2 * self._size
+
+    def padded(self, batches: Batches, row_cost: int, length: int) -> Batches:
+        """Its windows have one size already."""
+        return batches._replace(rows=self._for_steps(batches.rows, length))
 
     def _prepared(self, examples: Examples) -> Any:
         """Any window may turn out to lack a label."""

@@ -106,7 +106,7 @@ class Density(Tree):
         longest: The most steps in one call of a compiled loop.
     """
 
-    host_only = ("predictor", "layout", "prior", "terms", "batches", "monitor", "mode", "_derived")
+    host_only = ("predictor", "layout", "prior", "terms", "batches", "monitor", "mode", "longest", "_derived")
 
     def __init__(
         self, prior: Prior, batches: Minibatches, monitor: Monitor, terms: list[Term], space: Space, mode: Mode
@@ -118,7 +118,7 @@ class Density(Tree):
         self.size, self.block_sizes = self.layout.size + extra, [*self.layout.block_sizes, *[1] * extra]
         self._beta, self.components = float(beta), prior.num_components  # As a tensor, beta slows a step by a tenth.
         self._white, self._whiten = prior.whitening(), whiten
-        self._batch_size, self._is_full = batches.batch_size, batches.is_full
+        self._is_full = batches.is_full
         self.strengths = np.array([term.strength for term in terms], self.dtype)
         cheap = not terms and self.size * batches.batch_size <= _CHEAP
         rows = batches.batch_size + sum(term.rows for term in terms)
@@ -129,10 +129,14 @@ class Density(Tree):
         # Replicas share the rows of a batch. A further term needs all of its own rows, so then they share the draws.
         self._sharing = None if terms else mode.replicas
 
+    def padded(self, batches: Batches) -> Batches:
+        """As a call of the density takes them."""
+        return self.batches.padded(batches, self.row_cost, self.longest)
+
     @functools.cached_property
     def _over_draws(self) -> OverDraws:
         """Not every method needs it."""
-        batch = self._padded(self.batch(blank := self.batches.blank(), 0))
+        batch = self._evened(self.batch(blank := self.padded(self.batches.blank()), 0))
         shared = (
             self._sharing.share(batch) if self._sharing else batch,
             blank.units,
@@ -153,9 +157,9 @@ class Density(Tree):
             self._derived[make, arguments] = make(self, *arguments)
         return self._derived[make, arguments]
 
-    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def run(self, function: Callable[..., Any], *arguments: Any, lanes: int = 1) -> Any:
         """The pure `function(density, *arguments)`, compiled."""
-        return self._over_draws.run(function, self, *arguments)
+        return self._over_draws.run(function, self, *arguments, lanes=lanes)
 
     @property
     def start_spread(self) -> float:
@@ -179,11 +183,12 @@ class Density(Tree):
             return batches.data
         return tf.nest.map_structure(lambda part: tf.gather(part, batches.rows[step]), batches.data)
 
-    def _padded(self, batch: Any) -> Any:
+    def _evened(self, batch: Any) -> Any:
+        """With equally many rows for each replica."""
         if self._sharing is None:
             return batch
         *rest, weights = self._sharing.padded(batch)
-        return *rest, tf.where(np.arange(weights.shape[0]) < self._batch_size, weights, 0)
+        return *rest, tf.where(np.arange(weights.shape[0]) < batch[-1].shape[0], weights, 0)
 
     def of_labels(self, draw: Draw, outputs: list[tf.Tensor], batch: Any, units: list[Units]) -> tf.Tensor:
         """The energy of the labels of a `batch`, given the network's `outputs` for it."""
@@ -230,7 +235,7 @@ class Density(Tree):
 
     def __call__(self, positions: tf.Tensor, batches: Batches, step: Any, strengths: tf.Tensor) -> Evaluation:
         over_draws = self._over_draws if self._sharing is None else self._over_draws.over_rows
-        shared = self._padded(self.batch(batches, step)), batches.units, strengths, batches.key + tf.stack([0, step])
+        shared = self._evened(self.batch(batches, step)), batches.units, strengths, batches.key + tf.stack([0, step])
         with tf.GradientTape() as tape:
             tape.watch(positions)
             draws = self.to_draws(positions)

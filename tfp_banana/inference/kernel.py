@@ -4,7 +4,7 @@ A kernel sees positions and energies, and knows nothing of the model.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,9 @@ from tfp_banana.inference.batches import Batches
 from tfp_banana.inference.density import Density, Evaluation
 from tfp_banana.network import tracing
 from tfp_banana.support import randomness
+
+_NOTED_VALUES, _MOST_NOTES = 2**18, 16  # Of the draws that one block brings back.
+_MOST_LANES = 4
 
 Energy = Callable[[tf.Tensor], Evaluation]
 Arrays = dict[str, Any]
@@ -66,7 +69,7 @@ class Kernel:
     """
 
     _shared: tuple[str, ...] = ()  # The arrays of its state that are not by chain.
-    _for_tuning: tuple[str, ...] = ()  # Those that `step` does not read, which stay on the host.
+    _is_independent = False  # Whether a chain takes the same steps alone as among the others.
     _temperature = 1.0
     _watches = True  # Whether a window needs `squares`.
     _remedy = "Shorten the kernel's step, scale the inputs, and check that the network and the knowledge stay finite."
@@ -103,7 +106,7 @@ class Kernel:
         return None
 
     def _carried(self, state: Arrays) -> Arrays:
-        """What a block of steps works on. Entries that it adds last until `unstable` has seen them."""
+        """The arrays that a block of steps works on. Entries that it adds last until `unstable` has seen them."""
         return state
 
 
@@ -135,17 +138,22 @@ def kernel_hash(kernel: Kernel, position: np.ndarray) -> str | None:
 
 
 class Steps(NamedTuple):
-    """Those from number `first` on. The draw is noted after each of the counts in `ends`, and the last ends them."""
+    """Those from number `first` on. The draw is noted after each of the rising counts in `ends`, and at most
+    `most_notes` times. The last count ends them."""
 
     batches: Batches
     strengths: np.ndarray
     key: int
     first: int
-    ends: tf.Tensor
+    ends: Sequence[int]
 
 
-def _loop(density: Density, kernel: Kernel, state: Arrays, steps: Steps) -> tuple[Arrays, tf.Tensor, Arrays]:
-    (batches, strengths, key, first, ends), changed = steps, set[str]()
+def most_notes(position: np.ndarray) -> int:
+    return int(np.clip(_NOTED_VALUES // position.size, 1, _MOST_NOTES))
+
+
+def _loop(density: Density, kernel: Kernel, steps: Steps, state: Arrays) -> tuple[Arrays, tf.Tensor, Arrays]:
+    (batches, strengths, key, first), ends, changed = steps[:-1], tf.convert_to_tensor(steps.ends), set[str]()
 
     def step(i: tf.Tensor, state: Arrays, sums: Arrays) -> tuple:
         moved, evaluation = kernel.step(state, lambda z: density(z, batches, i, strengths), tf.stack([key, first + i]))
@@ -161,13 +169,24 @@ def _loop(density: Density, kernel: Kernel, state: Arrays, steps: Steps) -> tupl
     shape, notes, terms = state["position"].shape, ends.shape[0], strengths.shape[0]
     widths = {"terms": 2 + terms, "measures": 1 + terms, "squares": shape[1] if kernel._watches else 1}
     sums = {name: tf.zeros((shape[0], width), density.dtype) for name, width in widths.items()}
-    start = 0, (tf.constant(0), kernel._carried(state), sums), tf.TensorArray(density.dtype, notes, element_shape=shape)
-    _, (_, state, sums), noted = tf.while_loop(lambda k, *_: k < notes, segment, start, maximum_iterations=notes)
-    means = {name: total / tf.cast(ends[-1], total.dtype) for name, total in sums.items()}
-    return {name: state[name] for name in changed}, density.to_draws(noted.stack()), means
+    start = 0, (tf.constant(0), state, sums), tf.TensorArray(density.dtype, notes, element_shape=shape)
+    _, (_, state, sums), noted = tf.while_loop(lambda _, carried, __: carried[0] < ends[-1], segment, start)
+    draws = tf.transpose(density.to_draws(noted.stack()), [1, 0, 2])
+    return {name: state[name] for name in changed}, draws, sums
+
+
+def _lanes(density: Density, kernel: Kernel, chains: int) -> int:
+    """Chains run fastest alone, unless they can share the work of gathering a batch."""
+    if not kernel._is_independent or density.components > 1:
+        return 1
+    return chains if density.batches.is_full and chains <= _MOST_LANES else 2 - chains % 2
 
 
 def take_steps(density: Density, kernel: Kernel, state: Arrays, steps: Steps) -> tuple[Arrays, np.ndarray, Arrays]:
     """The arrays that they changed, the draws that were noted, and the means that make a `Window`."""
-    numbers: Arrays = {name: np.asarray(getattr(steps, name), np.int32) for name in ("key", "first", "ends")}
-    return tf.nest.map_structure(np.array, density.run(_loop, kernel, state, steps._replace(**numbers)))
+    position, count = state["position"], steps.ends[-1]
+    ends: Any = np.array([*steps.ends, *[count] * (most_notes(position) - len(steps.ends))], np.int32)
+    numbers: Arrays = {"key": np.int32(steps.key), "first": np.int32(steps.first), "ends": ends}
+    given = steps._replace(batches=density.padded(steps.batches), **numbers)
+    moved, draws, sums = density.run(_loop, kernel, given, state, lanes=_lanes(density, kernel, len(position)))
+    return moved, draws.swapaxes(0, 1)[: len(steps.ends)], {name: total / count for name, total in sums.items()}

@@ -19,7 +19,7 @@ from tfp_banana.knowledge.verdict import Finding
 from tfp_banana.likelihoods.base import Given
 from tfp_banana.prediction.layout import Draw
 from tfp_banana.prediction.predictor import Predictor
-from tfp_banana.support import randomness, slots
+from tfp_banana.support import padding, randomness, slots
 
 _POOL, _MOST_WORK = 8192, 2**27
 _MOST_REPEATS = 2**20
@@ -155,6 +155,14 @@ class Binding:
             index = np.random.default_rng(0).permutation(self.rows)[:rows]
             smaller.data, smaller.rows, smaller.strata = self.take(index), len(index), self.strata[index]
         return smaller
+
+    def padded(self) -> "Binding":
+        """A copy whose `data` go on with rows of no weight, up to a usual size. A user's code might count those."""
+        longer = copy.copy(self)
+        if isinstance(self.knowledge, Staged) and not catalogue.has_code(self.knowledge):
+            data, weight = padding.padded(self.data, self.data["weight"], self.row_cost)
+            longer.data = {**data, "weight": weight}
+        return longer
 
     def function(self, outputs: Outputs, data: dict[str, Any], named: Given | None = None) -> Function:
         data = {**data, "shared": self._shared}

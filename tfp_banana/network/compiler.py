@@ -9,10 +9,12 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self
 
+import numpy as np
 import tensorflow as tf
 
 from tfp_banana.network import convolutions, tracing
 from tfp_banana.network.devices import Replicas
+from tfp_banana.network.executable import Executable
 from tfp_banana.support import randomness, slots, trees
 
 _LOOPS = {"While", "StatelessWhile", "If", "StatelessIf"}
@@ -21,9 +23,9 @@ XLA_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError)
 _HOST_ONLY = ("PyFunc", "EagerPyFunc", "Lookup", "String", "AsString")
 
 _WORKER = concurrent.futures.ThreadPoolExecutor(1)
-_KEPT = 64
+_KEPT = 32
 SHARED: dict[Hashable, Callable[..., Any]] = {}
-"""The functions that were compiled last, for any model. TensorFlow never frees what XLA has compiled."""
+"""The functions that were compiled last, for any model."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,13 +56,16 @@ def _operations(function: Any) -> set[str]:
     return {node.op for node in nodes}
 
 
-def _interruptibly(compiled: Callable[..., Any], *tensors: tf.Tensor) -> Any:
+def _is_on_cpu() -> bool:
+    return not tf.config.list_logical_devices("GPU")
+
+
+def _interruptibly(compiled: Callable[..., Any], *tensors: tf.Tensor | np.ndarray) -> Any:
     """Python hears of Ctrl-C only between calls, and on a CPU one step or compilation may take many seconds.
 
     So the main thread only waits. The call is pure, and so nothing is harmed if it is left to finish alone.
     """
-    is_plain = tf.executing_eagerly() and not tf.config.list_logical_devices("GPU")
-    if is_plain and threading.current_thread() is threading.main_thread():
+    if tf.executing_eagerly() and _is_on_cpu() and threading.current_thread() is threading.main_thread():
         return _WORKER.submit(compiled, *tensors).result()
     return compiled(*tensors)
 
@@ -89,7 +94,7 @@ class OverDraws(trees.Tree):
         self._vectorize = self._needs_xla = self.jit = False
         if mode.eager:
             return
-        on_cpu = not tf.config.list_logical_devices("GPU")
+        on_cpu = _is_on_cpu()
         operations = self._trace_one(rewrite=on_cpu and mode.jit is not False)
         # On a CPU, convolutions inside an XLA loop are several times slower than outside.
         slower = on_cpu and any("Conv" in name for name in operations)
@@ -200,31 +205,51 @@ class OverDraws(trees.Tree):
         self._leave_xla()
         return True
 
-    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """A pure `function` of `arguments` among which this object is, compiled on the fastest path that runs.
-
-        Any model whose arguments have the same structure shares the compiled function.
-        """
-        arrays, structure, is_complete = trees.flatten(arguments)
+    def _built(self, function: Callable[..., Any], arguments: tuple, lanes: int) -> Callable[..., Any]:
+        """`function`, of the arrays of its arguments."""
+        tensors = list(map(tf.convert_to_tensor, trees.flatten(arguments).arrays))
 
         def of_arrays(*tensors: tf.Tensor) -> Any:
             return self._mode.with_noise(function)(*trees.unflatten(arguments, iter(tensors)))
 
-        key, tensors = (function, structure), list(map(tf.convert_to_tensor, arrays))
-        call = _interruptibly if self._shares else operator.call
+        if not (self._shares and self.jit and _is_on_cpu()):
+            traced = self.trace(of_arrays, *tensors)
+            return lambda *arrays: tf.nest.map_structure(np.array, traced(*map(tf.convert_to_tensor, arrays)))
+        shared = len(trees.flatten(arguments[:-1]).arrays)
+        traced = self.trace(
+            of_arrays, *tensors[:shared], *(t[: len(t) // lanes] if lanes > 1 else t for t in tensors[shared:])
+        )
+
+        def in_lanes(*tensors: tf.Tensor) -> Any:
+            if lanes == 1:
+                return traced(*tensors)
+            each = zip(*(tf.split(tensor, lanes) for tensor in tensors[shared:]), strict=True)
+            results = [traced(*tensors[:shared], *own) for own in each]
+            return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *results)
+
+        return Executable(tf.function(in_lanes, autograph=False).get_concrete_function(*tensors))
+
+    def run(self, function: Callable[..., Any], *arguments: Any, lanes: int = 1) -> Any:
+        """The arrays from a pure `function` of `arguments`, among which this object is, on the fastest path that runs.
+
+        Any model whose arguments have the same structure shares the compiled function. The last argument and the
+        result may be cut into equal `lanes` along their first axis, which a CPU then runs at once on several cores.
+        """
+        arrays, structure, is_complete = trees.flatten(arguments)
+        call, key = _interruptibly if self._shares else operator.call, (function, lanes, structure)
         kept = SHARED if is_complete else self._compiled
         if (compiled := kept.pop(key, None)) is not None:
             kept[key] = compiled
-            return call(compiled, *tensors)
+            return call(compiled, *arrays)
         while True:
             try:
-                result = call(compiled := self.trace(of_arrays, *tensors), *tensors)
+                result = call(compiled := self._built(function, arguments, lanes), *arrays)
                 break
             except XLA_ERRORS:
                 if not self.give_up_xla():
                     raise
         if not self._mode.eager:
-            kept[function, trees.flatten(arguments).structure] = compiled
+            kept[function, lanes, trees.flatten(arguments).structure] = compiled
         if len(SHARED) > _KEPT:
             del SHARED[next(iter(SHARED))]
         return result

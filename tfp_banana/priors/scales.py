@@ -16,7 +16,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfp_banana.gaussian.whitening import Whitening
+from tfp_banana.gaussian.whitening import Whitening, padded_rank
 from tfp_banana.network.network import Block, Network
 from tfp_banana.priors.prior import Prior
 from tfp_banana.support.trees import Tree
@@ -58,6 +58,7 @@ class Scales(Tree):
         self._inputs = len(varied)
         self.size = len(self._scaled) + self._inputs
         loc, scale, _, stretch = prior.arrays()
+        stretch = np.pad(stretch, (0, padded_rank(len(loc), len(stretch)) - len(stretch)), constant_values=1)
         ends = np.cumsum(self._sizes)[:-1]
         shares = list(map(_shares, np.split(loc, ends), np.split(scale, ends)))
         by_input = np.sqrt(np.mean(shares[0].reshape(self._inputs, -1) ** 2, 1)) * varied if self._inputs else varied

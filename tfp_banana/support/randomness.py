@@ -47,23 +47,33 @@ def generator(seed: int, *purpose: str | int) -> np.random.Generator:
     return np.random.default_rng(int(digest(seed, purpose), 16))
 
 
+def _mixed(bits: tf.Tensor) -> tf.Tensor:
+    """A bijection of 32 bits in which each bit flips every other half of the time (Wellons' "lowbias32")."""
+    for shift, factor in ((16, 0x21F0AAAD), (15, 0x735A2D97)):
+        bits = (bits ^ tf.bitwise.right_shift(bits, shift)) * factor
+    return bits ^ tf.bitwise.right_shift(bits, 15)
+
+
 @functools.lru_cache(maxsize=32)
 def _normal(shape: tuple[int, ...], dtype: str, xla: bool) -> Any:
     # It is compiled on its own, since its caller may be a graph that XLA cannot take.
-    # Inverting the normal CDF is 2.5 times as fast there as the sines of `stateless_normal`.
-    def draw(seed: tf.Tensor) -> tf.Tensor:
-        even = (shape[0] + shape[0] % 2, *shape[1:])  # XLA vectorises the generator only for such a shape.
-        uniform = tf.random.stateless_uniform(even, seed, dtype=dtype, alg="threefry" if xla else "philox")[: shape[0]]
-        centred = 2 * uniform - (1 - np.finfo(dtype).eps)  # Exactly symmetric, and never ±1.
-        return math.sqrt(2) * tf.math.erfinv(centred)
+    # TensorFlow's generators give a row other numbers when the rows beside it change, and take three times as long.
+    def draw(key: tf.Tensor, step: tf.Tensor, streams: tf.Tensor) -> tf.Tensor:
+        places = tf.range(math.prod(shape[1:]))
+        key, step, streams, places = (tf.bitcast(part, tf.uint32) for part in (key, step, streams[:, None], places))
+        inner, outer = _mixed(_mixed(_mixed(key) + step) + streams), _mixed(_mixed(_mixed(~streams) + key) + step)
+        bits = tf.bitwise.right_shift(tf.bitcast(_mixed(_mixed(places + inner) ^ outer), tf.int32), 8)
+        centred = (tf.cast(bits, dtype) + 0.5) / 2**23  # Exactly symmetric, and never ±1.
+        return tf.reshape(math.sqrt(2) * tf.math.erfinv(centred), shape)
 
     with tf.init_scope():
-        return tf.function(draw, jit_compile=xla, autograph=False).get_concrete_function(tf.TensorSpec([2], tf.int32))
+        specs = (tf.TensorSpec(own, tf.int32) for own in ((), (), shape[:1]))
+        return tf.function(draw, jit_compile=xla, autograph=False).get_concrete_function(*specs)
 
 
 @contextlib.contextmanager
 def allowing_xla(allowed: bool) -> Iterator[None]:
-    """The fastest generator exists only under XLA. Without that, `normal` is slower and gives other noise."""
+    """Without XLA, `normal` gives the same noise more slowly."""
     token = _XLA.set(allowed)
     try:
         yield
@@ -71,9 +81,11 @@ def allowing_xla(allowed: bool) -> Iterator[None]:
         _XLA.reset(token)
 
 
-def normal(shape: Sequence[int], key: tf.Tensor, step: tf.Tensor, dtype: str) -> tf.Tensor:
-    """Standard normal noise for one step of a compiled loop."""
-    return _normal(tuple(shape), dtype, _XLA.get())(tf.stack([key, step]))
+def normal(
+    shape: Sequence[int], key: tf.Tensor, step: tf.Tensor, dtype: str, streams: tf.Tensor | None = None
+) -> tf.Tensor:
+    """Standard normal noise for one step of a compiled loop. Each row is from its own stream, by default 0, 1, ..."""
+    return _normal(tuple(shape), dtype, _XLA.get())(key, step, tf.range(shape[0]) if streams is None else streams)
 
 
 @functools.lru_cache(maxsize=2)

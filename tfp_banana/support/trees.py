@@ -5,6 +5,7 @@ so no key is written by hand, and none can be incomplete.
 """
 
 import dataclasses
+import functools
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple, Self
 
@@ -42,18 +43,18 @@ class Flat(NamedTuple):
     is_complete: bool
 
 
-def _is_array(value: object) -> bool:
-    return isinstance(value, tf.Tensor | np.ndarray | np.generic)
+_ARRAY, _PLAIN = (tf.Tensor, np.ndarray, np.generic), (str, int, float, type(None))
+_type_of = functools.cache(lambda dtype: tf.as_dtype(dtype).name)
 
 
 def flatten(tree: object) -> Flat:
     arrays, opaque = [], []
 
     def structure(value: Any) -> Any:
-        if _is_array(value):
+        if isinstance(value, _ARRAY):
             arrays.append(value)
-            return "array", value.dtype.name, tuple(value.shape)
-        if isinstance(value, str | int | float | None):
+            return "array", _type_of(value.dtype), tuple(value.shape)
+        if isinstance(value, _PLAIN):
             return type(value), value
         if isinstance(value, list | tuple):
             return type(value), *map(structure, value)
@@ -68,7 +69,7 @@ def flatten(tree: object) -> Flat:
 
 def unflatten(tree: Any, arrays: Iterator[tf.Tensor]) -> Any:
     """A copy of `tree` with other arrays, in the order of `flatten`."""
-    if _is_array(tree):
+    if isinstance(tree, _ARRAY):
         return next(arrays)
     if isinstance(tree, list | tuple):
         items = [unflatten(item, arrays) for item in tree]

@@ -7,7 +7,7 @@ Knowledge Priors": E_q[Σ_rows φ²] + β·KL(q ‖ base).
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -46,6 +46,24 @@ class SearchState(Stored):
     runs: list[Arrays]
 
 
+class _Pool(NamedTuple):
+    """The `rows` of one piece of knowledge, and how many a step takes unless that is all of them."""
+
+    data: dict[str, Any]
+    rows: np.int32
+    batch_size: int | None
+
+    @classmethod
+    def of(cls, aim: report.Aim) -> "_Pool":
+        return cls(aim.binding.data, np.int32(aim.binding.rows), aim.rows if aim.rows < aim.binding.rows else None)
+
+    def batch(self, key: tf.Tensor) -> dict[str, Any]:
+        if self.batch_size is None:
+            return self.data
+        index = tf.random.stateless_uniform([self.batch_size], key, 0, self.rows, tf.int32)
+        return tf.nest.map_structure(functools.partial(tf.gather, indices=index), self.data)
+
+
 class Pretraining(Tree):
     """Learns the prior. Like a method, it has `init`, `phases`, `step` and `finish`."""
 
@@ -71,6 +89,7 @@ class Pretraining(Tree):
             )
         predictor, table = bindings[0].predictor, bindings[0].source.whole
         self._predictor, self._base, self._settings, self._seed = predictor, base, settings, seed
+        bindings = [binding.padded() for binding in bindings]
         self._bindings, self._guides = bindings, guides
         self._table_rows = tf.constant(table.row_weights.sum(), predictor.dtype)
         consistency.refuse_contradictions(bindings)
@@ -86,7 +105,7 @@ class Pretraining(Tree):
         self._base_spread = self._guards.spread(draws)
         self._base_variety = self._guards.variety(draws) if self._guarded and self._guards.has_free_rows else None
         self._learner, self._white = self._choose_learner(batch, pool, mode), base.whitening()
-        self._pools, self._batch_sizes = [binding.data for binding in bindings], [aim.rows for aim in self._aims]
+        self._pools = [_Pool.of(aim) for aim in self._aims]
         self._block = brief_steps(self.rows // self.steps * row_cost // 4, _BLOCK)
         example = tf.constant(draws[0])
         self._no_pull = self._guards.prepare(example, mode) if self._guarded else tf.zeros(1, predictor.dtype)
@@ -98,8 +117,7 @@ class Pretraining(Tree):
     @property
     def rows(self) -> int:
         """How many go through a network in the whole search."""
-        copies = (binding.knowledge.copies_per_row for binding in self._bindings)
-        each = sum(size * count for size, count in zip(self._batch_sizes, copies, strict=True))
+        each = sum(aim.rows * aim.binding.knowledge.copies_per_row for aim in self._aims)
         return self.steps * self._draws * self._settings.runs * each
 
     def init(self) -> SearchState:
@@ -149,14 +167,7 @@ class Pretraining(Tree):
                     head.target = dataclasses.replace(head.target, link=head.is_linked)
 
     def _batch(self, keys: tf.Tensor, step: tf.Tensor) -> list[dict[str, Any]]:
-        batches = []
-        for i, (pool, size) in enumerate(zip(self._pools, self._batch_sizes, strict=True)):
-            rows = pool["weight"].shape[0]
-            index = tf.random.stateless_uniform([size], tf.stack([keys[i + 1], step]), 0, rows, tf.int32)
-            batches.append(
-                pool if size == rows else tf.nest.map_structure(functools.partial(tf.gather, indices=index), pool)
-            )
-        return batches
+        return [pool.batch(tf.stack([keys[i + 1], step])) for i, pool in enumerate(self._pools)]
 
     def _one_draw(self, weights: tf.Tensor, batches: Any, multipliers: tf.Tensor, pull: Any) -> Any:
         power = 1.0 if self._settings.beta is None else 2.0

@@ -1,7 +1,8 @@
 """Finds a step size that is stable and that minibatch noise does not heat."""
 
+from collections.abc import Callable
+
 import numpy as np
-import tensorflow as tf
 
 from tfp_banana.inference.batches import Batches
 from tfp_banana.inference.density import Density
@@ -18,15 +19,13 @@ _LARGE, _MEAN_HEAT = 2000, 0.005
 _MOST_CANCELLED = 16
 
 
-def _gradient(density: Density, positions: tf.Tensor, batch: Batches, strengths: tf.Tensor) -> tf.Tensor:
-    return density(positions, batch, 0, strengths).gradient
-
-
 class Probe:
     """Measures the preconditioned curvature and gradient noise where the chains are."""
 
-    def __init__(self, density: Density, seed: int) -> None:
-        self._density, self._seed = density, seed
+    def __init__(
+        self, density: Density, gradient: Callable[[np.ndarray, Batches, np.ndarray], np.ndarray], seed: int
+    ) -> None:
+        self._density, self._of_energy, self._seed = density, gradient, seed
 
     def _batches(self, window: Window, count: int) -> list[Batches]:
         step = window.first + window.steps
@@ -34,7 +33,7 @@ class Probe:
         return [self._density.batches.spare(rng, step) for _ in range(count)]
 
     def _gradient(self, state: Arrays, window: Window, position: np.ndarray, rows: Batches) -> np.ndarray:
-        gradient = self._density.run(_gradient, position.astype(self._density.dtype), rows, window.strengths)
+        gradient = self._of_energy(position.astype(self._density.dtype), rows, window.strengths)
         return np.asarray(gradient, np.float64) * np.sqrt(state["preconditioner"])
 
     def curvature(self, state: Arrays, window: Window, iterations: int) -> tuple[np.ndarray, np.ndarray]:

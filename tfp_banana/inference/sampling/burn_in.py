@@ -117,7 +117,7 @@ def share_budget(density: Density, budget: int, sampling: int) -> tuple[Lengths,
     rows, batch_size = density.batches.rows, density.batches.batch_size
     warm_start = min(_WARM_PASSES * rows // batch_size, budget // 3)
     if 2 * rows <= density.size <= _TINY // rows and not tied_noises(density):
-        warm_start = 0  # Its steps would be as noisy as the sampler's, and compiling them would outlast the fit.
+        warm_start = 0  # Its steps would be as noisy as the sampler's.
     left, sampling = budget - warm_start, min(sampling, budget // 3)
     longest = min(left - sampling, 2 * left // 3)
     return Lengths(warm_start, min(_FIRST_LENGTH, longest), sampling), Stopping(budget, longest)

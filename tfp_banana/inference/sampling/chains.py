@@ -9,11 +9,11 @@ import tensorflow as tf
 from tfp_banana.exceptions import SamplingWarning
 from tfp_banana.inference import convergence
 from tfp_banana.inference.density import Density
-from tfp_banana.inference.kernel import Kernel, first_state, kernel_hash
+from tfp_banana.inference.kernel import Kernel, first_state, kernel_hash, most_notes
 from tfp_banana.inference.loop import Logs, Phase
 from tfp_banana.inference.method import Method, Task
 from tfp_banana.inference.sampling import burn_in, divergence, warm_start
-from tfp_banana.inference.sampling.langevin import Langevin
+from tfp_banana.inference.sampling.langevin import Langevin, Settings
 from tfp_banana.inference.sampling.state import ChainState, Lengths, Stopping
 from tfp_banana.posterior import Diagnostics, Posterior, StoredDraws, components_of
 from tfp_banana.prediction.predictor import Predictor
@@ -103,7 +103,8 @@ class Sampling(Method[ChainState]):
 
     def _kernel(self, density: Density, key: int, lengths: Lengths) -> Kernel:
         cycle = (self.cycle_length, lengths.burn_in) if self.cycle_length else None
-        return Langevin(density, key, self.step_size, self.momentum, self.temperature, self._is_tuned, cycle)
+        settings = Settings(self.step_size, self.momentum, self.temperature, self._is_tuned, cycle)
+        return Langevin(density, key, settings, warm_start.NoisyAdam(density) if lengths.warm_start else None)
 
     def init(self, density: Density, key: int) -> ChainState:
         if self.total is not None:
@@ -162,9 +163,9 @@ class Sampling(Method[ChainState]):
         ]
 
     def step(self, density: Density, state: ChainState, steps: int) -> tuple[ChainState, Logs]:
-        if state.warmed < state.lengths.warm_start:
-            return warm_start.step(density, state, steps)
         kernel = self._kernel(density, state.key, state.lengths)
+        if state.warmed < state.lengths.warm_start:
+            return warm_start.step(density, kernel, state, steps)
         if state.step < state.lengths.burn_in:
             state, window, draw = burn_in.next_window(density, kernel, state)
             state = burn_in.judged(density, state, window, draw)
@@ -189,7 +190,7 @@ class Sampling(Method[ChainState]):
         Thinning doubles whenever the draws would be too many. So they always span the whole run, and do not depend on
         how it is cut into epochs and fits.
         """
-        thin, kept, most, notes = state.thin, state.draws, self.draws or DRAWS, divergence.most_notes(state)
+        thin, kept, most, notes = state.thin, state.draws, self.draws or DRAWS, most_notes(state.kernel["position"])
         eligible = self._eligible(state.step - state.lengths.burn_in + np.arange(steps + 1))
         while self.thin is None and eligible[-1] // thin > most:
             if eligible[0] // thin < most:

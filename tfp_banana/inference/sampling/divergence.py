@@ -13,12 +13,6 @@ from tfp_banana.support import checks, randomness
 _RETRIES = 6
 _RUNAWAY = 20  # Times the energy that a chain had settled at, or that its temperature explains.
 _LEAP = 0.1  # Standard deviations of the prior in a step.
-_NOTED_VALUES, _MOST_NOTES = 2**18, 64  # Of the draws that one block brings back.
-
-
-def most_notes(state: ChainState) -> int:
-    """How many draws one `move` can note."""
-    return int(np.clip(_NOTED_VALUES // state.kernel["position"].size, 1, _MOST_NOTES))
 
 
 def move(
@@ -27,7 +21,7 @@ def move(
     """The state after `count` steps; the draws after the counts that are `due`, and last at the end; and the means."""
     first, arrays, healthy, burning = state.step, state.kernel, state.healthy, state.step < state.lengths.burn_in
     batches = density.batches.block(state.key, first, count, density.longest)
-    ends, thermal = [*due, *[count] * (most_notes(state) - len(due))], density.size * max(1.0, kernel._temperature)
+    ends, thermal = sorted({*due, count}), density.size * max(1.0, kernel._temperature)
     steps = Steps(batches, state.strengths, randomness.derive(state.key, "langevin"), first, ends)
     about: Arrays = {"first": first, "steps": count, "healthy": healthy, "strengths": state.strengths}
     ceiling = state.energy + _RUNAWAY * (np.abs(state.energy) + thermal + 10)
@@ -37,8 +31,7 @@ def move(
     for retries in range(_RETRIES, -1, -1):
         if burning and not retries:
             ceiling = np.full_like(ceiling, np.inf)  # No step is at fault: the chain is far off, and may return.
-        read = {name: value for name, value in arrays.items() if name not in kernel._for_tuning}
-        moved, draws, means = take_steps(density, kernel, read, steps)
+        moved, draws, means = take_steps(density, kernel, kernel._carried(arrays), steps)
         window = Window(**means, **about, ceiling=ceiling, can_retry=retries > 0, before=state.energy)
         with np.errstate(all="ignore"):
             energy = window.terms.sum(1)

@@ -12,13 +12,17 @@ z ← z - ε·M·∇U + sqrt(2εTM)·(ξ + ξ_previous)/2. Averaging the two noi
 variance of a Gaussian target exact at every stable step size, where the plain update is off by ε·λ/2.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import tensorflow as tf
 
 from tfp_banana.exceptions import SamplingWarning
+from tfp_banana.inference.batches import Batches
 from tfp_banana.inference.density import Density, Evaluation
-from tfp_banana.inference.kernel import Arrays, Energy, Kernel, Window
+from tfp_banana.inference.kernel import Arrays, Energy, Kernel, Steps, Window, take_steps
 from tfp_banana.inference.sampling import adaptation
+from tfp_banana.inference.sampling.warm_start import NoisyAdam
 from tfp_banana.support import checks, randomness
 from tfp_banana.support.trees import Tree
 
@@ -34,27 +38,35 @@ _AVERAGED = 0.3  # The preconditioner begins to remember earlier windows.
 _ARRIVED = 0.5  # Until then the chains only have to reach the posterior: they have momentum, and may run warm.
 
 
-class Langevin(Kernel, Tree):
+class Settings(NamedTuple):
     """A `step_size` or `momentum` of None is tuned, and so is M if `adaptive`. `cycle` is (length, first step)."""
 
-    _shared = ("preconditioner",)
-    _for_tuning = ("direction", "curvature", "peak_curvature", "noise")
-    host_only = ("_density", "_probe", "_step_size", "_momentum", "_tunes_momentum", "_adaptive", "_remedy")
+    step_size: float | None
+    momentum: float | None
+    temperature: float
+    adaptive: bool
+    cycle: tuple[int, int] | None
 
-    def __init__(
-        self,
-        density: Density,
-        seed: int,
-        step_size: float | None,
-        momentum: float | None,
-        temperature: float,
-        adaptive: bool,
-        cycle: tuple[int, int] | None,
-    ) -> None:
-        self._density, self._temperature, self._cycle = density, temperature, cycle
-        self._step_size, self._watches, self._adaptive = step_size, step_size is None, adaptive
+
+class Langevin(Kernel, Tree):
+    """Its one compiled loop also takes the steps of any `warm_start`, and gives the gradients that tune it."""
+
+    _shared, _is_independent = ("preconditioner",), True
+
+    def children(self) -> Arrays:
+        return {"_watches": self._watches, "_cycle": self._cycle, "_warm_start": self._warm_start}
+
+    def __init__(self, density: Density, seed: int, settings: Settings, warm_start: NoisyAdam | None) -> None:
+        step_size, momentum, self._temperature, self._adaptive, cycle = settings
+        self._density, self._warm_start, self._step_size, self._watches = (
+            density,
+            warm_start,
+            step_size,
+            step_size is None,
+        )
+        self._cycle = cycle and np.array(cycle, np.int32)
         self._momentum, self._tunes_momentum = adaptation.MOMENTUM if momentum is None else momentum, momentum is None
-        self._probe = adaptation.Probe(density, seed)
+        self._seed = seed
         self._remedy = "Scale the inputs, and check that the network and the knowledge stay finite."
         if step_size is not None:
             self._remedy = f"Lower step_size={step_size:g}, or leave it out to have it tuned."
@@ -74,29 +86,49 @@ class Langevin(Kernel, Tree):
         }
 
     def _carried(self, state: Arrays) -> Arrays:
-        """`stride` is h·√M, and `fastest` the highest speed of any coordinate so far."""
-        stride = tf.sqrt(2 * state["step_size"][:, None] * state["preconditioner"])
-        kept = {name: state[name] for name in ("position", "velocity", "momentum")}
-        return {**kept, "stride": stride, "fastest": tf.zeros_like(state["momentum"])}
+        """`stride` is h·√M, `kick` the size of the noise, and `fastest` the highest speed of any coordinate so far."""
+        position, momentum = state["position"], state["momentum"][:, None]
+        return {
+            **(NoisyAdam.carried(position) if self._warm_start else {}),
+            "position": position,
+            "velocity": state["velocity"],
+            "momentum": momentum,
+            "kick": np.sqrt(self._temperature * (1 - momentum**2)).astype(position.dtype),
+            "stride": np.sqrt(2 * state["step_size"][:, None] * state["preconditioner"]),
+            "fastest": np.zeros(len(position), position.dtype),
+            "chain": np.arange(len(position), dtype=np.int32),
+        }
 
     def _cycled(self, stride: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
         """With the cosine step sizes of "Cyclical Stochastic Gradient MCMC for Bayesian Deep Learning"."""
         if self._cycle is None:
             return stride
-        cycle, first = self._cycle
-        rates = tf.constant((1 + np.cos(np.pi * np.arange(cycle) / cycle)) / 2, stride.dtype)
-        return stride * tf.sqrt(tf.gather(rates, tf.maximum(step - first, 0) % cycle))
+        cycle, first = tf.unstack(self._cycle)
+        return stride * tf.cast(tf.cos(np.pi / 2 * (tf.maximum(step - first, 0) % cycle / cycle)), stride.dtype)
 
     def step(self, state: Arrays, energy: Energy, key: tf.Tensor) -> tuple[Arrays, Evaluation]:
-        position, momentum = state["position"], state["momentum"][:, None]
-        stride = self._cycled(state["stride"], key[1])
-        evaluation, noise = energy(position), randomness.normal(position.shape, key[0], key[1], position.dtype.name)
+        position, stride = state["position"], self._cycled(state["stride"], key[1])
+        evaluation = energy(position)
+        noise = randomness.normal(position.shape, key[0], key[1], position.dtype.name, state["chain"])
         kicked = state["velocity"] - stride * evaluation.gradient
-        velocity = momentum * kicked + tf.sqrt(self._temperature * (1 - momentum**2)) * noise
+        velocity = state["momentum"] * kicked + state["kick"] * noise
         moved = {"position": position + stride / 2 * (kicked + velocity), "velocity": velocity}
+        if self._warm_start:
+            moved = self._warm_start.replacing(moved, state, evaluation.gradient, noise, key[1])
         if self._watches:
             moved["fastest"] = tf.maximum(state["fastest"], tf.reduce_max(tf.abs(kicked), 1))
         return moved, evaluation
+
+    def _gradient(self, position: np.ndarray, batch: Batches, strengths: np.ndarray) -> np.ndarray:
+        """A step of 1 from rest, with no friction, ends with minus that as its velocity."""
+        ones = np.ones_like(position[:, 0])
+        at_rest = {"position": position, "velocity": np.zeros_like(position), "momentum": ones, "step_size": ones / 2}
+        carried = self._carried({**at_rest, "preconditioner": np.ones_like(position[0])})
+        return -take_steps(self._density, self, carried, Steps(batch, strengths, 0, 0, [1]))[0]["velocity"]
+
+    @property
+    def _probe(self) -> adaptation.Probe:
+        return adaptation.Probe(self._density, self._gradient, self._seed)
 
     def unstable(self, state: Arrays, window: Window) -> np.ndarray:
         """A brief instability can throw a chain far off at little cost in energy, as when it inflates an inferred

@@ -40,7 +40,7 @@ class Enforced:
     balance: Balance | None = None
 
     def __init__(self, binding: Binding, draws: np.ndarray, weight: float | None, seed: int) -> None:
-        self.binding, self.adapts = binding, weight is None
+        self.binding, self.adapts = binding.padded(), weight is None
         penalty, measure = binding.baseline(draws, binding.rows)
         self.name, self.scale_free = str(binding.knowledge), catalogue.is_scale_free(binding.knowledge)
         self.can_be_exact = self.scale_free and binding.knowledge.can_be_exact and binding.knowledge.tolerance is None

@@ -11,7 +11,7 @@ from tfp_banana.knowledge.binding import Binding
 from tfp_banana.knowledge.selection import Selection
 from tfp_banana.network.compiler import Mode, OverDraws
 from tfp_banana.prediction.predictor import Predictor
-from tfp_banana.support import slots
+from tfp_banana.support import padding, slots
 from tfp_banana.support.trees import Tree
 
 COLLAPSED = 0.2
@@ -40,7 +40,6 @@ class Guards(Tree):
             self._selection = Selection.of(predictor.heads, None, "")
         index = np.random.default_rng(seed).permutation(len(source))[: min(_ROWS, bindings[0].affordable_rows)]
         features = source.take(index).features()
-        self._features = tf.nest.map_structure(tf.constant, features)
         free = np.ones(len(index), bool)
         rules = [
             binding.knowledge.covered_rows(dataclasses.replace(binding.source, index=source.index))
@@ -51,7 +50,8 @@ class Guards(Tree):
                 free &= ~covered[index]
         anchored = free.mean() >= 0.1
         free = free if anchored else np.ones_like(free)
-        self._weight = tf.constant(free, predictor.dtype)
+        tensors = tf.nest.map_structure(tf.constant, features), tf.constant(free, predictor.dtype)
+        self._features, self._weight = padding.padded(*tensors, bindings[0].row_cost)
         self._holds_level = np.array([anchored and covered is not None for covered in rules], predictor.dtype)
         self._holds_spread = np.array([binding.knowledge.keeps_spread for binding in bindings], predictor.dtype)
         self.active = bool(self._holds_spread.any())
