@@ -23,7 +23,8 @@ from tfp_banana.model import BayesianModel
 from tfp_banana.preprocessing import Tabular
 from tfp_banana.support import checks
 
-_KNOWLEDGE_ROWS, _LANES = 256, 32
+_KNOWLEDGE_ROWS, _FEW_COPIES = 256, 4  # With more copies of each row, half as many rows hold the knowledge as well.
+_LANES = 32
 
 
 def as_column(y: Any) -> pd.Series | np.ndarray:
@@ -183,8 +184,11 @@ class Estimator(BaseEstimator):
 
 
 def _enforcement(pieces: list[Any], unlabeled: Table | None) -> list[Enforce]:
-    needs_many = any(isinstance(piece, Parity) for piece in pieces)
-    return [Enforce(pieces, unlabeled, rows=None if needs_many else _KNOWLEDGE_ROWS)] if pieces else []
+    if not pieces:
+        return []
+    copies = max(getattr(piece, "copies_per_row", 1) for piece in pieces)
+    rows = _KNOWLEDGE_ROWS if copies <= _FEW_COPIES else _KNOWLEDGE_ROWS // 2
+    return [Enforce(pieces, unlabeled, rows=None if any(isinstance(piece, Parity) for piece in pieces) else rows)]
 
 
 def _refuse_leak(table: Table, inputs: list[str], y: Any) -> None:

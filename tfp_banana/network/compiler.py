@@ -165,7 +165,9 @@ class OverDraws(trees.Tree):
         if not self._shares:
             return vectorized(values, draws, *shared)
         if count not in self._mapped:  # Vectorising is slow, so all callers share the result.
-            self._mapped[count] = tf.function(vectorized, autograph=False).get_concrete_function(values, draws, *shared)
+            with tf.init_scope():  # Under XLA it would wrap a function of its own, and warn of retracing that.
+                mapped = tf.function(vectorized, autograph=False).get_concrete_function(values, draws, *shared)
+            self._mapped[count] = mapped
         return self._mapped[count](values, draws, *shared)
 
     def __call__(self, draws: tf.Tensor, *shared: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-_SPARE_WORK, _MOST_WORK = 2**18, 2**26  # The multiplications of the added rows, and of all rows.
+_SPARE_WORK, _MOST_WORK = 2**18, 2**24  # The multiplications of the added rows, and of all rows.
 
 
 def _power_below(number: int) -> int:

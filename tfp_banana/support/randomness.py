@@ -90,8 +90,12 @@ def normal(
 
 @functools.lru_cache(maxsize=2)
 def _shuffled(seed: int, rows: int, passes: int, number: int) -> np.ndarray:
-    order = np.tile(np.arange(rows, dtype=np.int64), (passes, 1))
-    return np.random.default_rng([seed, number]).permuted(order, axis=1, out=order).ravel().astype(np.int32)
+    # Sorting random keys that end in the row's number is three times as fast as NumPy's shuffle.
+    keys = np.random.default_rng([seed, number]).bit_generator.random_raw((passes, rows))
+    keys <<= np.uint64(32)
+    keys |= np.arange(rows, dtype=np.uint64)
+    keys.sort(1)
+    return keys.ravel().astype(np.int32)
 
 
 def batches(seed: int, rows: int, batch_size: int, first: int, steps: int) -> np.ndarray:

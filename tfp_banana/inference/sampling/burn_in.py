@@ -22,7 +22,8 @@ _WORK, _LEAST, _MOST = 2**37, 12_000, 100_000  # Chains × rows of a batch × we
 _TERM_COST = 3  # Of a row of a further term, in labelled rows.
 _WARM_PASSES = 1000
 _TINY = 2**18  # Rows × weights.
-_FIRST_LENGTH = 1000
+_FIRST_LENGTH = 500  # Twice that on minibatches, whose noise must be measured too.
+_BRIEF = 2000  # The length up to which chains must agree closely.
 _JUDGED = 0.7  # The part of burn-in after this is judged. By then the step has cooled.
 _DOUBT = 0.2  # The chance of a needless doubling for noise alone.
 _UNFINISHED = 0.05  # Nats for each row that the last doubling of a warm start may gain.
@@ -120,7 +121,8 @@ def share_budget(density: Density, budget: int, sampling: int) -> tuple[Lengths,
         warm_start = 0  # Its steps would be as noisy as the sampler's.
     left, sampling = budget - warm_start, min(sampling, budget // 3)
     longest = min(left - sampling, 2 * left // 3)
-    return Lengths(warm_start, min(_FIRST_LENGTH, longest), sampling), Stopping(budget, longest)
+    first = _FIRST_LENGTH * (1 if density.batches.is_full else 2)
+    return Lengths(warm_start, min(first, longest), sampling), Stopping(budget, longest)
 
 
 def _aim(length: int) -> convergence.Limits:
@@ -128,7 +130,7 @@ def _aim(length: int) -> convergence.Limits:
 
     On labels with little noise some trend always remains, and so does a gap between the chains, however long they run.
     """
-    gap = convergence.AIM.gap if length <= 2 * _FIRST_LENGTH else convergence.ALARM.gap
+    gap = convergence.AIM.gap if length <= _BRIEF else convergence.ALARM.gap
     return dataclasses.replace(convergence.AIM, trend=math.sqrt(length) / 1000, gap=gap)
 
 

@@ -141,11 +141,12 @@ class Sampling(Method[ChainState]):
         return state if lengths.burn_in else burn_in.tuned_at_start(kernel, state, 1.0)
 
     def _sampling(self, state: ChainState) -> int:
-        """Its length, which grows with an open burn-in unless the user has set it."""
+        """Its length. Unless the user has set it, it follows an open burn-in: chains that converge fast mix fast."""
         if state.stopping is None:
             return state.lengths.sampling
         if not (self.draws or self.thin):
-            return max(state.lengths.sampling, state.lengths.burn_in // 2)
+            burned = state.lengths.burn_in
+            return max(min(state.lengths.sampling, burned * self._length // BURN_IN), burned // 2)
         left = self.max_steps and self.max_steps - state.lengths.warm_start - state.lengths.burn_in
         return min(self._length, left or self._length)
 
