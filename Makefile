@@ -5,7 +5,6 @@ SLOW ?= slow
 OLDEST := 'tensorflow==2.19.*' 'tf-keras==2.19.*' 'keras==3.10.*' 'numpy==2.0.*' 'pandas==2.2.*' 'narwhals==2.0.*'
 HUB := $(VENV)/hub
 HUB_NEEDS := huggingface-hub kagglehub regex safetensors sentencepiece tokenizers
-HALF := tests/fitting tests/keras_fit tests/inference tests/saving
 
 .PHONY: install demo notebooks test test-slow test-oldest test-hub lint
 
@@ -26,10 +25,8 @@ notebooks: $(HUB)/.installed
 test: install
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal $(TESTS)
 
-# In two halves, since a process that has compiled too much with XLA crashes.
 test-slow: install
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m '$(SLOW)' $(HALF)
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m '$(SLOW)' $(addprefix --ignore=,$(HALF))
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m '$(SLOW)'
 
 test-oldest:
 	$(MAKE) test PYTHON=python3.11 VENV=.venv-oldest PINS="$(OLDEST)"

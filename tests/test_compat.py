@@ -164,6 +164,13 @@ def test_is_stateful():
     assert compat.is_stateful("RandomUniform") and not compat.is_stateful("AddV2")
 
 
+def test_session_call():
+    with tf.Graph().as_default() as graph:
+        doubled = 2 * (given := tf.compat.v1.placeholder(tf.float32))
+    call = compat.session_call(tf.compat.v1.Session(graph=graph), [given.name], [doubled.name])
+    np.testing.assert_array_equal(call(X), [2 * X])
+
+
 def test_each_has_a_test_and_no_other_file_imports_a_private_module():
     names = [name for name, item in vars(compat).items() if getattr(item, "__module__", "") == compat.__name__]
     assert names and not [name for name in names if f"test_{name}" not in globals()]

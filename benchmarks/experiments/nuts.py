@@ -42,4 +42,4 @@ def run(runner: Runner) -> None:
         for rival in RIVALS:
             behind, share = np.mean(rows[rival] - rows["log-likelihood"]), rows[f"share of the time of {rival}"].mean()
             report.verdict(f"{name}: at most 0.15 behind {rival}", behind, behind <= 0.15)
-            report.verdict(f"{name}: at most half the time of {rival}", share, share <= 0.5)
+            report.verdict(f"{name}: at most a tenth of the time of {rival}", share, share <= 0.1)

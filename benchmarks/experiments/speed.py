@@ -101,8 +101,8 @@ def run(runner: Runner) -> None:
     cases = [f"{name}, chains: {chains}" for name in targets.NAMES for chains in (1, 8)]
     table = runner.table("speed", cases, measure).groupby(level=0).mean()
     mean, least = scipy.stats.gmean(table["× BlackJAX"]), table["× BlackJAX"].min()
-    report.verdict("level with BlackJAX: geometric mean at least 1", mean, mean >= 1)
-    report.verdict("no case below 0.7 of BlackJAX", least, least >= 0.7)
+    report.verdict("ahead of BlackJAX: geometric mean at least 1.2", mean, mean >= 1.2)
+    report.verdict("no case below 0.9 of BlackJAX", least, least >= 0.9)
     least = table["× posteriors"][~table.index.str.startswith("CNN")].min()
     report.verdict("4 times posteriors on the MLPs", least, least >= 4)
     most = table["cost of rank 30"].max()

@@ -1,12 +1,14 @@
-"""How long small jobs take beside plain Keras and each other, and whether fifty fits hold memory level.
+"""How long small jobs take beside plain Keras and each other, and whether 500 fits hold memory level.
 
-Run it alone in its process: the first fit must find nothing compiled.
+Each case runs in a process of its own, so that its first fit finds nothing compiled.
 """
 
+import functools
 import gc
+import multiprocessing
 import os
-import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,47 +18,83 @@ import pandas as pd
 import tfp_banana as banana
 from benchmarks import report
 from benchmarks.runner import Runner
-from benchmarks.tasks import networks, tables
+from benchmarks.tasks import costs, networks, tables
 
-_FITS = 50
+_FITS, _SETTLED = 500, 100
 
 
 def _seconds(job: Callable[..., object], *arguments: object, **options: object) -> float:
-    start = time.perf_counter()
-    job(*arguments, **options)
-    return time.perf_counter() - start
+    return costs.timed(functools.partial(job, *arguments, **options))[1]
 
 
-def _megabytes() -> float:
-    gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+def _keras_seconds(width: int) -> float:
+    """Those of 100 epochs."""
+    (plain := networks.mlp(width, 32, 1)).compile("adam", networks.BINARY)
+    rows = np.random.default_rng(0).normal(size=(tables.LABELS, width)), np.arange(tables.LABELS) % 2
+    return _seconds(plain.fit, *rows, epochs=100, verbose=0)
 
 
-def _fits(data: Path) -> dict[str, float]:
+def _pretraining(data: Path, seed: int) -> dict[str, float]:
     tabular = banana.preprocessing.Tabular().adapt(tables.load(data, "credit", 0, True).x)
 
     def fit(seed: int) -> float:
         table = tables.load(data, "credit", seed, True)
-        knowledge = banana.knowledge.Monotone(*([c for c, own in table.signs.items() if own == s] for s in (1, -1)))
+        learning = banana.callbacks.PretrainPrior(tables.knowledge(table.signs, {}, []))
         model = banana.BayesianModel(networks.mlp(tabular.width, 32, 1), seed=seed, preprocess=tabular)
         model.compile(loss=networks.BINARY)
-        rows = table.x.iloc[table.few], table.y[table.few]
-        return _seconds(model.fit, *rows, callbacks=[banana.callbacks.PretrainPrior(knowledge)], verbose=0)
+        return _seconds(model.fit, table.x.iloc[table.few], table.y[table.few], callbacks=[learning], verbose=0)
 
-    first, second, plain = fit(0), fit(1), networks.mlp(tabular.width, 32, 1)
-    plain.compile("adam", networks.BINARY)
-    rows = np.random.default_rng(0).normal(size=(tables.LABELS, tabular.width)), np.arange(tables.LABELS) % 2
-    keras_time = _seconds(plain.fit, *rows, epochs=100, verbose=0)
-    held = [(fit(seed), _megabytes())[1] for seed in range(2, _FITS)]
-    return {
-        "first fit, in 100 Keras epochs": first / keras_time,
-        "second model, in 100 Keras epochs": second / keras_time,
-        "second model, in first fits": second / first,
-        "MB gained by a fit": np.polyfit(np.arange(len(held)), held, 1)[0],
-    }
+    first, second, plain = fit(2 * seed), fit(2 * seed + 1), _keras_seconds(tabular.width)
+    return {"first fit": first / plain, "second fit": second / plain}
 
 
-def _queries() -> dict[str, float]:
+def _estimator(data: Path, seed: int, guarantee: bool = False) -> dict[str, float]:
+    """On made-up rows with 30 columns, six of them monotone."""
+    rng, kind = np.random.default_rng(seed), banana.estimators.BayesianClassifier
+    x = pd.DataFrame(rng.normal(size=(1470, 30))).add_prefix("c")
+    y, rising = x.iloc[:, :6].sum(axis=1) / 2 + rng.logistic(size=len(x)) > 0, banana.knowledge.Monotone(list(x)[:6])
+    estimator = kind(rising, guarantee=guarantee, random_state=seed)
+    first, second = (_seconds(estimator.fit, x[:rows], y[:rows], x_unlabeled=x) for rows in (100, 103))
+    plain = _keras_seconds(x.shape[1])
+    return {"first fit": first / plain, "second fit": second / plain}
+
+
+def _search(data: Path, seed: int) -> dict[str, float]:
+    """The rows, labels and bounds change with every fit, and so does the width of the network with every tenth."""
+    rng, held = np.random.default_rng(seed), []
+    for fit in range(_FITS):
+        x, bounds = (
+            rng.normal(size=(rng.integers(40, 120), 3)),
+            banana.knowledge.Bounds(*rng.uniform(5, 9, 2) * [-1, 1]),
+        )
+        (model := banana.BayesianModel(networks.mlp(3, 2 + fit // 10, 1), seed=fit)).compile(loss="mse")
+        callbacks = [banana.callbacks.Enforce(bounds), banana.callbacks.SGHMC(chains=2, burn_in=100, draws=4, thin=10)]
+        model.fit(x, x[:, 0] + rng.normal(size=len(x)), callbacks=callbacks, verbose=0)
+        model.predict(x)
+        if fit % 10 == 9:
+            gc.collect()
+            pages, maps = (Path("/proc/self", name).read_text() for name in ("statm", "maps"))
+            held.append((fit, int(pages.split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20, len(maps.splitlines())))
+    late = np.array([row for row in held if row[0] >= _FITS - _SETTLED])
+    megabytes, maps = np.polyfit(late[:, 0], late[:, 1:], 1)[0]
+    return {"MB gained by a fit": megabytes, "maps gained by a fit": maps, "MB": late[-1, 1], "maps": late[-1, 2]}
+
+
+def _intervals(data: Path, seed: int) -> dict[str, float]:
+    """The time for counts near a million, in that for counts near ten."""
+    rng, found = np.random.default_rng(seed), {}
+    x = rng.normal(size=(2100, 3))
+    for likelihood in (banana.likelihoods.Poisson(), banana.likelihoods.NegativeBinomial()):
+        seconds = []
+        for level in (10, 10**6):
+            (model := banana.BayesianModel(networks.mlp(3, 8, 1), seed=seed)).compile(loss=likelihood)
+            model.fit(x[:100], rng.poisson(level * np.exp(x[:100, 0] / 4)), verbose=0)
+            seconds.append(_seconds(model.predict_interval, x[100:]))
+        found[type(likelihood).__name__] = seconds[1] / seconds[0]
+    return found
+
+
+def _queries(data: Path, seed: int) -> dict[str, float]:
     audits = []
     for columns in (5, 50):
         x = pd.DataFrame(np.random.default_rng(0).normal(size=(20_000, columns))).add_prefix("c")
@@ -69,11 +107,33 @@ def _queries() -> dict[str, float]:
     return {"predict_interval, in predicts": interval, "audit of 50 columns, in audits of 5": audits[1] / audits[0]}
 
 
+CASES = {
+    "PretrainPrior": _pretraining,
+    "estimator": _estimator,
+    "guarantee": functools.partial(_estimator, guarantee=True),
+    "intervals": _intervals,
+    "queries": _queries,
+    "search": _search,
+}
+
+
 def run(runner: Runner) -> None:
     def measure(case: str, seed: int) -> dict[str, Any]:
-        return {**_fits(runner.data), **_queries()}
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            return process.submit(CASES[case], runner.data, seed).result()
 
-    first, second, _, gained = runner.table("waiting", ["credit"], measure, 1).iloc[0, :4]
-    report.verdict("a first fit takes at most 100 Keras epochs", first, first <= 1)
-    report.verdict("a second model takes at most half as many", second, second <= 0.5)
-    report.verdict("a fit gains under 1 MB", gained, gained < 1)
+    fits = runner.table("waiting", list(CASES)[:3], measure)
+    intervals, _, search = (runner.table("waiting", [case], measure, 1) for case in list(CASES)[3:])
+    if runner.only:
+        return
+    fits = fits.groupby(level=0).mean()
+    for case, limits in {"PretrainPrior": (1, 0.25), "estimator": (2, 0.5)}.items():
+        for (fit, ratio), limit in zip(fits.loc[case].items(), limits, strict=False):
+            report.verdict(f"{case}: the {fit} takes at most {limit} times 100 Keras epochs", ratio, ratio <= limit)
+    ratio = (fits.loc["guarantee"] / fits.loc["estimator"]).iloc[:2].max()
+    report.verdict("a guarantee is no slower than Enforce", ratio, ratio <= 1)
+    ratio = intervals.iloc[0, :2].max()
+    report.verdict("intervals for large counts take at most three times as long", ratio, ratio <= 3)
+    megabytes, maps = search.iloc[0, :2]
+    report.verdict("a fit gains under 0.1 MB", megabytes, megabytes < 0.1)
+    report.verdict("a fit gains under one map", maps, maps < 1)

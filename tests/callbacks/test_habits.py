@@ -9,7 +9,6 @@ import tfp_banana as banana
 from tests.helpers import affine, classes, compiled, fitted
 from tfp_banana.callbacks import MAP, SGHMC, SWAG
 from tfp_banana.likelihoods import FromLoss
-from tfp_banana.network import compiler
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "default::tfp_banana.exceptions.SamplingWarning")
 X, Y = classes()
@@ -67,11 +66,3 @@ def test_what_a_posterior_cannot_honour_is_named(kind, options, optimizer, messa
 def test_a_loss_that_pairs_every_label_with_every_output_is_refused():
     with pytest.raises(ValueError, match="broadcast against every label"):
         fitted(affine(np.zeros(4)), X, X[:, 0], loss=FromLoss(lambda y, output: tf.square(y - output[:, 0])))
-
-
-def test_without_jit_compile_no_graph_asks_for_xla():
-    compiler.SHARED.clear()
-    (model := banana.BayesianModel(affine(np.zeros(4)))).compile(loss="mse", jit_compile=False)
-    model.fit(X, X[:, 0], callbacks=[SGHMC(burn_in=5)], **EPOCHS)
-    graphs = [own.graph.as_graph_def().SerializeToString() for own in compiler.SHARED.values()]
-    assert any(b"Erfinv" in own for own in graphs) and not any(b"_XlaMustCompile\x12\x02(\x01" in own for own in graphs)

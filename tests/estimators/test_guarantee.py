@@ -31,6 +31,15 @@ def test_any_weights_give_a_monotone_layer_whose_other_inputs_and_outputs_are_fr
     assert np.any(layer(x + np.float32([0, 0, 1, 0, 0, 0])) != layer(x))
 
 
+@pytest.mark.parametrize("kind", [BayesianClassifier, BayesianRegressor])
+def test_what_is_built_in_is_not_enforced_as_well(kind, monkeypatch):
+    seen = []
+    monkeypatch.setattr(banana.BayesianModel, "fit", lambda *_, callbacks, **__: seen.append(len(callbacks)))
+    for guarantee in (True, False):
+        kind(KNOWN, guarantee=guarantee).fit(X, np.median(RISK) < RISK if kind is BayesianClassifier else RISK)
+    assert seen == [0, 1]
+
+
 @pytest.mark.slow
 def test_the_layer_learns_a_step_and_a_free_column_that_turns():
     x = np.random.default_rng(0).uniform(-2, 2, (200, 2))

@@ -84,8 +84,8 @@ def test_r_hat_and_ess_are_those_of_arviz(chains, r_hat, size):
     assert convergence.effective_sample_size(chains) == pytest.approx(size, rel=0.02)
 
 
-def test_fit_warns_when_chains_disagree(classifier):
-    assert measures.diagnose(classifier, classes()[0]).r_hat.median() < 1.2
+def test_fit_warns_when_chains_disagree():
+    assert measures.diagnose(fitted(mlp(), *classes(), quick(draws=50)), classes()[0]).r_hat.median() < 1.2
     with pytest.warns(SamplingWarning, match="chains disagree"):
         stuck = fitted(mlp(), *classes(), quick(step_size=1e-8, burn_in=0))
     assert measures.diagnose(stuck, classes()[0]).r_hat.median() > 2

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import tfp_banana as banana
 from tests.helpers import LAST, classes, compiled, fitted, mlp, pretrain, quick
+from tfp_banana.network.network import Network
 
 X, Y = classes()
 LOOSE = banana.knowledge.Ignore(LAST, tolerance=0.03)  # Each feature holds some of the last input.
@@ -38,6 +39,13 @@ def test_rows_pass_it_once_whatever_the_draws_and_steps():
     assert Counting.rows < 40 * len(X)  # Once for each draw and step would be 4,000 times.
     Counting.rows = 0
     assert len(model.predict_draws(X)) == 16 and Counting.rows < 2 * len(X)
+
+
+def test_a_graph_behind_it_reads_none_of_its_weights():
+    network, weights = Network(with_backbone()[0]), tf.zeros(mlp(12).count_params())
+    assert network.find_backbone(X[:2])
+    reads = (tf.function(network).get_concrete_function(weights, x).variables for x in (X, network.cache(X)))
+    assert list(map(len, reads)) == [2, 0]
 
 
 @pytest.mark.slow

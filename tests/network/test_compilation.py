@@ -10,9 +10,10 @@ import tensorflow as tf
 from keras import layers
 
 import tfp_banana as banana
-from tests.helpers import BINARY, LAST, SHORT_RUN, classes, compiled, line, mlp, pretrain, quick, run_python
+from tests.helpers import BINARY, LAST, SHORT_RUN, classes, compiled, fitted, line, mlp, pretrain, quick, run_python
 from tfp_banana.callbacks import MAP, SGLD, SWAG, Enforce, SummaryLikelihood, Variational
-from tfp_banana.knowledge import Ignore
+from tfp_banana.inference import kernel
+from tfp_banana.knowledge import Bounds, Ignore, Rule, Slope
 from tfp_banana.network import compiler, convolutions
 
 RNG = np.random.default_rng(0)
@@ -226,14 +227,59 @@ def test_another_model_of_one_shape_takes_the_graphs_and_none_of_the_values(meth
     np.testing.assert_array_equal(shared, fit(1))
 
 
+NUMBERS = {
+    "Bounds": lambda n: ("mse", Enforce(Bounds(-20 - n, 500 + n))),
+    "Slope": lambda n: ("mse", Enforce(Slope(0, -5 - n, 300 + n))),
+    "then": lambda n: ("mse", Enforce(Rule(None, then=n), weight=1e-3)),
+    "rate": lambda n: (BINARY, Enforce(Rule(None, rate=0.3 + n / 10))),
+    "summary": lambda n: (BINARY, SummaryLikelihood(banana.summary.from_prevalence(0.3 + n / 10), alpha=100 + n)),
+    "noise": lambda n: (banana.likelihoods.StudentT(20 + n, df=3 + n), keras.callbacks.Callback()),
+}
+
+
 @pytest.mark.filterwarnings("ignore::tfp_banana.exceptions.KnowledgeWarning")
 @pytest.mark.slow
-def test_other_bounds_and_labels_of_one_shape_take_the_same_graphs(graphs):
-    for seed in range(2):
-        graphs.clear()
-        (x, y), bounds = line(seed=seed), banana.knowledge.Bounds(-20 - seed, 500 + seed)
-        compiled(mlp(outputs=1), "mse").fit(x, y, callbacks=[Enforce(bounds), quick(burn_in=50, draws=2)], verbose=0)
+@SHORT_RUN
+@pytest.mark.parametrize("case", NUMBERS)
+def test_other_numbers_labels_and_rows_take_the_same_graphs_and_none_of_the_values(case, graphs):
+    def fit(n):
+        (x, y), (loss, callback) = line(80 + 3 * n, seed=n), NUMBERS[case](n)
+        y = y > 5000 if loss is BINARY else y - 5000
+        sampler = quick(burn_in=50 + n, draws=2 + n, temperature=1 - n / 10)
+        return fitted(mlp(outputs=1), x, y, callback, sampler, loss=loss, prior=banana.priors.FanIn()).predict_draws(x)
+
+    fit(0)
+    assert_on_the_device(graphs)
+    graphs.clear()
+    shared = fit(1)
     assert not graphs
+    if case in ("rate", "noise"):
+        compiler.SHARED.clear()
+        np.testing.assert_array_equal(shared, fit(1))
+
+
+def test_a_small_fit_compiles_one_loop_and_prints_nothing(graphs, caplog):
+    compiled(mlp()).fit(*classes(), verbose=0)
+    assert len(graphs) == 1 and graphs[0][0].jit_whole and "retracing" not in caplog.text
+
+
+@SHORT_RUN
+def test_without_jit_compile_no_graph_asks_for_xla(graphs):
+    (model := banana.BayesianModel(mlp(outputs=1))).compile(loss="mse", jit_compile=False)
+    model.fit(*line(), callbacks=[quick(burn_in=5, draws=2, thin=1)], verbose=0)
+    texts = [graph.graph.as_graph_def().SerializeToString() for _, graph, _ in graphs]
+    assert any(b"Erfinv" in own for own in texts) and not any(b"_XlaMustCompile\x12\x02(\x01" in own for own in texts)
+
+
+def test_chains_take_the_same_steps_on_several_cores(monkeypatch):
+    def draws():
+        sampler = SGLD(1e-3, chains=4, burn_in=0, draws=3, thin=2)
+        return fitted(mlp(), *classes(), sampler).posterior_draws(weights=True)["weights"]
+
+    apart = draws()
+    monkeypatch.setattr(kernel, "_lanes", lambda *_: 1)
+    np.testing.assert_allclose(apart, draws(), atol=1e-5)
+    assert np.abs(apart[0] - apart[1]).min() > 0
 
 
 def test_ctrl_c_does_not_wait_for_a_compiled_call(request):

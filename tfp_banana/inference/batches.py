@@ -67,7 +67,7 @@ class Minibatches:
         self.cycle = math.inf if predictor.network.augmenting else self.rows / batch_size
         self.examples = None if rows else examples
         self.total_weight = float(examples.weights.mean()) * self.rows
-        self._units = [Units(*(tf.reshape(unit, [-1]) for unit in head.units)) for head in predictor.heads]
+        self._units = predictor.units
         held = examples if rows is None else examples.take(slice(1))
         self._data = tf.nest.map_structure(tf.constant, self._prepared(held))
 

@@ -205,7 +205,7 @@ class Density(Tree):
         network, row_weights = self.predictor.network, batch[-1]
         with tf.GradientTape() as tape:
             tape.watch(vector)
-            draw = self.layout.unpack(vector)
+            draw = self.layout.unpack(vector)._replace(units=units)
             with augmentation.switched_on(network.augmenting, key):
                 outputs = self.predictor.outputs(draw.weights, batch[0])
             labels, penalties = (

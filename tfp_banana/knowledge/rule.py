@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.special
 import scipy.stats
 import tensorflow as tf
 
@@ -126,31 +125,31 @@ class Rule(Regional):
         return rows.matching(self.when)
 
     def prepare_rows(self, rows: Rows) -> dict[str, Any]:
-        return {"features": rows.features()}
+        answer = self.rate or [float(self._yes) if self._classifies else self.then]
+        return {"features": rows.features(), "answer": np.tile(np.array(answer, np.float64), (len(rows), 1))}
 
     def observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
         outputs = f._read(data["features"])
         score, mean = f.selection.scores(outputs), f.selection.means(outputs)
-        if self._classifies:
-            return {"score": score, "mean": mean, "chosen": f.selection.decisions(outputs)}
-        return {"mean": mean}
+        seen = {"mean": mean, "answer": data["answer"]}
+        return {**seen, "score": score, "chosen": f.selection.decisions(outputs)} if self._classifies else seen
 
     def penalty_from(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
         if not self._classifies:
             return self.measure_from(seen)
         if self.rate is None:
-            return tf.reduce_mean(average(tf.nn.softplus(seen["score"] * (-1 if self._yes else 1)), seen["weight"]))
+            return tf.reduce_mean(average(tf.nn.softplus(seen["score"] * (1 - 2 * seen["answer"])), seen["weight"]))
         # In log-odds, where a rate of 1% is as easy to reach as one of 50%.
         log_weight = tf.math.log(seen["weight"])[:, None]
         yes, no = (tf.reduce_logsumexp(log_weight + tf.math.log_sigmoid(s * seen["score"])) for s in (1, -1))
-        low, high = scipy.special.logit(np.clip(self.rate, 1e-9, 1 - 1e-9)).tolist()
+        low, high = tf.unstack(tf.math.log(seen["answer"][0] + 1e-9) - tf.math.log(1 - seen["answer"][0] + 1e-9))
         return tf.square(yes - no - tf.clip_by_value(yes - no, low, high))
 
     def measure_from(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
         if self.rate is not None:
             rate = tf.reduce_mean(average(seen["mean"], seen["weight"]))
-            return tf.abs(rate - tf.clip_by_value(rate, *self.rate))
-        missed = seen["chosen"] - float(self._yes) if self._classifies else seen["mean"] - self.then
+            return tf.abs(rate - tf.clip_by_value(rate, *tf.unstack(seen["answer"][0])))
+        missed = seen["chosen" if self._classifies else "mean"] - seen["answer"]
         return tf.reduce_mean(average(tf.abs(missed), seen["weight"]))
 
     def audit_detail(self, seen: dict[str, tf.Tensor], selection: Selection) -> str:

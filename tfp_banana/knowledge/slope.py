@@ -80,13 +80,14 @@ class Slope(differences.Differences):
             ends = np.asarray(head.output_map.to_user(tf.constant([[-0.5], [0.5]], tf.float64)))
         size = max(abs(self.low or 0), abs(self.high or 0)) or np.mean(ends[1] - ends[0]) / (np.nanstd(whole) or 1)
         features = differences.features_of(rows, [None, (self.column, moved)])
-        return {"features": features, "per_unit": per_unit[:, None], "shared": {"size": np.full(1, size, np.float64)}}
+        shared = {"size": np.full(1, size, np.float64), "range": np.clip(self._range, -1e30, 1e30)}
+        return {"features": features, "per_unit": per_unit[:, None], "shared": shared}
 
     def observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
         means = f.selection.means(f._read(differences.as_rows(data["features"])))
         here, there = tf.unstack(tf.reshape(means, (-1, 2, means.shape[1])), axis=1)
         slope, counted = (there - here) * data["per_unit"], tf.abs(tf.sign(data["per_unit"]))
-        low, high = np.clip(self._range, -1e30, 1e30).tolist()
+        low, high = tf.unstack(data["shared"]["range"])
         excess = (tf.nn.relu(low - slope) + tf.nn.relu(slope - high)) * counted
         wrong = tf.cast(excess > differences.FLAT / 4 * tf.abs(here * data["per_unit"]), slope.dtype)
         parts = {"excess": tf.math.log1p(excess / data["shared"]["size"]), "wrong": wrong, "slope": slope}

@@ -21,11 +21,15 @@ TYPICAL_NOISE = 0.5
 
 
 class Units(NamedTuple):
-    """The `shift` and `scale` of a target map, in float64, and the `spread` of the labels in the network's units."""
+    """The `shift` and `scale` of a target map, in float64, and the `spread` of the labels in the network's units.
+
+    `known` stands in for the likelihood's own `_known`, in a graph that must serve other values too.
+    """
 
     spread: tf.Tensor
     shift: tf.Tensor | np.ndarray = np.zeros(1)
     scale: tf.Tensor | np.ndarray = np.ones(1)
+    known: Given = {}
 
 
 class BadLabel(ValueError):
@@ -200,6 +204,11 @@ class Likelihood:
         while isinstance(distribution, tfd.Independent):  # A row's values are summed anyway, and each has an interval.
             distribution = distribution.distribution
         return distribution
+
+    @property
+    def _known(self) -> dict[str, float]:
+        """The numbers that the user has given in place of unknowns."""
+        return {}
 
     def _in_units(self, given: Given, units: Units) -> Given:
         """`given` as `distribution` takes it, under a target map."""

@@ -31,13 +31,18 @@ class Noise(Likelihood):
     def get_config(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not (name == "columns" and self.scale in value)}
 
+    @property
+    def _known(self) -> dict[str, float]:
+        return {} if isinstance(self.scale, str | None) else {"scale": self.scale}
+
     def _in_units(self, given: Given, units: Units) -> Given:
-        dtype = units.spread.dtype
+        dtype, known = units.spread.dtype, {**self._known, **units.known}
+        given = {**given, **{name: tf.cast(value, dtype) for name, value in known.items()}}
         if self.scale is None:
             return {**given, "scale": units.spread * given["scale"]}
         if isinstance(self.scale, str):
             return {**given, "scale": given[self.scale] / tf.cast(units.scale, dtype)}
-        return {**given, "scale": tf.ones_like(units.spread) * tf.cast(self.scale / units.scale, dtype)}
+        return {**given, "scale": tf.ones_like(units.spread) * tf.cast(known["scale"] / units.scale, dtype)}
 
     def _widened(self, given: Given, variance: tf.Tensor) -> Given:
         return {**given, "scale": tf.sqrt(given["scale"] ** 2 + variance / self._unit_variance)}

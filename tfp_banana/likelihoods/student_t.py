@@ -34,7 +34,11 @@ class StudentT(Noise):
         return [*super().unknowns(shape), *inferred]
 
     def distribution(self, output: tf.Tensor, given: Given) -> tfd.Distribution:
-        return tfd.StudentT(self.df or given["df"], output, given["scale"])
+        return tfd.StudentT(given.get("df", self.df), output, given["scale"])
+
+    @property
+    def _known(self) -> dict[str, float]:
+        return super()._known | ({} if self.df is None else {"df": self.df})
 
     def _moments(self, y: np.ndarray, weights: np.ndarray, columns: Columns) -> Moments:
         return scaling.robust_moments(y, weights)

@@ -25,6 +25,10 @@ class Subgraph:
     nodes: list[Any]
     outputs: Any
 
+    @property
+    def layers(self) -> list[keras.layers.Layer]:
+        return [node.operation for node in self.nodes if isinstance(node.operation, keras.layers.Layer)]
+
     def __call__(self, inputs: list[tf.Tensor], training: bool) -> Any:
         values = compat.run_nodes(self.nodes, dict(zip(map(id, self.inputs), inputs, strict=True)), training)
         return keras.tree.map_structure(lambda tensor: values[id(tensor)], self.outputs)

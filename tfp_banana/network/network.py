@@ -167,7 +167,7 @@ class Network(Weights):
             return call_layer(self.net, features, training)
 
     def _outputs(self, weights: tf.Tensor | list[tf.Tensor], features: Any) -> Any:
-        with self._scope(self._mapping(weights)):
+        with self._scope(self._mapping(weights, features)):
             return self._run(features)
 
     def __call__(self, weights: tf.Tensor | list[tf.Tensor], features: Any) -> Any:
@@ -177,7 +177,7 @@ class Network(Weights):
         """As in a step of Keras: the outputs, the sum of the further losses, and the `statistics` of these rows."""
         seeds = augmentation.seeded(self._seed_states, key)
         with (
-            self._scope(self._mapping(weights) + seeds, collect_losses=True) as scope,
+            self._scope(self._mapping(weights, features) + seeds, collect_losses=True) as scope,
             contextlib.ExitStack() as patches,
         ):
             for layer in self._normalising:
@@ -200,8 +200,7 @@ class Network(Weights):
     @property
     def in_backbone(self) -> list[keras.layers.Layer]:
         """The layers that `cache` runs."""
-        operations = [node.operation for node in self._cut.backbone.nodes] if self._cut else []
-        return [layer for part in operations if isinstance(part, keras.layers.Layer) for layer in layers_of(part)]
+        return [layer for part in self._cut.backbone.layers for layer in layers_of(part)] if self._cut else []
 
     def masks(self, features: Any) -> list[tf.Tensor | None]:
         """Keras' mask of each output, which is false at padded steps."""
@@ -222,7 +221,7 @@ class Network(Weights):
         if self._cut is None or isinstance(features, backbone.Cached):
             return features
         pairs = zip(tf.nest.flatten(features), self._cut.backbone.inputs, strict=True)
-        with self._scope(self._fixed_mapping()):
+        with self._scope(self._fixed_mapping(features)):
             inputs = [tf.cast(part, spec.dtype) for part, spec in pairs]
             return backbone.Cached(list(self._cut.backbone(inputs, training=False)))
 
@@ -255,13 +254,17 @@ class Network(Weights):
         with keras.StatelessScope(mapping, collect_losses) as scope, without_cudnn(self._layers), carrying.taking({}):
             yield scope
 
-    def _fixed_mapping(self) -> list[tuple[keras.Variable, tf.Tensor]]:
-        pairs = zip(self.fixed_blocks, self.fixed, strict=True)
+    def _fixed_mapping(self, features: Any) -> list[tuple[keras.Variable, tf.Tensor]]:
+        """A graph must be fed all that it has read, so the backbone's variables are left out once it has run."""
+        pairs = list(zip(self.fixed_blocks, self.fixed, strict=True))
+        if self._cut is not None and isinstance(features, backbone.Cached):
+            read = {id(variable) for layer in self._cut.head.layers for variable in layer.weights}
+            pairs = [(block, value) for block, value in pairs if id(block.variable) in read]
         # A recurrent layer draws its masks of dropout even when it does not use them.
         seeds = [(state, tf.zeros(state.shape, state.dtype)) for state in self._seed_states]
         return [(block.variable, tf.convert_to_tensor(value)) for block, value in pairs] + seeds
 
-    def _mapping(self, weights: tf.Tensor | list[tf.Tensor]) -> list[tuple[keras.Variable, tf.Tensor]]:
+    def _mapping(self, weights: tf.Tensor | list[tf.Tensor], features: Any) -> list[tuple[keras.Variable, tf.Tensor]]:
         if not isinstance(weights, list):
             has_statistics = self.statistics and weights.shape[0] == self.size + sum(self.statistic_sizes)
             weights = tf.split(weights, [*self.sizes, *(self.statistic_sizes if has_statistics else [])] or [0])
@@ -269,7 +272,7 @@ class Network(Weights):
         statistics = [
             (v, tf.cast(value, v.dtype)) for v, value in zip(variables, weights[len(self.sizes) :], strict=False)
         ]
-        return self.by_variable(weights[: len(self.sizes)]) + self._fixed_mapping() + statistics
+        return self.by_variable(weights[: len(self.sizes)]) + self._fixed_mapping(features) + statistics
 
     def fixed_state(self) -> list[np.ndarray]:
         return [np.asarray(value) for value in self.fixed]

@@ -106,7 +106,8 @@ class Head:
     @property
     def units(self) -> Units:
         shift, scale = (np.asarray(value, np.float64) for value in (self.output_map.shift, self.output_map.scale))
-        return Units(tf.constant(self.noise_unit, self.dtype), shift, scale)
+        known = {name: np.array([value], np.float64) for name, value in self.likelihood._known.items()}
+        return Units(tf.constant(self.noise_unit, self.dtype), shift, scale, known)
 
     @property
     def unknowns(self) -> list[Unknown]:
@@ -236,8 +237,8 @@ class Head:
         """A classifier's logits; any other output as it is."""
         return output if self.classifier is None else self.classifier._logits(output)
 
-    def output(self, raw: tf.Tensor, named: Given) -> "Output":
-        return Output(self, raw, lambda: self.likelihood._typical(raw, self.given(raw, named, None)))
+    def output(self, raw: tf.Tensor, named: Given, units: Units | None = None) -> "Output":
+        return Output(self, raw, lambda: self.likelihood._typical(raw, self.given(raw, named, None, units)), units)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -247,6 +248,7 @@ class Output:
     head: Head
     raw: tf.Tensor
     typical: Callable[[], tf.Tensor]
+    units: Units | None = None
 
     def _typical(self) -> tf.Tensor:
         return self.typical() if self.head.custom is None else tf.reshape(self.typical(), (-1, *self.head.mean_shape))
@@ -266,11 +268,14 @@ class Output:
             turn = tf.maximum(tf.cumsum(real, 1) - 1, 0)
         steps = tf.gather(tf.argsort(-real, 1, stable=True), turn, batch_dims=1)
         picked = functools.partial(tf.gather, indices=steps, batch_dims=1)
-        return Output(self.head, picked(self.raw), lambda: picked(self.typical()))
+        return Output(self.head, picked(self.raw), lambda: picked(self.typical()), self.units)
 
     def mean(self) -> tf.Tensor:
         """Probabilities, or values in the user's units."""
-        return self.head.mapping.to_user(self._typical())
+        mapping = self.head.mapping
+        if self.units is not None and self.head.takes_target:
+            mapping = dataclasses.replace(mapping, shift=self.units.shift, scale=self.units.scale)
+        return mapping.to_user(self._typical())
 
     def score(self, signed: bool) -> tf.Tensor:
         """An unbounded form, such as centred logits. If `signed`, it is one that rises with the mean."""

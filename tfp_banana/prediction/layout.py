@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import tensorflow as tf
 
+from tfp_banana.likelihoods.base import Units
 from tfp_banana.support import checks
 from tfp_banana.support.unknown import Unknown
 
@@ -16,10 +17,14 @@ Array = TypeVar("Array", np.ndarray, tf.Tensor)
 
 
 class Draw(NamedTuple):
-    """One value of every unknown. `weights` is what the network takes."""
+    """One value of every unknown. `weights` is what the network takes.
+
+    Any `units` stand in for those of the heads, in a graph that must serve other labels too.
+    """
 
     weights: tf.Tensor
     named: Mapping[str, tf.Tensor]
+    units: Sequence[Units] = ()
 
 
 def on_weights(function: Callable[[tf.Tensor], tf.Tensor], draws: tf.Tensor, weights: int) -> tf.Tensor:

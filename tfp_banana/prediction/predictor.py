@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from tfp_banana.data import alignment, frames, label_mask
 from tfp_banana.data.inputs import Encoder, Field, declared_inputs
 from tfp_banana.data.streams import length, take
 from tfp_banana.data.tables import Table, check_finite
+from tfp_banana.likelihoods.base import Units
 from tfp_banana.network import augmentation, cost, definitions
 from tfp_banana.network.network import Network, layers_of
 from tfp_banana.prediction import labels as labelling
@@ -206,8 +208,13 @@ class Predictor:
         return tf.nest.flatten(self.network(weights, features))
 
     def under(self, draw: Draw, features: Any) -> list[Output]:
-        pairs = zip(self.heads, self.outputs(draw.weights, features), strict=True)
-        return [head.output(raw, draw.named) for head, raw in pairs]
+        parts = itertools.zip_longest(self.heads, self.outputs(draw.weights, features), draw.units)
+        return [head.output(raw, draw.named, units) for head, raw, units in parts]
+
+    @property
+    def units(self) -> list[Units]:
+        """Those of the heads, as tensors of at least one axis."""
+        return tf.nest.map_structure(lambda unit: tf.constant(np.atleast_1d(unit)), [head.units for head in self.heads])
 
     def step_masks(self, features: Any) -> list[tf.Tensor | None]:
         """For each head that has padded steps, which are real."""

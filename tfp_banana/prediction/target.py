@@ -58,7 +58,8 @@ class TargetMap:
         return ((np.log(y) if self.log else y) - np.asarray(self.shift)) / np.asarray(self.scale)
 
     def affine(self, output: tf.Tensor) -> tf.Tensor:
-        return tf.constant(self.shift, output.dtype) + tf.constant(self.scale, output.dtype) * output
+        shift, scale = (tf.cast(tf.convert_to_tensor(v, tf.float64), output.dtype) for v in (self.shift, self.scale))
+        return shift + scale * output
 
     def to_user(self, output: tf.Tensor) -> tf.Tensor:
         return tf.exp(self.affine(output)) if self.log else self.affine(output)

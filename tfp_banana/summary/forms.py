@@ -28,6 +28,10 @@ def checked_mass(name: str, values: Any) -> np.ndarray:
     return mass / mass.sum()
 
 
+def log_density(mass: np.ndarray | tf.Tensor, predicted: tf.Tensor, alpha: float | tf.Tensor) -> tf.Tensor:
+    return tfd.Dirichlet(alpha * tf.cast(predicted, tf.float64) + _FLOOR).log_prob(mass)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Summary:
     """What is known of the predictions over a population. Make one with a `from_*` function.
@@ -40,8 +44,7 @@ class Summary:
 
     def log_prob(self, predicted: Any, alpha: float) -> tf.Tensor:
         """log Dirichlet(s₀; α·predicted + 1e-4), where `predicted` is the model's share of each cell."""
-        concentration = checks.positive("alpha", alpha) * tf.cast(tf.convert_to_tensor(predicted), tf.float64)
-        return tfd.Dirichlet(concentration + _FLOOR).log_prob(self.mass)
+        return log_density(self.mass, tf.convert_to_tensor(predicted), checks.positive("alpha", alpha))
 
     def _classes(self) -> int:
         return 2
@@ -58,12 +61,12 @@ class Summary:
                 "use from_class_fractions or from_confidence, with one entry per class."
             )
 
-    def _cells(self, logits: tf.Tensor, softness: float) -> tf.Tensor:
+    def _cells(self, logits: tf.Tensor, softness: float | tf.Tensor) -> tf.Tensor:
         """How much each row belongs to each cell, from logits `(rows, classes)`."""
         raise NotImplementedError
 
 
-def _above(log_odds: tf.Tensor, probability: Any, softness: float) -> tf.Tensor:
+def _above(log_odds: tf.Tensor, probability: Any, softness: float | tf.Tensor) -> tf.Tensor:
     # Soft in log-odds, so that an edge at 0.99 is as sharp for its bin as one at 0.5.
     return tf.sigmoid((log_odds - tf.constant(scipy.special.logit(probability), log_odds.dtype)) / softness)
 
@@ -75,7 +78,7 @@ class Fractions(Summary):
     def _classes(self) -> int:
         return len(self.mass)
 
-    def _cells(self, logits: tf.Tensor, softness: float) -> tf.Tensor:
+    def _cells(self, logits: tf.Tensor, softness: float | tf.Tensor) -> tf.Tensor:
         return tf.nn.softmax(logits)
 
 
@@ -85,7 +88,7 @@ class Histogram(Summary):
 
     edges: np.ndarray
 
-    def _cells(self, logits: tf.Tensor, softness: float) -> tf.Tensor:
+    def _cells(self, logits: tf.Tensor, softness: float | tf.Tensor) -> tf.Tensor:
         above = _above(logits[:, 1:] - logits[:, :1], self.edges[1:-1], softness)
         ones = tf.ones_like(above[:, :1])
         return tf.concat([ones, above], 1) - tf.concat([above, 0 * ones], 1)
@@ -98,7 +101,7 @@ class Regions(Summary):
     def _classes(self) -> int:
         return len(self.mass) // 2
 
-    def _cells(self, logits: tf.Tensor, softness: float) -> tf.Tensor:
+    def _cells(self, logits: tf.Tensor, softness: float | tf.Tensor) -> tf.Tensor:
         log_p = tf.minimum(tf.nn.log_softmax(logits), -1e-6)
         log_odds = log_p - tf.math.log(-tf.math.expm1(log_p))
         sure, likely = (_above(log_odds, level, softness) for level in (0.95, 0.85))

@@ -114,8 +114,8 @@ class Trainer(Tree):
         def with_terms() -> tuple[tf.Tensor, tf.Tensor]:
             with tf.GradientTape() as tape:
                 tape.watch(vector)
-                weights, named = density.layout.unpack(vector)
-                draw = Draw(tf.concat([weights, statistics], 0), named)
+                weights, named, _ = density.layout.unpack(vector)
+                draw = Draw(tf.concat([weights, statistics], 0), named, units)
                 estimates = (term.estimate(draw, row_weights.shape[0], key) for term in density.terms)
                 evaluated = tf.stack([*estimates, values[0]])
                 energy = self._every * tf.tensordot(strengths, evaluated[:-1, 0], 1)

@@ -27,6 +27,7 @@ from tfp_banana.inference.pretraining.settings import Settings
 from tfp_banana.inference.terms.guards import Guards
 from tfp_banana.knowledge import consistency
 from tfp_banana.knowledge.binding import Binding
+from tfp_banana.likelihoods.base import Units
 from tfp_banana.network.compiler import Mode, OverDraws
 from tfp_banana.prediction.target import TargetMap
 from tfp_banana.priors import Mixture, Prior
@@ -109,7 +110,8 @@ class Pretraining(Tree):
         self._block = brief_steps(self.rows // self.steps * row_cost // 4, _BLOCK)
         example = tf.constant(draws[0])
         self._no_pull = self._guards.prepare(example, mode) if self._guarded else tf.zeros(1, predictor.dtype)
-        shared = (self._batch(self._keys(0), tf.constant(0)), tf.constant(self._multipliers.units), self._no_pull)
+        self._units, batches = predictor.units, self._batch(self._keys(0), tf.constant(0))
+        shared = (batches, self._units, tf.constant(self._multipliers.units), self._no_pull)
         owners: list[Binding | Term | Guards] = [*bindings, *guides, self._guards]
         reads = [slot for owner in owners for slot in owner.slots]
         self._over_draws = OverDraws(self._one_draw, example, *shared, mode=mode, reads=reads)
@@ -169,11 +171,12 @@ class Pretraining(Tree):
     def _batch(self, keys: tf.Tensor, step: tf.Tensor) -> list[dict[str, Any]]:
         return [pool.batch(tf.stack([keys[i + 1], step])) for i, pool in enumerate(self._pools)]
 
-    def _one_draw(self, weights: tf.Tensor, batches: Any, multipliers: tf.Tensor, pull: Any) -> Any:
+    def _one_draw(self, weights: tf.Tensor, batches: Any, units: list[Units], multipliers: tf.Tensor, pull: Any) -> Any:
         power = 1.0 if self._settings.beta is None else 2.0
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            draw, pairs = self._predictor.layout.unpack(weights), zip(self._bindings, batches, strict=True)
+            draw = self._predictor.layout.unpack(weights)._replace(units=units)
+            pairs = zip(self._bindings, batches, strict=True)
             values = tf.stack([binding.evaluate(draw, data, power) for binding, data in pairs])
             guided = sum((guide.evaluate(draw)[0] for guide in self._guides), tf.zeros((), weights.dtype))
             energy = tf.reduce_sum(multipliers * values[:, 0]) + guided
@@ -205,7 +208,7 @@ class Pretraining(Tree):
             pull = self._guards.pull(
                 draws, self._white.to_weights(noise[:, :size]), multipliers, multipliers * state["penalty"]
             )
-        values, guided, gradients = self._over_draws(draws, self._batch(keys, step), multipliers, pull)
+        values, guided, gradients = self._over_draws(draws, self._batch(keys, step), self._units, multipliers, pull)
         penalties, measures, _ = tf.unstack(tf.reduce_mean(values, 0), axis=1)
         decay = adam.decay(step, self.steps, dtype)
         state = {

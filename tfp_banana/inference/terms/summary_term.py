@@ -18,7 +18,8 @@ from tfp_banana.prediction.layout import Draw
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.priors import Prior
 from tfp_banana.summary import Summary
-from tfp_banana.support import randomness, slots
+from tfp_banana.summary.forms import log_density
+from tfp_banana.support import padding, randomness, slots
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +59,7 @@ class SummaryTerm:
     adapts = can_be_exact = scale_free = False
 
     def __init__(self, settings: Settings, predictor: Predictor, table: Table, seed: int) -> None:
-        self._summary, self._settings, self._predictor = settings.summary, settings, predictor
+        self._summary, self._predictor = settings.summary, predictor
         output = settings.output if len(predictor.heads) > 1 else None
         selection = Selection.of(predictor.heads, output, "The summary")
         self._head, self._index = selection.only_head("The summary"), next(iter(selection.heads))
@@ -67,12 +68,14 @@ class SummaryTerm:
         table = table.counted()
         index = randomness.generator(seed, "summary").permutation(len(table))[: settings.rows]
         self.rows, features = len(index), predictor.encoder.features(table.take(index), "x_unlabeled")
-        self._features = tf.nest.map_structure(tf.constant, features)
-        self._weights = tf.constant(table.row_weights[index], predictor.dtype)
+        tensors = tf.nest.map_structure(tf.constant, features), tf.constant(table.row_weights[index], predictor.dtype)
+        self._features, self._weights = padding.padded(*tensors, predictor.row_cost(features))
+        self._mass, self._alpha = (tf.constant(value, tf.float64) for value in (self._summary.mass, settings.alpha))
+        self._softness = tf.constant(settings.softness, predictor.dtype)
 
     @property
     def slots(self) -> list[slots.Slot]:
-        return slots.of(self, "_features", "_weights")
+        return slots.of(self, "_features", "_weights", "_mass", "_alpha", "_softness")
 
     def evaluate(self, draw: Draw) -> tf.Tensor:
         """The energy, and the total variation between the model's shares and the summary's."""
@@ -81,10 +84,12 @@ class SummaryTerm:
         logits = tf.reshape(self._head.logits(output), (-1, self._head.width))
         if self._head.width == 1:
             logits = tf.concat([tf.zeros_like(logits), logits], 1)
-        cells = self._summary._cells(logits, self._settings.softness)
-        shares = average(tf.reduce_mean(tf.reshape(cells, (self.rows, -1, cells.shape[1])), 1), self._weights)
-        energy = -tf.cast(self._summary.log_prob(shares, self._settings.alpha), shares.dtype)
-        return tf.stack([energy, tf.reduce_sum(tf.abs(tf.stop_gradient(shares) - self._summary.mass)) / 2])
+        cells = self._summary._cells(logits, self._softness)
+        by_row = tf.reduce_mean(tf.reshape(cells, (self._weights.shape[0], -1, cells.shape[1])), 1)
+        shares = average(by_row, self._weights)
+        energy = -tf.cast(log_density(self._mass, shares, self._alpha), shares.dtype)
+        gaps = tf.stop_gradient(shares) - tf.cast(self._mass, shares.dtype)
+        return tf.stack([energy, tf.reduce_sum(tf.abs(gaps)) / 2])
 
     def rows_in_batch(self, batch_size: int) -> int:
         return self.rows
