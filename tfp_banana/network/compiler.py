@@ -23,7 +23,7 @@ XLA_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError)
 _HOST_ONLY = ("PyFunc", "EagerPyFunc", "Lookup", "String", "AsString")
 
 _WORKER = concurrent.futures.ThreadPoolExecutor(1)
-_KEPT = 32
+_KEPT = 16  # Each holds about 50 MB and 500 memory maps.
 SHARED: dict[Hashable, Callable[..., Any]] = {}
 """The functions that were compiled last, for any model."""
 

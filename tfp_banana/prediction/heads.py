@@ -272,10 +272,8 @@ class Output:
 
     def mean(self) -> tf.Tensor:
         """Probabilities, or values in the user's units."""
-        mapping = self.head.mapping
-        if self.units is not None and self.head.takes_target:
-            mapping = dataclasses.replace(mapping, shift=self.units.shift, scale=self.units.scale)
-        return mapping.to_user(self._typical())
+        units = self.units if self.head.takes_target else None
+        return self.head.mapping.to_user(self._typical(), units)
 
     def score(self, signed: bool) -> tf.Tensor:
         """An unbounded form, such as centred logits. If `signed`, it is one that rises with the mean."""

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfp_banana.likelihoods.base import Units
+
 
 @dataclasses.dataclass(frozen=True)
 class TargetMap:
@@ -57,9 +59,10 @@ class TargetMap:
             raise ValueError(f'target="log" needs positive labels, and found {y.min():g}. Use "standardize".')
         return ((np.log(y) if self.log else y) - np.asarray(self.shift)) / np.asarray(self.scale)
 
-    def affine(self, output: tf.Tensor) -> tf.Tensor:
-        shift, scale = (tf.cast(tf.convert_to_tensor(v, tf.float64), output.dtype) for v in (self.shift, self.scale))
-        return shift + scale * output
+    def affine(self, output: tf.Tensor, units: Units | None = None) -> tf.Tensor:
+        """The shift and scale of any `units` stand in for its own."""
+        shift, scale = (tf.convert_to_tensor(v, tf.float64) for v in ((units or self).shift, (units or self).scale))
+        return tf.cast(shift, output.dtype) + tf.cast(scale, output.dtype) * output
 
-    def to_user(self, output: tf.Tensor) -> tf.Tensor:
-        return tf.exp(self.affine(output)) if self.log else self.affine(output)
+    def to_user(self, output: tf.Tensor, units: Units | None = None) -> tf.Tensor:
+        return tf.exp(self.affine(output, units)) if self.log else self.affine(output, units)
