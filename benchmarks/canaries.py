@@ -135,12 +135,12 @@ _EXPERIMENTS = {
     "guarantee": "guarantee small_tables",
     "shortcut": "backgrounds calibration decoy_mnist directions efficiency evidence layers mixtures saved_priors",
     "parity": "evidence fairness odds",
-    "repair": "repair",
+    "repair": "repair shortcuts",
     "transfer": "devices transfer_downstream transfer_tables",
     "layers": "layers",
     "equation": "equations",
     "summary": "prevalence score_histograms summary_elbo",
-    "ensemble": "artefacts real_networks text",
+    "ensemble": "artefacts real_networks shortcuts text",
     "mixture": "evidence mixtures",
 }
 

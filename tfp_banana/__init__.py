@@ -1,7 +1,6 @@
 """Bayesian Keras models that obey what you know."""
 
 import importlib
-import types
 from typing import TYPE_CHECKING
 
 from tfp_banana import (
@@ -23,7 +22,8 @@ from tfp_banana.priors.loading import load_prior
 from tfp_banana.transfer import PriorTransfer
 
 if TYPE_CHECKING:
-    from tfp_banana import datasets, estimators, plots
+    from tfp_banana import datasets, estimators, plots, shortcuts
+    from tfp_banana.shortcuts import find_shortcuts
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,6 +37,7 @@ __all__ = [
     "datasets",
     "estimators",
     "exceptions",
+    "find_shortcuts",
     "knowledge",
     "layers",
     "likelihoods",
@@ -46,12 +47,15 @@ __all__ = [
     "plots",
     "preprocessing",
     "priors",
+    "shortcuts",
     "summary",
 ]
 
 
-def __getattr__(name: str) -> types.ModuleType:
-    """`datasets`, `estimators` and `plots` are imported when they are first used."""
+def __getattr__(name: str) -> object:
+    """`datasets`, `estimators`, `plots` and `shortcuts` are imported when they are first used."""
+    if name == "find_shortcuts":
+        return importlib.import_module(f"{__name__}.shortcuts").find_shortcuts
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f"{__name__}.{name}")

@@ -14,27 +14,14 @@ from benchmarks import report
 from benchmarks.runner import Runner
 from benchmarks.tasks import cifar, networks
 from benchmarks.tasks.costs import timed
+from benchmarks.tasks.planted import PATCH, patched, striped
 
-_LABELS, _SIDE = 1000, 6
-_STRIPES = np.where(np.arange(32) % 2, 1, -1).astype("float32")[:, None, None] / 36
-_COLOURS = 0.6 * np.random.default_rng(5).integers(2, size=(10, 3)) + np.arange(10)[:, None] / 25
-
-
-def _striped(x: np.ndarray, strengths: np.ndarray) -> np.ndarray:
-    return x + strengths.astype("float32")[:, None, None, None] * _STRIPES
-
-
-def _patched(x: np.ndarray, colours: np.ndarray) -> np.ndarray:
-    x = x.copy()
-    x[:, :_SIDE, :_SIDE] = _COLOURS[colours][:, None, None]
-    return x
-
-
+_LABELS = 1000
 ARTEFACTS = {
-    "a patch": (_patched, banana.knowledge.Ignore(np.pad(np.ones((_SIDE, _SIDE), bool), (0, 32 - _SIDE)))),
+    "a patch": (patched, banana.knowledge.Ignore(np.pad(np.ones((PATCH, PATCH), bool), (0, 32 - PATCH)))),
     "stripes": (
-        _striped,
-        banana.knowledge.Invariant(lambda x: _striped(x, np.random.default_rng(1).uniform(-9, 9, len(x)))),
+        striped,
+        banana.knowledge.Invariant(lambda x: striped(x, np.random.default_rng(1).uniform(-9, 9, len(x)))),
     ),
 }
 

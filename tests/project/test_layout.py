@@ -9,8 +9,20 @@ from tests.helpers import ROOT, run_python
 
 PACKAGE = ROOT / "tfp_banana"
 ORDER = [
-    *("demo", "plots", "estimators", "datasets", "preprocessing", "transfer", "auditing", "calibration", "comparison"),
-    *("measures", "callbacks", "model", "keras_fit", "saving", "fitting", "inference", "posterior", "layers", "priors"),
+    *("demo", "shortcuts", "plots", "estimators", "datasets", "preprocessing", "transfer", "auditing", "calibration"),
+    *(
+        "comparison",
+        "measures",
+        "callbacks",
+        "model",
+        "keras_fit",
+        "saving",
+        "fitting",
+        "inference",
+        "posterior",
+        "layers",
+        "priors",
+    ),
     *("summary", "knowledge", "spec", "prediction", "likelihoods", "data", "network", "gaussian", "support", "compat"),
     "exceptions",
 ]

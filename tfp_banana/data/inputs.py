@@ -271,6 +271,8 @@ class Encoder:
         self.schema = schema
         self.discrete = net is not None and _looks_up(net)
         self.convolves = net is not None and any("Conv" in type(part).__name__ for part in layers_of(net))
+        layers = [part for layer in (preprocess, net) if layer is not None for part in layers_of(layer)]
+        self.vectorizer = next((part for part in layers if isinstance(part, keras.layers.TextVectorization)), None)
         self.preprocess = preprocess
         self.backbone: Callable[[Any], Any] | None = None
         self.adapted_as: str | None = None

@@ -13,6 +13,7 @@ from tfp_banana.knowledge.order import Order
 from tfp_banana.knowledge.parity import Parity
 from tfp_banana.knowledge.rule import Rule
 from tfp_banana.knowledge.slope import Slope
+from tfp_banana.knowledge.tokens import IgnoreTokens
 
 __all__ = [
     "Bounds",
@@ -21,6 +22,7 @@ __all__ = [
     "Convex",
     "Equation",
     "Ignore",
+    "IgnoreTokens",
     "Invariant",
     "Knowledge",
     "Monotone",

@@ -7,6 +7,7 @@ import numpy as np
 from tfp_banana.knowledge.base import Knowledge, has_function
 from tfp_banana.knowledge.bounds import Bounds
 from tfp_banana.knowledge.curvature import Concave, Convex
+from tfp_banana.knowledge.directions import Directions
 from tfp_banana.knowledge.equation import Equation
 from tfp_banana.knowledge.ignore import Ignore
 from tfp_banana.knowledge.invariant import Invariant
@@ -17,9 +18,10 @@ from tfp_banana.knowledge.order import Order
 from tfp_banana.knowledge.parity import Parity
 from tfp_banana.knowledge.rule import Rule
 from tfp_banana.knowledge.slope import Slope
+from tfp_banana.knowledge.tokens import IgnoreTokens
 
 _SHAPES = (Concave, Convex, Monotone, Order, Slope)
-_OTHERS = (Bounds, Conserved, Equation, Ignore, Invariant, Near, NonIncreasing, Parity, Rule)
+_OTHERS = (Bounds, Conserved, Directions, Equation, Ignore, IgnoreTokens, Invariant, Near, NonIncreasing, Parity, Rule)
 BUILT_IN: dict[str, type[Knowledge]] = {kind.__name__: kind for kind in (*_SHAPES, *_OTHERS)}
 
 

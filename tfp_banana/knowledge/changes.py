@@ -4,9 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfp_banana.knowledge.base import average, share, variance
+from tfp_banana.knowledge.base import Staged, average, share, variance
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import Rows
+from tfp_banana.knowledge.selection import Selection
 
 
 def prepare(rows: Rows, features: Any, changed: Any) -> dict[str, Any]:
@@ -38,3 +39,25 @@ def penalty(seen: dict[str, tf.Tensor]) -> tf.Tensor:
     Shuffled features leave a divisor that grows with the size of the weights and favours no direction.
     """
     return _moved(seen, "shuffled") if "shuffled" in seen else measure(seen)
+
+
+class Unchanged(Staged):
+    """The output is the same for the changed rows that `prepare_rows` gives."""
+
+    unit = "share of variance"
+    can_be_exact = keeps_spread = holds_at_any_scale = True
+
+    def default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
+        return baseline / 10
+
+    def may_have_floor(self, rows: Rows) -> bool:
+        return True
+
+    def observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
+        return observe(f, data)
+
+    def penalty_from(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
+        return penalty(seen)
+
+    def measure_from(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
+        return measure(seen)

@@ -8,7 +8,9 @@ import tensorflow as tf
 
 from tfp_banana.data import tables
 from tfp_banana.knowledge import changes
-from tfp_banana.knowledge.base import Staged, average, share
+from tfp_banana.knowledge.base import Knowledge, Staged, average, share
+from tfp_banana.knowledge.directions import Directions
+from tfp_banana.knowledge.examples import Examples
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import ByRow, Rows, as_columns
 from tfp_banana.knowledge.selection import Selection
@@ -60,6 +62,20 @@ class Ignore(Staged):
                 self.where = as_columns("where", self.where)
         if not relative:
             self.unit = "squared sensitivity"
+
+    @staticmethod
+    def from_examples(with_it: Any, without_it: Any, paired: bool = False, **kwargs: Any) -> Knowledge:
+        """Ignores whatever sets two sets of rows apart: a pattern in the inputs, or in a frozen backbone's features.
+
+        The measure and the default tolerance are those of `Invariant`. A prior keeps the pattern, and not the rows.
+
+        Args:
+            with_it: Rows that have the artefact. Unless they are paired, give about 30, and 1,000 at most.
+            without_it: Rows that lack it. Anything else that sets them apart, such as their classes, is ignored too.
+            paired: Whether these are the same rows with and without it, in the same order. A few pairs are enough.
+            **kwargs: `tolerance`, `name` and `output`; see `Knowledge`.
+        """
+        return Directions(Examples.read(with_it, without_it, paired), **kwargs)
 
     @property
     def holds_at_any_scale(self) -> bool:  # type: ignore[override]
@@ -147,7 +163,8 @@ class Ignore(Staged):
             if not all(np.array_equal(*pair) for pair in pairs):
                 return changes.prepare(rows, features, changed)
             if needed:
-                raise ValueError(f"{self} cannot swap inputs that are the same in every row. Add rows that differ.")
+                remedy = "Add rows that differ" + ", or name the token in IgnoreTokens" * rows.encoder.discrete
+                raise ValueError(f"{self} cannot swap inputs that are the same in every row. {remedy}.")
         features = rows.features(cached=False)
         units = _units(features)
         self._unavoidable = _unavoidable_share(masks) if self.relative else 0.0
@@ -202,6 +219,11 @@ def _swapped(rows: Rows, raw: dict[str, np.ndarray], masks: dict[str, np.ndarray
     if all((mask == mask[:1]).all() for mask in masks.values()):
         donors = rows.everyone().take(_donors(rows)).raw()
         return rows.features({name: np.where(masks[name], donors[name], raw[name]) for name in raw})
+    if rows.encoder.discrete:  # A masked token takes the place of another. An ordinary word must not.
+        mixed = {name: values.copy() for name, values in raw.items()}
+        for name, mask in masks.items():
+            mixed[name][mask] = rows.rng.permutation(raw[name][mask])
+        return rows.features(mixed)
     # Only what is masked in both rows moves, or a donor's subject would come along with its background.
     order = rows.rng.permutation(len(rows))
     moved = {name: masks[name] & masks[name][order] for name in raw}

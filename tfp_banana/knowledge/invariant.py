@@ -9,13 +9,10 @@ import tensorflow as tf
 
 from tfp_banana.data import tables
 from tfp_banana.knowledge import changes
-from tfp_banana.knowledge.base import Staged
-from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import Rows
-from tfp_banana.knowledge.selection import Selection
 
 
-class Invariant(Staged):
+class Invariant(changes.Unchanged):
     """The output is the same for `transform(x)` as for `x`.
 
     The measure is the share of the output's variance that the transform moves: 0 if it changes nothing, 1
@@ -28,21 +25,13 @@ class Invariant(Staged):
         **kwargs: `tolerance`, `name` and `output`; see `Knowledge`.
     """
 
-    unit = "share of variance"
     argument_names = ("transform",)
-    can_be_exact = keeps_spread = holds_at_any_scale = True
 
     def __init__(self, transform: Callable[[Any], Any], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if not callable(transform):
             raise TypeError(f"`transform` must be a function of a batch. Received: {transform!r:.60}")
         self.transform = transform
-
-    def default_tolerance(self, baseline: float, enforcing: bool, selection: Selection) -> float:
-        return baseline / 10
-
-    def may_have_floor(self, rows: Rows) -> bool:
-        return True
 
     def prepare_rows(self, rows: Rows) -> dict[str, Any]:
         what = f"the result of the transform of {self}"
@@ -59,12 +48,3 @@ class Invariant(Staged):
         if all(np.array_equal(*pair) for pair in pairs):
             raise ValueError(f"The transform of {self} changes no input of the network, so it says nothing.")
         return changes.prepare(rows, features, changed)
-
-    def observe(self, f: Function, data: dict[str, Any]) -> dict[str, tf.Tensor]:
-        return changes.observe(f, data)
-
-    def penalty_from(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
-        return changes.penalty(seen)
-
-    def measure_from(self, seen: dict[str, tf.Tensor]) -> tf.Tensor:
-        return changes.measure(seen)

@@ -1,0 +1,79 @@
+"""The patterns that set examples with an artefact apart from examples without it."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfp_banana.data import tables
+from tfp_banana.data.tables import Table
+
+_NAMES = ("with_it", "without_it")
+_FEWEST_UNPAIRED, _MOST_ROWS = 5, 1000
+_SHUFFLES, _CHANCE = 299, 0.01
+_LEAST_SIZE, _MOST_PATTERNS = 0.1, 16  # The first is a share of the size of the first pattern.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Examples:
+    with_it: Table
+    without_it: Table
+    paired: bool
+
+    @classmethod
+    def read(cls, with_it: Any, without_it: Any, paired: bool) -> "Examples":
+        first, second = map(tables.read, (with_it, without_it), _NAMES)
+        shapes = [{name: values.shape[1:] for name, values in table.columns.items()} for table in (first, second)]
+        counts = f"`with_it` has {len(first)} rows and `without_it` {len(second)}"
+        if shapes[0] != shapes[1]:
+            raise ValueError(f"`with_it` has rows of the shapes {shapes[0]}, and `without_it` {shapes[1]}. Match them.")
+        if paired and len(first) != len(second):
+            raise ValueError(f"{counts}. Pairs need each row once with the artefact and once without, in one order.")
+        if not paired and min(len(first), len(second)) < _FEWEST_UNPAIRED:
+            raise ValueError(f"{counts}. Give at least {_FEWEST_UNPAIRED} of each, or pairs with paired=True.")
+        if max(len(first), len(second)) > _MOST_ROWS:
+            raise ValueError(f"{counts}, and the limit is {_MOST_ROWS}. Pass a sample.")
+        if all(np.array_equal(values, second.columns[name]) for name, values in first.columns.items()):
+            raise ValueError("`with_it` and `without_it` do not differ. Give rows with the artefact, and rows without.")
+        return cls(first, second, bool(paired))
+
+    def describe(self) -> dict[str, object]:
+        return {"with_it": self.with_it.columns, "without_it": self.without_it.columns, "paired": self.paired}
+
+    def patterns(self, as_matrix: Callable[[Table, str], np.ndarray]) -> np.ndarray:
+        first, second = map(as_matrix, (self.with_it, self.without_it), _NAMES)
+        found = _of_pairs(first - second) if self.paired else _of_sets(first, second)
+        if not len(found):
+            raise ValueError(
+                "To the network, `with_it` and `without_it` do not differ by more than chance. Give more examples or "
+                "plainer ones, or the same rows with and without the artefact and paired=True."
+            )
+        return found.astype(np.float32)
+
+
+def _of_pairs(differences: np.ndarray) -> np.ndarray:
+    """The leading singular vectors. Half a difference is the spread of rows of which half have the artefact."""
+    sizes, axes = np.linalg.svd(differences / (2 * np.sqrt(len(differences))), full_matrices=False)[1:]
+    return (sizes[:, None] * axes)[sizes > _LEAST_SIZE * sizes[0]][:_MOST_PATTERNS]
+
+
+def _of_sets(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The difference of the means, and the axis along which only `first` varies, unless chance explains them."""
+    rows = np.vstack([first, second]).astype(np.float64)
+    rows -= rows.mean(0)
+    contrast = np.repeat([1 / len(first), -1 / len(second)], [len(first), len(second)])
+    shuffled = np.random.default_rng(0).permuted(np.tile(contrast, (_SHUFFLES, 1)), axis=1)
+    contrasts, found = np.vstack([contrast, shuffled]), []
+
+    def stands_out(statistics: np.ndarray) -> bool:
+        return bool(np.mean(statistics >= statistics[0] * (1 - 1e-9)) <= _CHANCE)
+
+    if stands_out(np.sum(contrasts @ (rows @ rows.T) * contrasts, 1)):
+        found.append(difference := contrast @ rows / 2)
+        rows -= np.outer(rows @ difference, difference) / (difference @ difference)
+    amounts, sizes, axes = (part[..., :3] if i < 2 else part[:3] for i, part in enumerate(np.linalg.svd(rows, False)))
+    excess = np.einsum("sr,ri,rj->sij", contrasts, amounts * sizes, amounts * sizes)
+    if stands_out(np.linalg.eigvalsh(excess)[:, -1]) and (largest := np.linalg.eigh(excess[0]))[0][-1] > 1e-12:
+        found.append(np.sqrt(largest[0][-1]) * largest[1][:, -1] @ axes)
+    return np.array(found)

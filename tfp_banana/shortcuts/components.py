@@ -1,0 +1,36 @@
+"""The independent components of the new rows, in which an artefact stands apart from the content."""
+
+import warnings
+
+import numpy as np
+from sklearn.decomposition import PCA, FastICA
+from sklearn.exceptions import ConvergenceWarning
+
+_MOST, _ROWS_EACH = 40, 12
+
+
+def amplitudes(training: np.ndarray, new: np.ndarray, new_predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`(rows, components)` for both sets. In training an artefact goes with the content, so only `new` sets them.
+
+    They lie in the span of the first principal components, and of whatever else moves with the model's predictions.
+    """
+    centre = new.mean(0)
+    training, new = training - centre, new - centre
+    count = min(_MOST, len(new) // _ROWS_EACH, new.shape[1])
+    basis = PCA(count, svd_solver="randomized", random_state=0).fit(new).components_
+    moving = new_predictions.T.astype(new.dtype) @ new
+    rest = np.linalg.svd(moving - moving @ basis.T @ basis, full_matrices=False)[2][:1]
+    basis = np.vstack([basis, rest])
+    spreads, axes = np.linalg.svd(new @ basis.T, full_matrices=False)[1:]
+    kept = spreads > 1e-4 * spreads[0]
+    whitening = basis.T @ (axes[kept].T / spreads[kept]) * np.sqrt(len(new))
+    # Components of the content are not independent, and never settle. An artefact does within a few rounds.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        ica = FastICA(whiten=False, max_iter=100, random_state=0).fit((new @ whitening).astype(np.float64))
+    filters = whitening @ ica.components_.T
+    return training @ filters, new @ filters
+
+
+def patterns(rows: np.ndarray, uncorrelated: np.ndarray) -> np.ndarray:
+    """How the `rows` change with one unit of each of these amplitudes."""
+    return (uncorrelated - uncorrelated.mean(0)).T @ rows / len(rows)

@@ -1,0 +1,179 @@
+"""The parts that a row is cut into: its columns, its tokens, or its independent components."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+from tfp_banana.data import tables
+from tfp_banana.data.inputs import Encoder
+from tfp_banana.data.tables import Table
+from tfp_banana.knowledge import Ignore, IgnoreTokens, Knowledge, directions
+from tfp_banana.knowledge.tokens import Sentences
+from tfp_banana.plots.probe import shown
+from tfp_banana.prediction.predictor import Predictor
+from tfp_banana.shortcuts import components, pictures
+from tfp_banana.shortcuts.agreement import Side, Values
+
+_MOST_TOKENS, _FEWEST_USES, _MOST_NAMED = 1000, 8, 5
+_OWNED, _INSIDE = 0.5, 0.95  # Of an input's variance, for it to be the artefact's; of a pattern, for those to hold it.
+
+
+class Finding(NamedTuple):
+    """A side in the user's terms. `draw` takes a figure and a `title`."""
+
+    what: str
+    knowledge: Knowledge
+    draw: Callable[..., None]
+    columns: list[str | int] = []
+
+
+class Parts(Protocol):
+    """Attributes:
+    are_mixtures: Whether any direction can be a part, so that it says little if one side has fewer of them.
+    """
+
+    values: Values
+    are_mixtures: bool
+
+    def finding(self, side: Side) -> Finding: ...
+
+
+def _ends(amounts: np.ndarray) -> list[np.ndarray]:
+    """The rows that have most and least."""
+    order = np.argsort(amounts, kind="stable")
+    return [order[::-1][: pictures.SHOWN], order[: pictures.SHOWN]]
+
+
+def _listed(noun: str, names: list[Any]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    return f"the {noun}{'s' * (len(names) > 1)} {', '.join(map(repr, names[:_MOST_NAMED]))}{more}"
+
+
+class Columns:
+    are_mixtures = False
+
+    def __init__(self, encoder: Encoder, both: Table, split: int) -> None:
+        self._split, self._columns = split, dict[str | int, np.ndarray]()
+        self._places: list[tuple[str, int]] = []
+        self._raw = both.columns
+        for name, values in both.columns.items():
+            for place, column in enumerate(values.reshape(len(both), -1).T):
+                is_alone = values[0:1].size == 1 and both.kind == "named"
+                self._columns[name if is_alone else place if both.kind == "array" else f"{name}[{place}]"] = column
+                self._places.append((name, place))
+        learned = encoder.tabular.encodings if encoder.tabular else {}
+        is_category = [
+            "levels" in learned.get(name, {})
+            or both.columns[name].dtype.kind == "O"
+            or (encoder.discrete and both.columns[name].dtype.kind in "iu")
+            for name, _ in self._places
+        ]
+        pairs = zip(self._columns.values(), is_category, strict=True)
+        numbers = [pd.factorize(column, use_na_sentinel=False)[0] if flag else column for column, flag in pairs]
+        training, new = np.split(np.array(numbers, np.float64).T, [split])
+        self.values = Values(training, new, np.array(is_category))
+
+    def _knowledge(self, side: Side, names: list[str | int]) -> Ignore:
+        if all(name in self._raw or isinstance(name, int) for name in names):
+            return Ignore(names)
+        masks = {name: np.zeros(values.shape[1:], bool) for name, values in self._raw.items()}
+        for name, place in (self._places[part] for part in side.parts):
+            masks[name].flat[place] = True
+        return Ignore(masks)
+
+    def finding(self, side: Side) -> Finding:
+        names = [list(self._columns)[part] for part in side.parts]
+        ordered = dict.fromkeys([*names, *self._columns])
+        # A leak is often blank in the new rows, and then only the training rows can show it.
+        start, votes = (self._split, side.votes[1]) if self._varies(side) else (0, side.votes[0])
+        ends = [
+            [", ".join(f"{name}={shown(self._columns[name][start + row])}" for name in ordered) for row in rows]
+            for rows in _ends(votes[:, 0])
+        ]
+        draw = functools.partial(pictures.of_records, side=side, ends=ends)
+        return Finding(_listed("column", names), self._knowledge(side, names), draw, names)
+
+    def _varies(self, side: Side) -> bool:
+        return len(np.unique(np.nan_to_num(self.values.new[:, side.parts]), axis=0)) > 1
+
+
+class Tokens:
+    """A part says whether a row has one of the commonest tokens."""
+
+    are_mixtures = False
+
+    def __init__(self, sentences: Sentences, split: int) -> None:
+        self._ids, self._words, self._split = sentences.ids, sentences.words, split
+        uses = pd.Series(np.concatenate([np.unique(row[row > 0]) for row in self._ids[:split]])).value_counts()
+        self._tokens = np.sort(uses.index[uses >= _FEWEST_USES][:_MOST_TOKENS])
+        places = pd.Index(self._tokens).get_indexer(self._ids.ravel()).reshape(self._ids.shape)
+        held = np.zeros((len(places), len(self._tokens) + 1), np.int8)  # The last column takes all other tokens.
+        np.put_along_axis(held, places, 1, 1)
+        self.values = Values(held[:split, :-1], held[split:, :-1], np.ones(len(self._tokens), bool))
+
+    def _named(self, ids: np.ndarray) -> list[Any]:
+        return (ids if self._words is None else self._words[ids]).tolist()
+
+    def finding(self, side: Side) -> Finding:
+        names, first = self._named(self._tokens[side.parts]), side.parts[0]
+        start, held = (self._split, self.values.new) if self.values.new[:, first].any() else (0, self.values.training)
+        ends = [
+            [" ".join(map(str, self._named(ids[ids > 0]))) for ids in self._ids[start + rows]]
+            for rows in _ends(held[:, first])
+        ]
+        draw = functools.partial(pictures.of_records, side=side, ends=ends)
+        return Finding(_listed("token" if self._words is None else "word", names), IgnoreTokens([*names, None]), draw)
+
+
+class Components:
+    """Those of the inputs, or of the features if `directions` would lie in those."""
+
+    are_mixtures = True
+
+    def __init__(
+        self, predictor: Predictor, both: Table, features: Any, split: int, new_predictions: np.ndarray
+    ) -> None:
+        in_features = directions.reads_features(predictor.encoder)
+        self._features = directions.features_hash(predictor) if in_features else None
+        training, self._new = np.split(directions.as_matrix(features if in_features else both.columns), [split])
+        amplitudes = components.amplitudes(training, self._new, new_predictions)
+        self.values = Values(*amplitudes, np.zeros(amplitudes[0].shape[1], bool))
+        numbers = [values[split:] for values in both.columns.values() if not tables.is_text(values)]
+        self._shown = max(numbers, key=np.size, default=self._new)
+        self._can_mask = not in_features and len(both.columns) == 1
+
+    def _mask(self, patterns: np.ndarray) -> np.ndarray | None:
+        """The inputs that belong to the artefact, if it lies in no others. A mask has no error of estimation."""
+        explained, variance = np.sum(patterns**2, 0), self._new.var(0)
+        mask = explained > _OWNED * variance + 1e-6 * variance.max()
+        beyond_noise = np.maximum(explained - 3 * len(patterns) * variance / len(self._new), 0)
+        is_confined = beyond_noise[mask].sum() > _INSIDE * beyond_noise.sum() and mask.mean() < 0.5
+        return mask.reshape(self._shown.shape[1:]) if self._can_mask and is_confined else None
+
+    def finding(self, side: Side) -> Finding:
+        amplitudes = self.values.new[:, side.parts]
+        amplitudes = amplitudes * np.where(np.sum(amplitudes**3, 0) < 0, -1, 1)  # Few rows have very much of a thing.
+        patterns, flat = components.patterns(self._new, amplitudes), self._shown.reshape(len(amplitudes), -1)
+        seen = components.patterns(np.nan_to_num(flat), amplitudes).reshape(-1, *self._shown.shape[1:])
+        ends = [self._shown[rows] for rows in _ends(amplitudes[:, 0])]
+        draw = functools.partial(pictures.of_signals, patterns=seen, ends=ends)
+        if (mask := self._mask(patterns)) is not None:
+            return Finding(f"a region of {mask.sum()} inputs", Ignore(mask), draw)
+        what = "a pattern" if len(patterns) == 1 else f"{len(patterns)} patterns"
+        where = "inputs" if self._features is None else "features"
+        return Finding(f"{what} in the {where}", directions.Directions(patterns, self._features), draw)
+
+
+def of(predictor: Predictor, both: Table, features: Any, split: int, new_predictions: np.ndarray) -> Parts:
+    """`both` has the checked inputs of the training rows, and from `split` on those of the new ones."""
+    encoder = predictor.encoder
+    if len({values.shape for values in both.columns.values()}) == 1 and (len(both.columns) == 1 or encoder.discrete):
+        sentences = Sentences.of(encoder, both.columns)
+        if sentences is not None and sentences.ids.shape[1] > 1:
+            return Tokens(sentences, split)
+    if encoder.schema.is_table or encoder.tabular:
+        return Columns(encoder, both, split)
+    return Components(predictor, both, features, split, new_predictions)

@@ -1,0 +1,151 @@
+"""`find_shortcuts`: cuts rows into parts, finds those that the new rows contradict, and asks if the model uses them."""
+
+import functools
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from sklearn.base import BaseEstimator
+
+from tfp_banana.auditing import subjects
+from tfp_banana.compat import outside_strategy
+from tfp_banana.data import streams, tables
+from tfp_banana.data.tables import Table
+from tfp_banana.fitting.fitted import Fitted
+from tfp_banana.knowledge import Ignore, Knowledge
+from tfp_banana.knowledge.binding import Binding
+from tfp_banana.knowledge.selection import Selection
+from tfp_banana.model import BayesianModel, fitted_of
+from tfp_banana.network.devices import full_precision
+from tfp_banana.prediction.heads import Output
+from tfp_banana.shortcuts import agreement, parts
+from tfp_banana.shortcuts.agreement import Side
+from tfp_banana.shortcuts.suspect import Suspect
+
+_FEWEST_ROWS, _ENOUGH_ROWS = 50, 200
+_MOST_ROWS, _MOST_VALUES = 4000, 2**25  # Of each set.
+_DRAWS, _TRIED_ROWS = 8, 256
+_LEAST_RELIANCE = 0.02
+
+
+@outside_strategy()
+@full_precision()
+def find_shortcuts(
+    model: keras.Model | BaseEstimator,
+    x: Any,
+    x_new: Any,
+    *,
+    inputs: list[str] | None = None,
+    preprocess: keras.layers.Layer | None = None,
+    loss: Any = None,
+) -> list[Suspect]:
+    """What the model relies on, and goes with the rest of a row in training but not where the model will be used.
+
+    It searches the columns of a table, the tokens of text, and otherwise patterns in the inputs or in a frozen
+    backbone's features. Another balance of the classes, or a shift of all the rows, is no shortcut.
+
+    Args:
+        model: A fitted `BayesianModel` or estimator, or a trained Keras model.
+        x: The rows of training, or rows like them. They need no labels.
+        x_new: Rows from where the model will be used, without labels. Of each set, it reads 4,000 rows and 2²⁵ values
+            at most.
+        inputs: For a plain Keras model, as in `audit`.
+        preprocess: For a plain Keras model, as in `audit`.
+        loss: For a plain Keras model, as in `audit`.
+
+    Returns:
+        The suspects, strongest first, or an empty list.
+
+    Raises:
+        ValueError: If the rows are too few to tell. An empty list needs about 200 in each set.
+    """
+    given = tables.sample(x, "x"), tables.sample(x_new, "x_new")
+    if min(counts := list(map(len, given))) < _FEWEST_ROWS:
+        raise _too_few(counts)
+    if isinstance(model, BayesianModel | BaseEstimator):
+        if any(argument is not None for argument in (inputs, preprocess, loss)):
+            raise ValueError("`inputs`, `preprocess` and `loss` are for a plain Keras model. Leave them out.")
+        subject = _Subject(fitted_of(model))
+    else:
+        subject = _Subject(subjects.plain(model, given[0], inputs, preprocess, loss))
+    training, new = map(subject.sample, given, ("x", "x_new"))
+    suspects = _search(subject, training, new)
+    if not suspects and 1 / len(training) + 1 / len(new) > 2 / _ENOUGH_ROWS:
+        raise _too_few([len(training), len(new)])
+    return sorted(suspects, key=lambda suspect: -suspect.score)
+
+
+def _too_few(counts: list[int]) -> ValueError:
+    return ValueError(
+        f"`x` has {counts[0]} rows and `x_new` {counts[1]}, which are too few to tell whether there is a shortcut. "
+        f"Give at least {_ENOUGH_ROWS} different rows of each kind. They need no labels."
+    )
+
+
+class _Subject:
+    """The average of a few draws of the model."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.predictor, self._predictive = fitted.predictor, fitted.predictive
+        self._draws = fitted.pooled(min(_DRAWS, len(fitted.pooled())))
+
+    def sample(self, table: Table, name: str) -> Table:
+        """The checked inputs of some rows, whatever their order."""
+        table = self.predictor.encoder.check(table, name)
+        width = sum(values[:1].size for values in table.columns.values())
+        order = np.argsort(streams.row_hashes(table.columns), kind="stable")
+        most = int(np.clip(_MOST_VALUES // width, 2 * _ENOUGH_ROWS, _MOST_ROWS))
+        return table.take(np.random.default_rng(0).permutation(order)[:most])
+
+    def _outputs(self, features: Any) -> list[Output]:
+        return [ensemble.as_output() for ensemble in self._predictive(self._draws, features, None)]
+
+    def predictions(self, features: Any) -> np.ndarray:
+        selection = Selection.of(self.predictor.heads, None, "")
+        chunks = self._predictive.chunks(streams.length(features), len(self._draws), None)
+        return np.concatenate([selection.means(self._outputs(streams.take(features, rows))) for rows in chunks])
+
+    def reliance(self, knowledge: Knowledge, table: Table) -> float:
+        piece = Ignore(knowledge.where, "swap") if isinstance(knowledge, Ignore) else knowledge
+        binding = Binding(piece, self.predictor, table, _TRIED_ROWS, 0)
+        return float(tf.reduce_mean(binding.values(binding.function(self._outputs, binding.data))[1]))
+
+
+def _is_ambiguous(simple: Side, other: Side, found: parts.Parts, outputs: int) -> bool:
+    """With one output, each side of a signal acts through one direction, however many components that takes."""
+    return other.size <= 1.5 * simple.size + 1 or (found.are_mixtures and outputs == 1)
+
+
+def _search(subject: _Subject, training: Table, new: Table) -> list[Suspect]:
+    for name, values in training.columns.items():
+        if values.shape[1:] != (shape := new.columns[name].shape[1:]):
+            raise ValueError(
+                f"`x` has rows of shape {values.shape[1:]}, and `x_new` {shape}. Pad or resize them alike."
+            )
+    both = training.replace({name: np.concatenate([old, new.columns[name]]) for name, old in training.columns.items()})
+    features = subject.predictor.encoder.features(both)
+    before, after = np.split(subject.predictions(features).astype(np.float64), [len(training)])
+    if np.ptp(before, axis=0).max() <= 1e-6 * np.abs(before).max():
+        raise ValueError("The model predicts the same for every row of `x`, so it relies on nothing. Train it first.")
+    found = parts.of(subject.predictor, both, features, len(training), after - after.mean(0))
+    if len(found.values.is_category) < 2:
+        raise ValueError("A shortcut is found by comparing the parts of a row, and these rows have fewer than two.")
+    predictions, suspects = agreement.principal(before), []
+    for simple, other in agreement.compare(found.values, predictions).cuts():
+        sides = [simple, other] if other and _is_ambiguous(simple, other, found, predictions.shape[1]) else [simple]
+        findings = list(map(found.finding, sides))
+        reliances = [subject.reliance(finding.knowledge, training) for finding in findings]
+        if reliances[0] < _LEAST_RELIANCE:
+            continue
+        rivals = [finding.what for finding in reversed(findings)] if len(sides) > 1 else [None]
+        for side, (what, knowledge, draw, columns), reliance, rival in zip(
+            sides, findings, reliances, rivals, strict=True
+        ):
+            picture = functools.partial(draw, title=what[0].upper() + what[1:])
+            suspects.append(
+                Suspect(what, knowledge, reliance / side.size, reliance, side.agreement, columns, rival, picture)
+            )
+        if len(sides) > 1:
+            break
+    return suspects
