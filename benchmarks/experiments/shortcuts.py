@@ -143,10 +143,10 @@ def _words(runner: Runner, case: str, seed: int) -> dict[str, float]:
 
 
 def _cats(runner: Runner, case: str, seed: int) -> dict[str, float]:
-    """The new rows are the cats that are not scored, each on both backgrounds. Only P-ClArC is told which."""
+    """Only P-ClArC is told which background each new row has."""
     backbone = resnet.resnet18(128)
     few, _, held = scenes.pets(runner.data, runner.validation, 128, seed)
-    new = scenes.pets(runner.data, not runner.validation, 128, seed)[2]
+    new = scenes.new_pets(runner.data, runner.validation, 128, seed)
 
     def worst(chances: np.ndarray) -> float:
         right, groups = (chances > 0.5) == held.y, 2 * held.y + held.place

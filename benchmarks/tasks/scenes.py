@@ -59,10 +59,20 @@ def _paste(cats: Scenes, places: np.ndarray, rng: np.random.Generator) -> Scenes
     return Scenes(images, masks, cats.y, places)
 
 
+def _split(cats: Scenes) -> list[np.ndarray]:
+    return np.split(np.random.default_rng(2024).permutation(len(cats.y)), [120, 200])
+
+
+def new_pets(data: Path, validation: bool, side: int, seed: int) -> Scenes:
+    """800 scenes of the cats that are neither labelled nor scored, each in a random place."""
+    cats, rng = _cats(data, side), np.random.default_rng([seed, 1])
+    return _paste(cats.take(np.resize(_split(cats)[not validation], 800)), rng.integers(2, size=800), rng)
+
+
 def pets(data: Path, validation: bool, side: int, seed: int) -> tuple[Scenes, Scenes, Scenes]:
     """Labelled, unlabeled and held-out scenes. Only the last, of other cats, have each breed in both places alike."""
     cats, rng = _cats(data, side), np.random.default_rng(seed)
-    test, spare, train = np.split(np.random.default_rng(2024).permutation(len(cats.y)), [120, 200])
+    test, spare, train = _split(cats)
 
     def biased(rows: np.ndarray) -> Scenes:
         y = cats.y[rows]

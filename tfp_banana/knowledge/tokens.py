@@ -34,9 +34,7 @@ class Sentences:
         texts = {name: values.ravel().tolist() for name, values in raw.items() if tables.is_text(values)}
         if encoder.vectorizer is not None and texts:
             name, config = max(texts, key=lambda name: sum(map(len, texts[name]))), encoder.vectorizer.get_config()
-            splitter = keras.layers.TextVectorization.from_config(
-                {key: config[key] for key in ("standardize", "split")}
-            )
+            splitter = keras.layers.TextVectorization(standardize=config["standardize"], split=config["split"])
             splitter.adapt([*texts[name], *words])
             return cls(raw, name, np.asarray(splitter(texts[name])), splitter)
         numbers = {name: values for name, values in raw.items() if values.ndim == 2 and name not in texts}

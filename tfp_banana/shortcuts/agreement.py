@@ -75,12 +75,14 @@ class Side:
 
     Attributes:
         size: How few of them account for most of the contradiction.
+        z: That contradiction, in standard errors.
         agreement: The correlation of their vote with that of the others, in training and in the new rows.
         votes: Those two votes, along their main axis, as `(rows, 2)` for each set of rows.
     """
 
     parts: list[int]
     size: int
+    z: float
     agreement: tuple[float, float]
     votes: tuple[np.ndarray, np.ndarray]
 
@@ -105,9 +107,9 @@ def _vote_of_category(seen: np.ndarray, predictions: np.ndarray, asked: np.ndarr
     return np.transpose(sums / (np.bincount(seen, minlength=count) + _PSEUDO_ROWS))[asked]
 
 
-def _waves(places: np.ndarray) -> np.ndarray:
+def _waves(places: np.ndarray, count: int) -> np.ndarray:
     """A flag for a missing value, and cosines from slow to fast. The slower ones weigh more."""
-    speeds = np.arange(1, _WAVES + 1)
+    speeds = np.arange(1, count + 1)
     return np.column_stack([np.isnan(places), np.nan_to_num(np.cos(np.pi * np.outer(places, speeds))) / speeds**0.5])
 
 
@@ -120,7 +122,7 @@ def _vote_of_number(seen: np.ndarray, predictions: np.ndarray, asked: np.ndarray
     return (asked - seen.mean(0)) @ axes[kept].T / spreads[kept] @ terms
 
 
-def _votes(values: Values, predictions: np.ndarray) -> list[np.ndarray]:
+def _votes(values: Values, predictions: np.ndarray, waves: int) -> list[np.ndarray]:
     """Those of the training rows; and of the new ones, placed among those and then among themselves.
 
     Every row gets the votes that the training rows outside its fold give, so that both sets are treated alike.
@@ -132,7 +134,7 @@ def _votes(values: Values, predictions: np.ndarray) -> list[np.ndarray]:
         if is_category := values.is_category[part]:
             asked = np.concatenate([old, new, new]).astype(int)
         else:
-            asked = _waves(np.concatenate([_places(old, old), _places(new, old), _places(new, new)]))
+            asked = _waves(np.concatenate([_places(old, old), _places(new, old), _places(new, new)]), waves)
         vote = _vote_of_category if is_category else _vote_of_number
         for fold in range(_FOLDS):
             inside, seen = folds == fold, np.flatnonzero(folds[:rows] != fold)
@@ -178,16 +180,17 @@ class Comparison:
             return None
         axis = np.linalg.svd(pairs[0][0][:, 0], full_matrices=False)[2][0]
         old, new = (np.concatenate(pair, 1) @ axis for pair in pairs)
-        return Side(members.tolist(), size, (float(change.training[0]), float(change.new[0])), (old, new))
+        return Side(
+            members.tolist(), size, float(change.z[0]), (float(change.training[0]), float(change.new[0])), (old, new)
+        )
 
-    def cuts(self) -> Iterator[tuple[Side, Side | None]]:
+    def cuts(self, least: float) -> Iterator[tuple[Side, Side | None]]:
         """The simpler side of each contradiction, and the other one if that could account for it too.
 
-        The simpler side is then taken out, and the search looks again.
+        It must lose at `least` that much of a correlation. It is then taken out, and the search looks again.
         """
         old, new = (rows.covariance() * (1 - np.eye(len(self._left))) for rows in self._sets)
         lost, apart = old - new, _MOST_KEPT * old - new  # Parts that still agree are drawn to one side.
-        least = _LEAST_LOSS / np.sqrt(self._sets[0].votes.shape[2])
         while len(left := self._left) > 1:
             signs = scipy.linalg.eigh(apart[np.ix_(left, left)], subset_by_index=[0, 0])[1][:, 0] > 0
             if signs.all() or not signs.any():
@@ -207,8 +210,18 @@ def _ordered(lost: np.ndarray, own: np.ndarray, opposite: np.ndarray) -> tuple[i
     return int(np.argmax(np.cumsum(shares[order]) >= _COVERED * shares.sum())) + 1, own[order]
 
 
-def compare(values: Values, predictions: np.ndarray) -> Comparison:
+def _compared(values: Values, predictions: np.ndarray, waves: int) -> Comparison:
     """Under another balance of the classes or under a shift of the parts, whichever leaves less to explain."""
-    training, new, shifted = _votes(values, predictions)
+    training, new, shifted = _votes(values, predictions, waves)
     rebalanced = Comparison(Votes.centred(training, _rebalancing(training, new, predictions)), Votes.centred(new))
     return min(Comparison(Votes.centred(training), Votes.centred(shifted)), rebalanced, key=Comparison.strongest)
+
+
+def cuts(values: Values, predictions: np.ndarray, are_mixtures: bool) -> list[tuple[Side, Side | None]]:
+    """Those of `Comparison`. A mixture can bend with one side and rise with the other, so it is also tried unbent."""
+    bent = list(_compared(values, predictions, _WAVES).cuts(_LEAST_LOSS / np.sqrt(predictions.shape[1])))
+    straight = list(_compared(values, predictions, 1).cuts(_LEAST_LOSS)) if are_mixtures else []
+    if not (bent and straight):
+        return bent or straight
+    first, second = bent[0][0], straight[0][0]
+    return bent if first.z > second.z or second.parts[0] in first.parts else straight

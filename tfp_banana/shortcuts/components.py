@@ -7,6 +7,7 @@ from sklearn.decomposition import PCA, FastICA
 from sklearn.exceptions import ConvergenceWarning
 
 _MOST, _ROWS_EACH = 40, 12
+_ROWS_TO_UNMIX = 30  # With fewer for each component, chance outliers lead the search. The rest stay principal ones.
 
 
 def amplitudes(training: np.ndarray, new: np.ndarray, new_predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -23,11 +24,12 @@ def amplitudes(training: np.ndarray, new: np.ndarray, new_predictions: np.ndarra
     basis = np.vstack([basis, rest])
     spreads, axes = np.linalg.svd(new @ basis.T, full_matrices=False)[1:]
     kept = spreads > 1e-4 * spreads[0]
-    whitening = basis.T @ (axes[kept].T / spreads[kept]) * np.sqrt(len(new))
+    filters = basis.T @ (axes[kept].T / spreads[kept]) * np.sqrt(len(new))
+    mixed = min(filters.shape[1], max(2, len(new) // _ROWS_TO_UNMIX))
     # Components of the content are not independent, and never settle. An artefact does within a few rounds.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        ica = FastICA(whiten=False, max_iter=100, random_state=0).fit((new @ whitening).astype(np.float64))
-    filters = whitening @ ica.components_.T
+        ica = FastICA(whiten=False, max_iter=100, w_init=np.eye(mixed)).fit(np.float64(new @ filters[:, :mixed]))
+    filters[:, :mixed] = filters[:, :mixed] @ ica.components_.T
     return training @ filters, new @ filters
 
 

@@ -1,5 +1,6 @@
 """`find_shortcuts`: cuts rows into parts, finds those that the new rows contradict, and asks if the model uses them."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -117,6 +118,12 @@ def _is_ambiguous(simple: Side, other: Side, found: parts.Parts, outputs: int) -
     return other.size <= 1.5 * simple.size + 1 or (found.are_mixtures and outputs == 1)
 
 
+def _suspect(subject: _Subject, side: Side, finding: parts.Finding, training: Table) -> Suspect:
+    what, knowledge, draw, columns = finding
+    reliance, titled = subject.reliance(knowledge, training), functools.partial(draw, title=what[0].upper() + what[1:])
+    return Suspect(what, knowledge, reliance, reliance, side.agreement, columns, None, titled)
+
+
 def _search(subject: _Subject, training: Table, new: Table) -> list[Suspect]:
     for name, values in training.columns.items():
         if values.shape[1:] != (shape := new.columns[name].shape[1:]):
@@ -131,21 +138,16 @@ def _search(subject: _Subject, training: Table, new: Table) -> list[Suspect]:
     found = parts.of(subject.predictor, both, features, len(training), after - after.mean(0))
     if len(found.values.is_category) < 2:
         raise ValueError("A shortcut is found by comparing the parts of a row, and these rows have fewer than two.")
-    predictions, suspects = agreement.principal(before), []
-    for simple, other in agreement.compare(found.values, predictions).cuts():
+    predictions, suspects = agreement.principal(before), list[Suspect]()
+    for simple, other in agreement.cuts(found.values, predictions, found.are_mixtures):
         sides = [simple, other] if other and _is_ambiguous(simple, other, found, predictions.shape[1]) else [simple]
-        findings = list(map(found.finding, sides))
-        reliances = [subject.reliance(finding.knowledge, training) for finding in findings]
-        if reliances[0] < _LEAST_RELIANCE:
+        each = [_suspect(subject, side, found.finding(side), training) for side in sides]
+        ranks = [(len(side.parts), -suspect.reliance) for side, suspect in zip(sides, each, strict=True)]
+        first, last = each[ranks.index(min(ranks))], each[ranks.index(min(ranks)) - 1]
+        if first.reliance < _LEAST_RELIANCE:
             continue
-        rivals = [finding.what for finding in reversed(findings)] if len(sides) > 1 else [None]
-        for side, (what, knowledge, draw, columns), reliance, rival in zip(
-            sides, findings, reliances, rivals, strict=True
-        ):
-            picture = functools.partial(draw, title=what[0].upper() + what[1:])
-            suspects.append(
-                Suspect(what, knowledge, reliance / side.size, reliance, side.agreement, columns, rival, picture)
-            )
-        if len(sides) > 1:
-            break
+        if first is not last:
+            second = dataclasses.replace(last, rival=first.what, score=min(last.score, first.score))
+            return [*suspects, dataclasses.replace(first, rival=last.what), second]
+        suspects.append(first)
     return suspects

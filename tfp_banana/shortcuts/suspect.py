@@ -17,7 +17,7 @@ class Suspect:
     Attributes:
         what: Its name, in words.
         knowledge: Says that it does not matter. Give it to `PretrainPrior`, `Enforce` or `audit`.
-        score: Its `reliance`, divided by the number of columns, tokens or patterns that make up most of it.
+        score: Its `reliance`. Of two rivals, the one with more parts comes second, and scores no more than the first.
         reliance: The share of the variance of the model's output that a change of it moves.
         agreement: The correlation of what it says of the label with what the rest says, in training and in new rows.
         columns: For a table, its columns.
