@@ -125,7 +125,7 @@ def _words(runner: Runner, case: str, seed: int) -> dict[str, float]:
         stack = [keras.layers.Embedding(2000, 8), keras.layers.GlobalAveragePooling1D(), keras.layers.Dense(2)]
         net = keras.Sequential([keras.Input((sentences.TOKENS,), dtype="int64"), *stack])
         (model := banana.BayesianModel(net, seed=seed, preprocess=numbers)).compile(loss=networks.LOGITS)
-        model.fit(rows.x, rows.y, callbacks=list(callbacks), verbose=0)
+        model.fit(rows.x, rows.y, callbacks=[*callbacks, banana.callbacks.DeepEnsemble()], verbose=0)
         return model
 
     clean, rows = (planted.text(runner.data, seed, runner.validation, right) for right in (None, 1.0))

@@ -45,7 +45,7 @@ class Sentences:
 
     @property
     def words(self) -> np.ndarray | None:
-        return self.splitter and np.array(self.splitter.get_vocabulary(), object)
+        return self.splitter and np.array(list(map(str, self.splitter.get_vocabulary())), object)
 
     def written(self, ids: np.ndarray) -> dict[str, np.ndarray]:
         """The inputs with these `ids`. Where one is `_NOTHING` the others close up, in a mask beside them too."""
@@ -104,7 +104,7 @@ class IgnoreTokens(changes.Unchanged):
         known = encoder.vectorizer.get_vocabulary()
         if any(isinstance(token, int) and token >= len(known) for token in self.tokens):
             raise ValueError(f"{self} has an id beyond the model's {len(known)} tokens.")
-        return [token if isinstance(token, str) else known[token] for token in self.tokens if token is not None]
+        return [token if isinstance(token, str) else str(known[token]) for token in self.tokens if token is not None]
 
     def _choices(self, sentences: Sentences, words: list[str]) -> np.ndarray:
         ids: Any = [token for token in self.tokens if token is not None]
