@@ -21,7 +21,7 @@ from benchmarks import report
 from benchmarks.runner import Runner
 from benchmarks.tasks import costs, networks, tables
 
-_FITS = 500
+_FITS, _WIDTHS = 500, 20
 
 
 def _seconds(job: Callable[..., object], *arguments: object, **options: object) -> float:
@@ -69,10 +69,13 @@ def _held() -> tuple[float, int]:
 
 
 def _search(data: Path, seed: int, plain: bool = False) -> dict[str, float]:
-    """The rows, labels and bounds change with every fit, and the width of the network with every tenth."""
+    """The rows, labels and bounds change with every fit, and the width of the network with every tenth.
+
+    There are more widths than graphs are kept, so each change of width compiles.
+    """
     rng, held = np.random.default_rng(seed), []
-    for fit in range(_FITS // 5 if plain else _FITS):
-        x, net = rng.normal(size=(rng.integers(65, 128), 3)), networks.mlp(3, 2 + fit // 10, 1)
+    for fit in range(_FITS // 2 if plain else _FITS):
+        x, net = rng.normal(size=(rng.integers(65, 128), 3)), networks.mlp(3, 2 + fit // 10 % _WIDTHS, 1)
         bounds = banana.callbacks.Enforce(banana.knowledge.Bounds(*rng.uniform(5, 9, 2) * [-1, 1]))
         callbacks = [] if plain else [bounds, banana.callbacks.SGHMC(chains=2, burn_in=20, draws=4, thin=10)]
         (model := net if plain else banana.BayesianModel(net, seed=fit)).compile(loss="mse")
@@ -80,9 +83,9 @@ def _search(data: Path, seed: int, plain: bool = False) -> dict[str, float]:
         model.predict(x, verbose=0)
         if fit % 10 == 9:
             held.append((fit, *_held()))
-    late = np.array(held[len(held) // 2 :])
-    megabytes, maps = np.polyfit(late[:, 0], late[:, 1:], 1)[0]
-    return {"MB gained by a fit": megabytes, "maps gained by a fit": maps, "MB": late[-1, 1], "maps": late[-1, 2]}
+    (first, *before), (last, *after) = held[-1 - _WIDTHS], held[-1]  # Both have the same widths behind them.
+    megabytes, maps = np.subtract(after, before) / (last - first)
+    return {"MB gained by a fit": megabytes, "maps gained by a fit": maps, "MB": after[0], "maps": after[1]}
 
 
 def _intervals(data: Path, seed: int) -> dict[str, float]:

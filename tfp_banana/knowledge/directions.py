@@ -1,5 +1,6 @@
 """Knowledge that adding some patterns to a row changes nothing."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,7 +39,7 @@ def as_matrix(parts: Any) -> np.ndarray:
     return np.nan_to_num(np.hstack(floats))
 
 
-def read(encoder: Encoder, table: Table, name: str) -> np.ndarray:
+def _read(encoder: Encoder, table: Table, name: str) -> np.ndarray:
     """The rows, in the space in which patterns are sought."""
     return as_matrix(encoder.features(table, name) if reads_features(encoder) else encoder.raw(table, name))
 
@@ -91,12 +92,12 @@ class Directions(changes.Unchanged):
             )
 
     def prepare_rows(self, rows: Rows) -> dict[str, Any]:
-        encoder = rows.encoder
-        if isinstance(self.patterns, Examples):  # From here on it holds no rows, and can be saved.
-            self.patterns = self.patterns.patterns(lambda table, name: read(encoder, table, name))
-            self.features = "" if reads_features(encoder) else None
-        features = rows.features()
+        encoder, features = rows.encoder, rows.features()
+        if isinstance(self.patterns, Examples):
+            self.features = "" if reads_features(encoder) else None  # `check_network` fills it in.
         values = as_matrix(before := rows.raw() if self.features is None else features)
+        if isinstance(self.patterns, Examples):  # From here on it holds no rows, and can be saved.
+            self.patterns = self.patterns.patterns(functools.partial(_read, encoder), values)
         if values.shape[1] != self.patterns.shape[1]:
             raise ValueError(f"{self} has {self.patterns.shape[1]} values, and these rows have {values.shape[1]}.")
         sizes, axes = np.linalg.svd(self.patterns, full_matrices=False)[1:]

@@ -5,13 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 from tfp_banana.data import tables
 from tfp_banana.data.tables import Table
 
 _NAMES = ("with_it", "without_it")
 _FEWEST_UNPAIRED, _MOST_ROWS = 5, 1000
-_SHUFFLES, _CHANCE = 299, 0.01
+_SHUFFLES, _CHANCE, _VARIED_AXES = 299, 0.01, 3
+_SNAPPED_ROWS, _MOST_AXES = 2000, 100
+_MOST_MOVED = 0.1  # Of its square. Rows that lack the artefact would move a pattern further.
 _LEAST_SIZE, _MOST_PATTERNS = 0.1, 16  # The first is a share of the size of the first pattern.
 
 
@@ -41,9 +44,10 @@ class Examples:
     def describe(self) -> dict[str, object]:
         return {"with_it": self.with_it.columns, "without_it": self.without_it.columns, "paired": self.paired}
 
-    def patterns(self, as_matrix: Callable[[Table, str], np.ndarray]) -> np.ndarray:
+    def patterns(self, as_matrix: Callable[[Table, str], np.ndarray], rows: np.ndarray) -> np.ndarray:
+        """`rows` are further ones, in the space of `as_matrix`."""
         first, second = map(as_matrix, (self.with_it, self.without_it), _NAMES)
-        found = _of_pairs(first - second) if self.paired else _of_sets(first, second)
+        found = _of_pairs(first - second) if self.paired else _of_sets(first, second, rows)
         if not len(found):
             raise ValueError(
                 "To the network, `with_it` and `without_it` do not differ by more than chance. Give more examples or "
@@ -58,7 +62,28 @@ def _of_pairs(differences: np.ndarray) -> np.ndarray:
     return (sizes[:, None] * axes)[sizes > _LEAST_SIZE * sizes[0]][:_MOST_PATTERNS]
 
 
-def _of_sets(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _snapped(difference: np.ndarray, deviations: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The pattern with which many `rows` vary along a `difference`, if that is near enough to be the same thing.
+
+    The sums of the squares of the `deviations` give its noise, through which a network would still read the artefact.
+    """
+    rows = rows[:: -(-len(rows) // _SNAPPED_ROWS)] - rows.mean(0)
+    if not (count := min(_MOST_AXES, len(rows) // 5, rows.shape[1])):
+        return difference
+    squares, amounts = scipy.linalg.eigh(np.float64(rows @ rows.T), subset_by_index=[len(rows) - count, len(rows) - 1])
+    kept = squares > 1e-6 * squares[-1] + 1e-20
+    spreads, amounts = np.sqrt(squares[kept]), amounts[:, kept]
+    axes = (amounts / spreads).T @ rows
+    along, noise = axes @ difference, np.sum((deviations @ axes.T) ** 2, 0)
+    sure = np.where(along**2 > 2 * noise, along - 2 * noise / np.where(along == 0, 1, along), 0)
+    if not sure.any():
+        return difference
+    pattern = sure @ axes * (sure @ (along / spreads**2)) / np.sum((sure / spreads) ** 2)
+    allowed = 2 * np.sum(deviations**2) + _MOST_MOVED * np.sum(difference**2)
+    return pattern if np.sum((pattern - difference) ** 2) < allowed else difference
+
+
+def _of_sets(first: np.ndarray, second: np.ndarray, further: np.ndarray) -> np.ndarray:
     """The difference of the means, and the axis along which only `first` varies, unless chance explains them."""
     rows = np.vstack([first, second]).astype(np.float64)
     rows -= rows.mean(0)
@@ -67,13 +92,15 @@ def _of_sets(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     contrasts, found = np.vstack([contrast, shuffled]), []
 
     def stands_out(statistics: np.ndarray) -> bool:
-        return bool(np.mean(statistics >= statistics[0] * (1 - 1e-9)) <= _CHANCE)
+        return bool(np.mean(statistics >= statistics[0] - 1e-9 * abs(statistics[0])) <= _CHANCE)
 
     if stands_out(np.sum(contrasts @ (rows @ rows.T) * contrasts, 1)):
-        found.append(difference := contrast @ rows / 2)
+        difference = contrast @ rows
+        deviations = np.vstack([(part - part.mean(0)) / len(part) for part in (first, second)])
+        found.append(_snapped(difference, deviations, further) / 2)
         rows -= np.outer(rows @ difference, difference) / (difference @ difference)
-    amounts, sizes, axes = (part[..., :3] if i < 2 else part[:3] for i, part in enumerate(np.linalg.svd(rows, False)))
-    excess = np.einsum("sr,ri,rj->sij", contrasts, amounts * sizes, amounts * sizes)
-    if stands_out(np.linalg.eigvalsh(excess)[:, -1]) and (largest := np.linalg.eigh(excess[0]))[0][-1] > 1e-12:
-        found.append(np.sqrt(largest[0][-1]) * largest[1][:, -1] @ axes)
+    axes = np.linalg.svd(rows, full_matrices=False)[2][:_VARIED_AXES]
+    excess, mixtures = np.linalg.eigh(np.einsum("sr,ri,rj->sij", contrasts, rows @ axes.T, rows @ axes.T))
+    if stands_out(excess[:, -1]) and excess[0, -1] > 1e-9 * first.var():
+        found.append(np.sqrt(excess[0, -1]) * mixtures[0, :, -1] @ axes)
     return np.array(found)

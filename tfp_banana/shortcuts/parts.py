@@ -17,7 +17,7 @@ from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.shortcuts import components, pictures
 from tfp_banana.shortcuts.agreement import Side, Values
 
-_MOST_TOKENS, _FEWEST_USES, _MOST_NAMED = 1000, 8, 5
+_MOST_TOKENS, _FEWEST_USES, _MOST_NAMED, _SHOWN_TOKENS = 1000, 8, 5, 9
 _OWNED, _INSIDE = 0.5, 0.95  # Of an input's variance, for it to be the artefact's; of a pattern, for those to hold it.
 
 
@@ -118,12 +118,20 @@ class Tokens:
         return (ids if self._words is None else self._words[ids]).tolist()
 
     def finding(self, side: Side) -> Finding:
-        names, first = self._named(self._tokens[side.parts]), side.parts[0]
+        tokens, first = self._tokens[side.parts], side.parts[0]
         start, held = (self._split, self.values.new) if self.values.new[:, first].any() else (0, self.values.training)
+        lengths = np.sum(self._ids[start : start + len(held)] > 0, 1)
+
+        def written(ids: np.ndarray) -> str:
+            pairs = zip(self._named(ids), np.isin(ids, tokens), strict=True)
+            return " ".join(f"[{name}]" if is_suspect else str(name) for name, is_suspect in pairs)
+
+        fitting = 1 / (2 + np.abs(lengths - _SHOWN_TOKENS))  # Among equals, the rows that fit on a line.
         ends = [
-            [" ".join(map(str, self._named(ids[ids > 0]))) for ids in self._ids[start + rows]]
-            for rows in _ends(held[:, first])
+            [written(ids[ids > 0]) for ids in self._ids[start + _ends(sign * held[:, first] + fitting)[0]]]
+            for sign in (1, -1)
         ]
+        names = self._named(tokens)
         draw = functools.partial(pictures.of_records, side=side, ends=ends)
         return Finding(_listed("token" if self._words is None else "word", names), IgnoreTokens([*names, None]), draw)
 
