@@ -23,7 +23,7 @@ from tfp_banana.transfer import PriorTransfer
 
 if TYPE_CHECKING:
     from tfp_banana import datasets, estimators, plots, shortcuts
-    from tfp_banana.shortcuts import find_shortcuts
+    from tfp_banana.shortcuts.search import find_shortcuts
 
 __version__ = "0.1.0"
 __all__ = [
@@ -55,7 +55,7 @@ __all__ = [
 def __getattr__(name: str) -> object:
     """`datasets`, `estimators`, `plots` and `shortcuts` are imported when they are first used."""
     if name == "find_shortcuts":
-        return importlib.import_module(f"{__name__}.shortcuts").find_shortcuts
+        return importlib.import_module(f"{__name__}.shortcuts.search").find_shortcuts
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f"{__name__}.{name}")

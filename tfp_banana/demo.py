@@ -1,4 +1,4 @@
-"""A shortcut planted in real digits, and a prior that ignores it: `python -m tfp_banana.demo [folder]`."""
+"""Finds a shortcut that was planted in real digits, and removes it: `python -m tfp_banana.demo [folder]`."""
 
 import argparse
 from pathlib import Path
@@ -32,31 +32,40 @@ def fit(data: Decoy, callbacks: list[keras.callbacks.Callback]) -> banana.Bayesi
     return model
 
 
+def _save(figure: Figure, path: Path) -> None:
+    with files.replacing(path) as scratch:
+        figure.savefig(scratch, dpi=110)
+
+
 def main(arguments: list[str] | None = None) -> dict[str, float]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", default="demo_output", type=Path, help="where the results go")
     folder = parser.parse_args(arguments).folder
     folder.mkdir(parents=True, exist_ok=True)
     data = digits()
-    print(f"{_LABELS} labelled digits. A corner's shade gives the label away in training, and is random at test.")
-    knowledge = banana.callbacks.PretrainPrior(banana.knowledge.Ignore(data.corners), data.x_train)
+    print(f"1. Train on {_LABELS} digits. They hide a shortcut, which is of no use on the test images.", flush=True)
+    plain = fit(data, [])
+    print(f"   The test accuracy is {(before := plain.evaluate(data.x_test, data.y_test, verbose=0)[1]):.1%}.")
 
-    figure = Figure(figsize=(10, 4.1), layout="constrained")
-    first, *panels = figure.subplots(1, 3, subplot_kw={"xticks": [], "yticks": []})
-    first.imshow(data.x_train[1].reshape(_SIDE, _SIDE), cmap="gray")
-    first.set_title("A training image\nwith its decoy")
-    accuracies = {}
-    for panel, (name, callbacks) in zip(
-        panels, {"Plain prior": [], "Ignoring the corners": [knowledge]}.items(), strict=True
-    ):
-        model = fit(data, list(callbacks))
-        accuracies[name] = model.evaluate(data.x_test, data.y_test, verbose=0)[1]
-        print(f"{name}: test accuracy {accuracies[name]:.1%}", flush=True)
-        banana.plots.saliency(model, data.x_test, (_SIDE, _SIDE), panel)
-        panel.set_title(f"{name}: {accuracies[name]:.1%}\nsaliency (brighter is more)")
+    print("2. Find it, from the test images without their labels.", flush=True)
+    suspect = banana.find_shortcuts(plain, data.x_train, data.x_test)[0]
+    print(f"   {suspect}")
 
-    with files.replacing(folder / "saliency.png") as scratch:
-        figure.savefig(scratch, dpi=110)
+    print(f"3. Look at it, in {folder / 'suspect.png'}.")
+    suspect.plot(figure := Figure(figsize=(10, 3.4), layout="constrained"))
+    _save(figure, folder / "suspect.png")
+
+    print("4. Remove it.", flush=True)
+    model = fit(data, [banana.callbacks.PretrainPrior(suspect.knowledge, data.x_train)])
+    print(f"   The test accuracy is {(after := model.evaluate(data.x_test, data.y_test, verbose=0)[1]):.1%}.")
+
+    print("5. Audit both models: do they ignore it?", flush=True)
+    figure, accuracies = Figure(figsize=(7, 4.1), layout="constrained"), {"Before": before, "After": after}
+    for panel, (name, accuracy), each in zip(figure.subplots(1, 2), accuracies.items(), (plain, model), strict=True):
+        print(f"   {name}: the knowledge {banana.audit(each, suspect.knowledge, data.x_test, draws=8).verdict[0]}.")
+        banana.plots.saliency(each, data.x_test, (_SIDE, _SIDE), panel)
+        panel.set_title(f"{name}: {accuracy:.1%}\nsaliency (brighter is more)")
+    _save(figure, folder / "saliency.png")
     model.export(folder / "saved_model")
     print(f"Wrote {folder / 'saliency.png'} and the SavedModel {folder / 'saved_model'}")
     return accuracies

@@ -78,8 +78,9 @@ def test_a_git_url_or_a_clone_beside_the_notebook_installs_every_module(kind, tm
 def test_the_demo_runs_from_a_wheel(tmp_path):
     python, work = install("wheel", tmp_path)
     printed = run(python, "-m", "tfp_banana.demo", cwd=work)
-    plain, learned = map(float, re.findall(r"accuracy ([\d.]+)%", printed))
+    plain, learned = map(float, re.findall(r"accuracy is ([\d.]+)%", printed))
     assert learned > plain + 5 and learned > 85
-    assert (work / "demo_output" / "saliency.png").stat().st_size > 5000
+    assert "After: the knowledge holds" in printed
+    assert all((work / "demo_output" / f"{name}.png").stat().st_size > 5000 for name in ("suspect", "saliency"))
     served = tf.saved_model.load(str(work / "demo_output" / "saved_model"))
     assert served.serve(tf.zeros((3, 256)))["probability"].shape == (3, 10)

@@ -63,7 +63,7 @@ def _of_pairs(differences: np.ndarray) -> np.ndarray:
 
 
 def _snapped(difference: np.ndarray, deviations: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The pattern with which many `rows` vary along a `difference`, if that is near enough to be the same thing.
+    """A `difference` along just those principal axes of many `rows` on which it stands out, if that is near it.
 
     The sums of the squares of the `deviations` give its noise, through which a network would still read the artefact.
     """
@@ -75,12 +75,9 @@ def _snapped(difference: np.ndarray, deviations: np.ndarray, rows: np.ndarray) -
     spreads, amounts = np.sqrt(squares[kept]), amounts[:, kept]
     axes = (amounts / spreads).T @ rows
     along, noise = axes @ difference, np.sum((deviations @ axes.T) ** 2, 0)
-    sure = np.where(along**2 > 2 * noise, along - 2 * noise / np.where(along == 0, 1, along), 0)
-    if not sure.any():
-        return difference
-    pattern = sure @ axes * (sure @ (along / spreads**2)) / np.sum((sure / spreads) ** 2)
+    pattern = (along * np.maximum(1 - 2 * noise / (along**2 + 1e-30), 0)) @ axes
     allowed = 2 * np.sum(deviations**2) + _MOST_MOVED * np.sum(difference**2)
-    return pattern if np.sum((pattern - difference) ** 2) < allowed else difference
+    return pattern if pattern.any() and np.sum((pattern - difference) ** 2) < allowed else difference
 
 
 def _of_sets(first: np.ndarray, second: np.ndarray, further: np.ndarray) -> np.ndarray:

@@ -166,9 +166,11 @@ class Components:
         amplitudes = amplitudes * np.where(np.sum(amplitudes**3, 0) < 0, -1, 1)  # Few rows have very much of a thing.
         patterns, flat = components.patterns(self._new, amplitudes), self._shown.reshape(len(amplitudes), -1)
         seen = components.patterns(np.nan_to_num(flat), amplitudes).reshape(-1, *self._shown.shape[1:])
-        ends = [self._shown[rows] for rows in _ends(amplitudes[:, 0])]
-        draw = functools.partial(pictures.of_signals, patterns=seen, ends=ends)
-        if (mask := self._mask(patterns)) is not None:
+        mask = self._mask(patterns)
+        amounts = amplitudes[:, 0] if mask is None else flat[:, mask.ravel()].mean(1)
+        ends = [self._shown[rows] for rows in _ends(amounts)]
+        draw = functools.partial(pictures.of_signals, patterns=seen if mask is None else seen * mask, ends=ends)
+        if mask is not None:
             return Finding(f"a region of {mask.sum()} inputs", Ignore(mask), draw)
         what = "a pattern" if len(patterns) == 1 else f"{len(patterns)} patterns"
         where = "inputs" if self._features is None else "features"

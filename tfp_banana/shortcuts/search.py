@@ -62,8 +62,6 @@ def find_shortcuts(
         ValueError: If the rows are too few to tell. An empty list needs about 200 in each set.
     """
     given = tables.sample(x, "x"), tables.sample(x_new, "x_new")
-    if min(counts := list(map(len, given))) < _FEWEST_ROWS:
-        raise _too_few(counts)
     if isinstance(model, BayesianModel | BaseEstimator):
         if any(argument is not None for argument in (inputs, preprocess, loss)):
             raise ValueError("`inputs`, `preprocess` and `loss` are for a plain Keras model. Leave them out.")
@@ -71,17 +69,16 @@ def find_shortcuts(
     else:
         subject = _Subject(subjects.plain(model, given[0], inputs, preprocess, loss))
     training, new = map(subject.sample, given, ("x", "x_new"))
-    suspects = _search(subject, training, new)
-    if not suspects and 1 / len(training) + 1 / len(new) > 2 / _ENOUGH_ROWS:
-        raise _too_few([len(training), len(new)])
+    counts = [len(np.unique(streams.row_hashes(table.columns))) for table in (training, new)]
+    if subject.predictor.encoder.schema.is_table:  # Different people can have equal rows there.
+        counts = [len(training), len(new)]
+    suspects = _search(subject, training, new) if min(counts) >= _FEWEST_ROWS else []
+    if not suspects and sum(1 / count for count in counts) > 2 / _ENOUGH_ROWS:
+        raise ValueError(
+            f"`x` has {counts[0]} different rows and `x_new` {counts[1]}, which are too few to tell whether there is "
+            f"a shortcut. Give at least {_ENOUGH_ROWS} of each. They need no labels."
+        )
     return sorted(suspects, key=lambda suspect: -suspect.score)
-
-
-def _too_few(counts: list[int]) -> ValueError:
-    return ValueError(
-        f"`x` has {counts[0]} rows and `x_new` {counts[1]}, which are too few to tell whether there is a shortcut. "
-        f"Give at least {_ENOUGH_ROWS} different rows of each kind. They need no labels."
-    )
 
 
 class _Subject:
