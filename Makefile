@@ -19,7 +19,7 @@ demo: install
 	$(BIN)/python -m tfp_banana.demo
 
 notebooks: $(HUB)/.installed
-	$(BIN)/python colab/run.py colab/[1-7]_*.ipynb
+	$(BIN)/python colab/run.py colab/[1-79]_*.ipynb
 	PYTHONPATH=$(abspath $(HUB)) $(BIN)/python colab/run.py colab/8_text.ipynb
 
 test: install

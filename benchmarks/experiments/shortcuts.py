@@ -190,7 +190,7 @@ def run(runner: Runner) -> None:
     examples = means(
         "examples", [f"{k}, {way}" for k in _IN_DIGITS for way in ("30 of each", "5 pairs")], images.from_examples
     )
-    photographs = means("photographs", [f"{kind}, 100%" for kind in planted.IN_CIFAR], images.found)
+    photographs = means("photographs", ["patch, 100%"], images.found)
     alarms = means("alarms", ["digits", "CIFAR-10", *_TABLES], functools.partial(_alarms, runner, images))
     leaks = means("leaks", _TABLES, functools.partial(_leak, runner))
     words = means("words", ["SST-2"], functools.partial(_words, runner))

@@ -31,6 +31,9 @@ assert served_accuracy > 0.95 > scores.accuracy["plain"]
 assert doubt["negatives"].median() > 5 * doubt["digits"].mean()""",
     "8_text": """
 assert accuracy > 0.9 and draws[:, 0].min() > 0.5 > draws[:, 1].max()""",
+    "9_find_a_shortcut": """
+assert min(accuracy["from the suspect"], accuracy["from five pairs"]) > 0.9 > 0.7 > accuracy["plain"]
+assert audits.holds.tolist() == [False, True] and leak.columns == ["reminders"]""",
 }
 IN_CI = ("3_physics",)
 

@@ -89,9 +89,11 @@ class Columns:
         ordered = dict.fromkeys([*names, *self._columns])
         # A leak is often blank in the new rows, and then only the training rows can show it.
         start, votes = (self._split, side.votes[1]) if self._varies(side) else (0, side.votes[0])
+        own = (self.values.new if start else self.values.training)[:, side.parts[0]]
+        amounts = votes[:, 0] if self.values.is_category[side.parts[0]] or np.isnan(own).any() else own
         ends = [
             [", ".join(f"{name}={shown(self._columns[name][start + row])}" for name in ordered) for row in rows]
-            for rows in _ends(votes[:, 0])
+            for rows in _ends(amounts)
         ]
         draw = functools.partial(pictures.of_records, side=side, ends=ends)
         return Finding(_listed("column", names), self._knowledge(side, names), draw, names)
@@ -163,7 +165,8 @@ class Components:
 
     def finding(self, side: Side) -> Finding:
         amplitudes = self.values.new[:, side.parts]
-        amplitudes = amplitudes * np.where(np.sum(amplitudes**3, 0) < 0, -1, 1)  # Few rows have very much of a thing.
+        energies = np.sum(self._new**2, 1)
+        amplitudes = amplitudes * np.where((energies - energies.mean()) @ amplitudes < 0, -1, 1)  # More adds to a row.
         patterns, flat = components.patterns(self._new, amplitudes), self._shown.reshape(len(amplitudes), -1)
         seen = components.patterns(np.nan_to_num(flat), amplitudes).reshape(-1, *self._shown.shape[1:])
         mask = self._mask(patterns)

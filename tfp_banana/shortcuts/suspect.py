@@ -46,7 +46,7 @@ class Suspect:
         return f"<Suspect: {self.what}, score {self.score:.2g}>"
 
     def plot(self, figure: "FigureBase | None" = None) -> "FigureBase":
-        """Its pattern, and the new rows that have most and least of it, on `figure` or on a new pyplot figure."""
+        """Its pattern, and the rows that have most and least of it, on `figure` or on a new pyplot figure."""
         if figure is None:
             from matplotlib import pyplot  # Importing it picks a display, which a server must not pay for.
 
