@@ -188,7 +188,7 @@ def run(runner: Runner) -> None:
 
     digits = means("digits", [f"{kind}, {right}%" for kind in _IN_DIGITS for right in _RIGHT], images.found)
     examples = means(
-        "examples", [f"{k}, {way}" for k in _IN_DIGITS for way in ("30 of each", "5 pairs")], images.from_examples
+        "examples", [f"{k}, {way}" for k in _IN_DIGITS[1:] for way in ("30 of each", "5 pairs")], images.from_examples
     )
     photographs = means("photographs", ["patch, 100%"], images.found)
     alarms = means("alarms", ["digits", "CIFAR-10", *_TABLES], functools.partial(_alarms, runner, images))

@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 
 import tfp_banana as banana
@@ -94,3 +95,11 @@ def test_it_repairs_a_trained_network():
     net.fit(X, Y, batch_size=100, epochs=20, verbose=0)
     repaired = fitted(net, X, Y, PretrainPrior(PAIRS), quick(), prior=banana.priors.FanIn(0.1, "weights"))
     assert accuracy(repaired) > accuracy(net) + 0.1 and banana.audit(repaired, PAIRS, NEW, draws=4).holds[0]
+
+
+def test_a_table_with_text_has_its_pattern_in_its_features():
+    frame = pd.DataFrame({"size": CLEAN[:200, 50], "site": np.tile(["north", "south"], 100)})
+    tabular = banana.preprocessing.Tabular().adapt(frame)
+    piece = Ignore.from_examples(frame[:2].assign(site="north"), frame[:2].assign(site="south"), paired=True)
+    nets = (affine(np.isin(np.arange(tabular.width), tabular.places(name)[:1]) * 1.0) for name in frame)
+    assert [banana.audit(net, piece, frame, preprocess=tabular).holds[0] for net in nets] == [True, False]

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 
 import tfp_banana as banana
-from tests.helpers import SHORT_RUN, affine, fitted, quick
+from tests.helpers import SHORT_RUN, affine, compiled, fitted, quick
 from tests.shortcuts.planted import bag, sentences, vectorizer
 from tfp_banana.callbacks import PretrainPrior
+from tfp_banana.data import tables
 from tfp_banana.knowledge import Ignore, IgnoreTokens
+from tfp_banana.knowledge.binding import Binding
 from tfp_banana.knowledge.tokens import Sentences
 
 TEXT, NEW_Y = sentences(600, 1)
@@ -77,3 +79,9 @@ def test_a_prior_removes_them_without_a_warning(piece):
     models = (fitted(bag(), x, y, *callbacks, quick()) for callbacks in ([], [PretrainPrior(piece, IDS, steps=400)]))
     before, after = (np.mean(model.predict(IDS).argmax(1) == NEW_Y) for model in models)
     assert after > 0.85 > 0.7 > before
+
+
+def test_a_sample_of_the_rows_keeps_the_few_that_have_a_rare_token():
+    ids = np.vstack([np.tile(IDS, (5, 1)), [[1, 4, 4, 4, 4, 0]]])
+    binding = Binding(IgnoreTokens(1), compiled(bag())._state.build(tables.read(ids)), tables.read(ids), 32, 0)
+    assert np.sum(binding.data["features"] != binding.data["changed"], 1).astype(bool).sum() == 1

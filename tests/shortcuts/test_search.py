@@ -38,6 +38,13 @@ def test_a_watermark_is_found_shown_and_fails_its_audit():
     assert shuffled.score == suspect.score
 
 
+def test_a_frame_of_pixels_is_searched_as_an_image():
+    x, new = (pd.DataFrame(rows).add_prefix("pixel") for rows in (X, NEW))
+    (suspect,) = banana.find_shortcuts(net := linear(X, Y), x, new)
+    shown = np.ravel(drawn(suspect).axes[0].images[0].get_array())
+    assert cosine(shown - 0.5, MARK) > 0.99 and banana.audit(net, suspect.knowledge, x).violation[0] > 0.5
+
+
 def test_a_patch_becomes_a_mask():
     (x, y), new = images(500, 0, True, 2 * CORNER), images(1000, 1, pattern=2 * CORNER)[0]
     (suspect,) = banana.find_shortcuts(linear(x, y), x, new)

@@ -41,7 +41,9 @@ def as_matrix(parts: Any) -> np.ndarray:
 
 def _read(encoder: Encoder, table: Table, name: str) -> np.ndarray:
     """The rows, in the space in which patterns are sought."""
-    return as_matrix(encoder.features(table, name) if reads_features(encoder) else encoder.raw(table, name))
+    return as_matrix(
+        encoder.features(table, name) if reads_features(encoder) else list(encoder.raw(table, name).values())
+    )
 
 
 def _plus(parts: Any, change: np.ndarray) -> Any:
@@ -95,7 +97,7 @@ class Directions(changes.Unchanged):
         encoder, features = rows.encoder, rows.features()
         if isinstance(self.patterns, Examples):
             self.features = "" if reads_features(encoder) else None  # `check_network` fills it in.
-        values = as_matrix(before := rows.raw() if self.features is None else features)
+        values = as_matrix(before := list(rows.raw().values()) if self.features is None else features)
         if isinstance(self.patterns, Examples):  # From here on it holds no rows, and can be saved.
             self.patterns = self.patterns.patterns(functools.partial(_read, encoder), values)
         if values.shape[1] != self.patterns.shape[1]:
@@ -105,4 +107,6 @@ class Directions(changes.Unchanged):
         # Rows that hardly have a pattern must still be tried with it.
         lacking = np.sqrt(2 * np.maximum(sizes**2 - amounts.var(0), 0)) * rows.rng.standard_normal(amounts.shape)
         moved = _plus(before, (rows.rng.permutation(amounts) - amounts + lacking) @ axes)
-        return changes.prepare(rows, features, rows.features(moved) if self.features is None else moved)
+        if self.features is None:
+            moved = rows.features(dict(zip(encoder.schema.names, moved, strict=True)))
+        return changes.prepare(rows, features, moved)

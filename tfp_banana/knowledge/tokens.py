@@ -116,12 +116,21 @@ class IgnoreTokens(changes.Unchanged):
         ids = np.unique(ids)
         return np.r_[_NOTHING, ids] if None in self.tokens or len(ids) == 1 else ids
 
-    def prepare_rows(self, rows: Rows) -> dict[str, Any]:
+    def _read(self, rows: Rows) -> tuple[Sentences, np.ndarray]:
+        """The rows, and the ids that may take each other's place in them."""
         if (sentences := Sentences.of(rows.encoder, rows.raw(), words := self._words(rows.encoder))) is None:
             raise ValueError(f"{self} needs a model that takes text, or a row of ids for an Embedding.")
-        choices, ids = self._choices(sentences, words), sentences.ids.copy()
-        if not (held := np.isin(ids, choices)).any():
+        return sentences, self._choices(sentences, words)
+
+    def stratify(self, rows: Rows) -> np.ndarray:
+        sentences, choices = self._read(rows)
+        if not (holders := np.isin(sentences.ids, choices).any(1)).any():
             raise ValueError(f"{self} finds none of its tokens in {len(rows)} rows. Add rows that have them.")
+        return holders.astype(int)
+
+    def prepare_rows(self, rows: Rows) -> dict[str, Any]:
+        sentences, choices = self._read(rows)
+        held = np.isin(ids := sentences.ids.copy(), choices)
         others = np.searchsorted(choices, ids[held]) + rows.rng.integers(1, len(choices), held.sum())
         ids[held] = choices[others % len(choices)]
         return changes.prepare(rows, rows.features(), rows.features(sentences.written(ids)))

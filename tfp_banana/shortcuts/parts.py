@@ -31,9 +31,7 @@ class Finding(NamedTuple):
 
 
 class Parts(Protocol):
-    """Attributes:
-    are_mixtures: Whether any direction can be a part, so that it says little if one side has fewer of them.
-    """
+    """One way to cut the rows. If its parts `are_mixtures`, it says little that one side has fewer of them."""
 
     values: Values
     are_mixtures: bool
@@ -148,11 +146,13 @@ class Components:
     ) -> None:
         in_features = directions.reads_features(predictor.encoder)
         self._features = directions.features_hash(predictor) if in_features else None
-        training, self._new = np.split(directions.as_matrix(features if in_features else both.columns), [split])
+        training, self._new = np.split(
+            directions.as_matrix(features if in_features else list(both.columns.values())), [split]
+        )
         amplitudes = components.amplitudes(training, self._new, new_predictions)
         self.values = Values(*amplitudes, np.zeros(amplitudes[0].shape[1], bool))
         numbers = [values[split:] for values in both.columns.values() if not tables.is_text(values)]
-        self._shown = max(numbers, key=np.size, default=self._new)
+        self._shown = max((values for values in numbers if values.ndim > 1), key=np.size, default=self._new)
         self._can_mask = not in_features and len(both.columns) == 1
 
     def _mask(self, patterns: np.ndarray) -> np.ndarray | None:
