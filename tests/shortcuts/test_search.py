@@ -10,6 +10,7 @@ import tfp_banana as banana
 from tests.helpers import BINARY, LOGITS, SHORT_RUN, affine, fitted, quick
 from tests.shortcuts.planted import CORNER, MARK, MIXING, bag, images, linear, sentences, vectorizer
 from tfp_banana.callbacks import MAP, PretrainPrior
+from tfp_banana.shortcuts import components
 
 X, Y = images(500, 0, telling=True)
 NEW, NEW_Y = images(1000, 1)
@@ -141,3 +142,11 @@ def test_a_model_that_has_learned_nothing_is_refused():
         banana.find_shortcuts(affine(np.zeros((100, 4))), X, NEW)
     with pytest.raises(TypeError, match="fitted estimator"):
         banana.find_shortcuts(banana.estimators.BayesianClassifier(), X, NEW)
+
+
+def test_only_a_pattern_with_a_sharp_edge_is_a_region():
+    places = np.arange(100)
+    sharp, soft, content = 1.0 * (places < 10), np.exp(-places / 10), 0.2 * (places > 50)
+    np.testing.assert_array_equal(components.region(np.array([sharp, content]), sharp + 0.2), sharp)
+    assert components.region(soft[None], soft**2 + 0.2) is None
+    assert components.region(np.array([content, sharp]), sharp + 0.2) is None

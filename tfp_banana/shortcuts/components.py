@@ -8,6 +8,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 _MOST, _ROWS_EACH = 40, 12
 _ROWS_TO_UNMIX = 30  # With fewer for each component, chance outliers lead the search. The rest stay principal ones.
+_OWNED, _TOUCHED = 0.5, 0.1  # The shares of an input's variance that an artefact explains, inside it and at its edge.
+_INSIDE, _SHARP = 0.6, 0.05  # The shares of a pattern that must lie inside a region, and that may lie at its edge.
 
 
 def amplitudes(training: np.ndarray, new: np.ndarray, new_predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -36,3 +38,17 @@ def amplitudes(training: np.ndarray, new: np.ndarray, new_predictions: np.ndarra
 def patterns(rows: np.ndarray, uncorrelated: np.ndarray) -> np.ndarray:
     """How the `rows` change with one unit of each of these amplitudes."""
     return (uncorrelated - uncorrelated.mean(0)).T @ rows / len(rows)
+
+
+def region(found: np.ndarray, variance: np.ndarray) -> np.ndarray | None:
+    """The inputs that belong to these patterns, if the first lies among them and they end sharply.
+
+    A mask has no error of estimation, and also removes any form of the artefact that the patterns have missed.
+    """
+    squares, variance = found**2, variance + 1e-6 * variance.max()
+    mask = squares.sum(0) > _OWNED * variance
+    is_inside = squares[:, mask].sum(1) > _INSIDE * squares.sum(1)
+    explained = squares[is_inside].sum(0)
+    mask, edge = explained > _OWNED * variance, explained > _TOUCHED * variance
+    is_sharp = explained[edge & ~mask].sum() < _SHARP * explained[mask].sum()
+    return mask if is_inside[0] and is_sharp and mask.mean() < 0.5 else None

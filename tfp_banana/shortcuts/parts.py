@@ -18,7 +18,6 @@ from tfp_banana.shortcuts import components, pictures
 from tfp_banana.shortcuts.agreement import Side, Values
 
 _MOST_TOKENS, _FEWEST_USES, _MOST_NAMED, _SHOWN_TOKENS = 1000, 8, 5, 9
-_OWNED, _INSIDE = 0.5, 0.95  # Of an input's variance, for it to be the artefact's; of a pattern, for those to hold it.
 
 
 class Finding(NamedTuple):
@@ -155,26 +154,20 @@ class Components:
         self._shown = max((values for values in numbers if values.ndim > 1), key=np.size, default=self._new)
         self._can_mask = not in_features and len(both.columns) == 1
 
-    def _mask(self, patterns: np.ndarray) -> np.ndarray | None:
-        """The inputs that belong to the artefact, if it lies in no others. A mask has no error of estimation."""
-        explained, variance = np.sum(patterns**2, 0), self._new.var(0)
-        mask = explained > _OWNED * variance + 1e-6 * variance.max()
-        beyond_noise = np.maximum(explained - 3 * len(patterns) * variance / len(self._new), 0)
-        is_confined = beyond_noise[mask].sum() > _INSIDE * beyond_noise.sum() and mask.mean() < 0.5
-        return mask.reshape(self._shown.shape[1:]) if self._can_mask and is_confined else None
-
     def finding(self, side: Side) -> Finding:
         amplitudes = self.values.new[:, side.parts]
         energies = np.sum(self._new**2, 1)
         amplitudes = amplitudes * np.where((energies - energies.mean()) @ amplitudes < 0, -1, 1)  # More adds to a row.
         patterns, flat = components.patterns(self._new, amplitudes), self._shown.reshape(len(amplitudes), -1)
         seen = components.patterns(np.nan_to_num(flat), amplitudes).reshape(-1, *self._shown.shape[1:])
-        mask = self._mask(patterns)
-        amounts = amplitudes[:, 0] if mask is None else flat[:, mask.ravel()].mean(1)
+        mask = components.region(patterns, self._new.var(0)) if self._can_mask else None
+        amounts = amplitudes[:, 0] if mask is None else flat[:, mask].mean(1)
         ends = [self._shown[rows] for rows in _ends(amounts)]
-        draw = functools.partial(pictures.of_signals, patterns=seen if mask is None else seen * mask, ends=ends)
         if mask is not None:
+            mask = mask.reshape(self._shown.shape[1:])
+            draw = functools.partial(pictures.of_signals, patterns=seen * mask, ends=ends)
             return Finding(f"a region of {mask.sum()} inputs", Ignore(mask), draw)
+        draw = functools.partial(pictures.of_signals, patterns=seen, ends=ends)
         what = "a pattern" if len(patterns) == 1 else f"{len(patterns)} patterns"
         where = "inputs" if self._features is None else "features"
         return Finding(f"{what} in the {where}", directions.Directions(patterns, self._features), draw)
