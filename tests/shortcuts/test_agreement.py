@@ -16,7 +16,7 @@ def rows(count, rng, share=0.5, right=0.5):
 
 def cuts(training, y, new):
     values = agreement.Values(training, new, np.zeros(8, bool))
-    return agreement.cuts(values, agreement.principal(y[:, None] * 1.0), are_mixtures=False)
+    return agreement.cuts(values, agreement.principal(y[:, None] * 1.0))
 
 
 @pytest.mark.parametrize("right", [1.0, 0.8])

@@ -26,11 +26,15 @@ _ECHO = 0.5  # Up to this share of a contradiction can be left in the other part
 
 
 class Values(NamedTuple):
-    """`(rows, parts)` for each set of rows. A part that `is_category` has codes from 0, and any other may have NaN."""
+    """`(rows, parts)` for each set of rows. A part that `is_category` has codes from 0, and any other may have NaN.
+
+    Unless it `bends`, the vote of a number only rises or only falls.
+    """
 
     training: np.ndarray
     new: np.ndarray
     is_category: np.ndarray
+    bends: bool = True
 
 
 class Votes(NamedTuple):
@@ -75,14 +79,12 @@ class Side:
 
     Attributes:
         size: How few of them account for most of the contradiction.
-        z: That contradiction, in standard errors.
         agreement: The correlation of their vote with that of the others, in training and in the new rows.
         votes: Those two votes, along their main axis, as `(rows, 2)` for each set of rows.
     """
 
     parts: list[int]
     size: int
-    z: float
     agreement: tuple[float, float]
     votes: tuple[np.ndarray, np.ndarray]
 
@@ -122,12 +124,12 @@ def _vote_of_number(seen: np.ndarray, predictions: np.ndarray, asked: np.ndarray
     return (asked - seen.mean(0)) @ axes[kept].T / spreads[kept] @ terms
 
 
-def _votes(values: Values, predictions: np.ndarray, waves: int) -> list[np.ndarray]:
+def _votes(values: Values, predictions: np.ndarray) -> list[np.ndarray]:
     """Those of the training rows; and of the new ones, placed among those and then among themselves.
 
     Every row gets the votes that the training rows outside its fold give, so that both sets are treated alike.
     """
-    rows, new_rows = len(values.training), len(values.new)
+    rows, new_rows, waves = len(values.training), len(values.new), _WAVES if values.bends else 1
     folds = np.concatenate([np.arange(count) % _FOLDS for count in (rows, new_rows, new_rows)])
     votes = np.zeros((len(folds), len(values.is_category), predictions.shape[1]), np.float32)
     for part, (old, new) in enumerate(zip(values.training.T, values.new.T, strict=True)):
@@ -169,25 +171,24 @@ class Comparison:
         each = [rows.votes[:, self._left] for rows in self._sets]
         return float(self._change([(votes, votes.sum(1, keepdims=True) - votes) for votes in each]).z.max())
 
-    def _side(self, own: np.ndarray, opposite: np.ndarray, size: int) -> Side | None:
-        """Those of its `own` parts that the `opposite` ones contradict, if together they are past doubt."""
-        each = self._change([(rows.votes[:, own], rows.total(opposite)) for rows in self._sets])
-        if not len(members := own[self._is_lost(each, _FALSE_MEMBERS)]):
-            return None
+    def _members(self, own: np.ndarray, opposite: np.ndarray) -> np.ndarray:
+        """Whether the `opposite` parts contradict each of these."""
+        change = self._change([(rows.votes[:, own], rows.total(opposite)) for rows in self._sets])
+        return self._is_lost(change, _FALSE_MEMBERS)
+
+    def _side(self, members: np.ndarray, size: int) -> tuple[Side, bool]:
+        """Also whether its contradiction with all the other parts is past doubt."""
         others = np.setdiff1d(self._left, members)
         change = self._change(pairs := [(rows.total(members), rows.total(others)) for rows in self._sets])
-        if not self._is_lost(change, _FALSE_ALARMS, len(members))[0]:
-            return None
         axis = np.linalg.svd(pairs[0][0][:, 0], full_matrices=False)[2][0]
         old, new = (np.concatenate(pair, 1) @ axis for pair in pairs)
-        return Side(
-            members.tolist(), size, float(change.z[0]), (float(change.training[0]), float(change.new[0])), (old, new)
-        )
+        side = Side(members.tolist(), size, (float(change.training[0]), float(change.new[0])), (old, new))
+        return side, bool(self._is_lost(change, _FALSE_ALARMS, len(members))[0])
 
-    def cuts(self, least: float) -> Iterator[tuple[Side, Side | None]]:
-        """The simpler side of each contradiction, and the other one if that could account for it too.
+    def cuts(self, least: float) -> Iterator[tuple[Side, Side]]:
+        """The two sides of each contradiction, with the simpler one first.
 
-        It must lose at `least` that much of a correlation. It is then taken out, and the search looks again.
+        That one must lose at `least` that much of a correlation. It is then taken out, and the search looks again.
         """
         old, new = (rows.covariance() * (1 - np.eye(len(self._left))) for rows in self._sets)
         lost, apart = old - new, _MOST_KEPT * old - new  # Parts that still agree are drawn to one side.
@@ -197,9 +198,13 @@ class Comparison:
                 return
             halves = [_ordered(lost, left[own], left[~own]) for own in (signs, ~signs)]
             (size, simple), (other_size, other) = sorted(halves, key=lambda half: half[0])
-            if (side := self._side(simple, other, size)) is None or (loss := -np.diff(side.agreement)[0]) < least:
+            if not len(members := simple[self._members(simple, other)]):
                 return
-            yield side, self._side(other, simple, other_size)
+            side, is_sure = self._side(members, size)
+            if not is_sure or (loss := side.agreement[0] - side.agreement[1]) < least:
+                return
+            rivals = other[self._members(other, simple) | (np.arange(len(other)) < other_size)]
+            yield side, self._side(rivals, other_size)[0]
             self._left, least = np.setdiff1d(left, side.parts), max(least, _ECHO * loss)
 
 
@@ -210,18 +215,15 @@ def _ordered(lost: np.ndarray, own: np.ndarray, opposite: np.ndarray) -> tuple[i
     return int(np.argmax(np.cumsum(shares[order]) >= _COVERED * shares.sum())) + 1, own[order]
 
 
-def _compared(values: Values, predictions: np.ndarray, waves: int) -> Comparison:
-    """Under another balance of the classes or under a shift of the parts, whichever leaves less to explain."""
-    training, new, shifted = _votes(values, predictions, waves)
-    rebalanced = Comparison(Votes.centred(training, _rebalancing(training, new, predictions)), Votes.centred(new))
-    return min(Comparison(Votes.centred(training), Votes.centred(shifted)), rebalanced, key=Comparison.strongest)
-
-
-def cuts(values: Values, predictions: np.ndarray, are_mixtures: bool) -> list[tuple[Side, Side | None]]:
-    """Those of `Comparison`. A mixture can bend with one side and rise with the other, so it is also tried unbent."""
-    bent = list(_compared(values, predictions, _WAVES).cuts(_LEAST_LOSS / np.sqrt(predictions.shape[1])))
-    straight = list(_compared(values, predictions, 1).cuts(_LEAST_LOSS)) if are_mixtures else []
-    if not (bent and straight):
-        return bent or straight
-    first, second = bent[0][0], straight[0][0]
-    return bent if first.z > second.z or second.parts[0] in first.parts else straight
+def cuts(values: Values, predictions: np.ndarray) -> list[tuple[Side, Side]]:
+    """There are none if either a shift of the parts or another balance of the classes leaves none."""
+    training, new, shifted = _votes(values, predictions)
+    weights = _rebalancing(training, new, predictions)
+    accounts = [
+        Comparison(Votes.centred(training), Votes.centred(shifted)),
+        Comparison(Votes.centred(training, weights), Votes.centred(new)),
+    ]
+    # A bent vote is spread over all the outputs, and a straight one lies along one of them.
+    least = _LEAST_LOSS / np.sqrt(predictions.shape[1] if values.bends else 1)
+    best, other = sorted(accounts, key=Comparison.strongest)
+    return list(best.cuts(least)) if next(other.cuts(least), None) else []

@@ -6,16 +6,19 @@ import numpy as np
 from sklearn.decomposition import PCA, FastICA
 from sklearn.exceptions import ConvergenceWarning
 
-_MOST, _ROWS_EACH = 40, 12
+_MOST, _COARSE, _ROWS_EACH = 40, 8, 12
 _ROWS_TO_UNMIX = 30  # With fewer for each component, chance outliers lead the search. The rest stay principal ones.
 _OWNED, _TOUCHED = 0.5, 0.1  # The shares of an input's variance that an artefact explains, inside it and at its edge.
 _INSIDE, _SHARP = 0.6, 0.05  # The shares of a pattern that must lie inside a region, and that may lie at its edge.
 
 
-def amplitudes(training: np.ndarray, new: np.ndarray, new_predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def amplitudes(
+    training: np.ndarray, new: np.ndarray, new_predictions: np.ndarray, fine: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """`(rows, components)` for both sets. In training an artefact goes with the content, so only `new` sets them.
 
     They lie in the span of the first principal components, and of whatever else moves with the model's predictions.
+    Unless they are `fine`, only the first few are unmixed, so that a broad thing such as a background stays whole.
     """
     centre = new.mean(0)
     training, new = training - centre, new - centre
@@ -27,7 +30,7 @@ def amplitudes(training: np.ndarray, new: np.ndarray, new_predictions: np.ndarra
     spreads, axes = np.linalg.svd(new @ basis.T, full_matrices=False)[1:]
     kept = spreads > 1e-4 * spreads[0]
     filters = basis.T @ (axes[kept].T / spreads[kept]) * np.sqrt(len(new))
-    mixed = min(filters.shape[1], max(2, len(new) // _ROWS_TO_UNMIX))
+    mixed = min(filters.shape[1], max(2, len(new) // _ROWS_TO_UNMIX), filters.shape[1] if fine else _COARSE)
     # Components of the content are not independent, and never settle. An artefact does within a few rounds.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         ica = FastICA(whiten=False, max_iter=100, w_init=np.eye(mixed)).fit(np.float64(new @ filters[:, :mixed]))

@@ -1,7 +1,7 @@
 """The parts that a row is cut into: its columns, its tokens, or its independent components."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -136,20 +136,23 @@ class Tokens:
 
 
 class Components:
-    """Those of the inputs, or of the features if `directions` would lie in those."""
+    """Those of the inputs, or of the features if `directions` would lie in those.
+
+    Coarse ones are still mixed, and could bend with one side while they rise with the other, so they vote unbent.
+    """
 
     are_mixtures = True
 
     def __init__(
-        self, predictor: Predictor, both: Table, features: Any, split: int, new_predictions: np.ndarray
+        self, predictor: Predictor, both: Table, features: Any, split: int, new_predictions: np.ndarray, fine: bool
     ) -> None:
         in_features = directions.reads_features(predictor.encoder)
         self._features = directions.features_hash(predictor) if in_features else None
         training, self._new = np.split(
             directions.as_matrix(features if in_features else list(both.columns.values())), [split]
         )
-        amplitudes = components.amplitudes(training, self._new, new_predictions)
-        self.values = Values(*amplitudes, np.zeros(amplitudes[0].shape[1], bool))
+        amplitudes = components.amplitudes(training, self._new, new_predictions, fine)
+        self.values = Values(*amplitudes, np.zeros(amplitudes[0].shape[1], bool), bends=fine)
         numbers = [values[split:] for values in both.columns.values() if not tables.is_text(values)]
         self._shown = max((values for values in numbers if values.ndim > 1), key=np.size, default=self._new)
         self._can_mask = not in_features and len(both.columns) == 1
@@ -173,13 +176,14 @@ class Components:
         return Finding(f"{what} in the {where}", directions.Directions(patterns, self._features), draw)
 
 
-def of(predictor: Predictor, both: Table, features: Any, split: int, new_predictions: np.ndarray) -> Parts:
-    """`both` has the checked inputs of the training rows, and from `split` on those of the new ones."""
-    encoder = predictor.encoder
-    if len({values.shape for values in both.columns.values()}) == 1 and (len(both.columns) == 1 or encoder.discrete):
-        sentences = Sentences.of(encoder, both.columns)
-        if sentences is not None and sentences.ids.shape[1] > 1:
-            return Tokens(sentences, split)
-    if encoder.schema.is_table or encoder.tabular:
-        return Columns(encoder, both, split)
-    return Components(predictor, both, features, split, new_predictions)
+def ways(predictor: Predictor, both: Table, features: Any, split: int, new_predictions: np.ndarray) -> Iterator[Parts]:
+    """Those to try in turn. `both` has the inputs of the training rows, and from `split` on those of the new ones."""
+    encoder, shapes = predictor.encoder, {values.shape for values in both.columns.values()}
+    sentences = Sentences.of(encoder, both.columns) if len(shapes) == 1 else None
+    if sentences is not None and sentences.ids.shape[1] > 1 and (len(both.columns) == 1 or encoder.discrete):
+        yield Tokens(sentences, split)
+    elif encoder.schema.is_table or encoder.tabular:
+        yield Columns(encoder, both, split)
+    else:
+        for fine in (False, True) if encoder.backbone else (True, False):
+            yield Components(predictor, both, features, split, new_predictions, fine)

@@ -132,12 +132,19 @@ def _search(subject: _Subject, training: Table, new: Table) -> list[Suspect]:
     before, after = np.split(subject.predictions(features).astype(np.float64), [len(training)])
     if np.ptp(before, axis=0).max() <= 1e-6 * np.abs(before).max():
         raise ValueError("The model predicts the same for every row of `x`, so it relies on nothing. Train it first.")
-    found = parts.of(subject.predictor, both, features, len(training), after - after.mean(0))
-    if len(found.values.is_category) < 2:
-        raise ValueError("A shortcut is found by comparing the parts of a row, and these rows have fewer than two.")
-    predictions, suspects = agreement.principal(before), list[Suspect]()
-    for simple, other in agreement.cuts(found.values, predictions, found.are_mixtures):
-        sides = [simple, other] if other and _is_ambiguous(simple, other, found, predictions.shape[1]) else [simple]
+    predictions = agreement.principal(before)
+    for found in parts.ways(subject.predictor, both, features, len(training), after - after.mean(0)):
+        if len(found.values.is_category) < 2:
+            raise ValueError("A shortcut is found by comparing the parts of a row, and these rows have fewer than two.")
+        if suspects := _suspects(subject, found, predictions, training):
+            return suspects
+    return []
+
+
+def _suspects(subject: _Subject, found: parts.Parts, predictions: np.ndarray, training: Table) -> list[Suspect]:
+    suspects: list[Suspect] = []
+    for simple, other in agreement.cuts(found.values, predictions):
+        sides = [simple, other] if _is_ambiguous(simple, other, found, predictions.shape[1]) else [simple]
         each = [_suspect(subject, side, found.finding(side), training) for side in sides]
         ranks = [(len(side.parts), -suspect.reliance) for side, suspect in zip(sides, each, strict=True)]
         first, last = each[ranks.index(min(ranks))], each[ranks.index(min(ranks)) - 1]
