@@ -75,7 +75,7 @@ def test_a_regressor_has_intervals_and_is_tuned_in_a_pipeline():
     grid = {"bayesianregressor__inputs": [["town", "since"], ["debt", "income", "size"]]}
     best = model_selection.GridSearchCV(steps, grid, cv=2, error_score="raise").fit(X, y).best_estimator_[-1]
     assert "debt" in best.inputs and best.score(NEW, new) > 0.85
-    lower, upper = best.predict_interval(NEW, 0.8)
+    lower, upper = best.set_params(callbacks=None).fit(X, y).predict_interval(NEW, 0.8)
     assert new.between(lower, upper).mean() == pytest.approx(0.8, abs=0.1)
     np.testing.assert_allclose(best.predict_quantile(NEW, [0.1, 0.9]), [lower, upper], rtol=1e-5)
 

@@ -74,7 +74,7 @@ def clock(monkeypatch):
 @pytest.mark.parametrize(
     ("callbacks", "seconds", "cut"),
     [
-        ([], 40, "burning in, and sampling"),
+        ([], 40, "burning in"),
         ([pretrain(steps=3000)], 60, "learning the prior"),
         ([DeepEnsemble()], 9, "training"),
     ],

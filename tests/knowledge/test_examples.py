@@ -87,7 +87,7 @@ def test_a_prior_keeps_the_pattern_and_not_the_rows_through_a_file_and_a_transfe
     assert accuracy(fitted(wider, X, Y, quick(), prior=transfer.prior)) > 0.7 > 0.55 > accuracy(linear(X, Y))
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 @SHORT_RUN
 def test_it_repairs_a_trained_network():
     keras.utils.set_random_seed(0)

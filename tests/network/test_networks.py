@@ -149,7 +149,7 @@ def test_tokens_are_swapped_and_their_gradient_is_refused():
     )
     with pytest.raises(ValueError, match='Use method="swap"'):
         compiled(net, BINARY).fit(x, callbacks=[pretrain(Ignore(LAST, "gradient"))])
-    model = fitted(net, x, x[:, 0] > 2, pretrain(), quick(), loss=BINARY)
+    model = fitted(net, x, x[:, 0] > 2, pretrain(rank=8), quick(), loss=BINARY)
     changed = np.c_[x[:, :3], 4 - x[:, 3]]
     draws = model.predict_draws(x, "prior")
     assert np.var(draws - model.predict_draws(changed, "prior")) < 0.02 * np.var(draws, 1).mean()

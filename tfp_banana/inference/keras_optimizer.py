@@ -38,7 +38,8 @@ class KerasOptimizer:
             variable.assign(tf.reshape(tf.cast(state[name], variable.dtype), variable.shape))
         shaped = [tf.reshape(gradients[name], variable.shape) for name, variable in self._variables.items()]
         self._optimizer.apply(shaped, list(self._variables.values()))
-        return {name: variable.value.read_value() for name, variable in variables.items() if name != "rate"}
+        moved = {name: variable.value.read_value() for name, variable in variables.items() if name != "rate"}
+        return {name: tf.cast(value, state[name].dtype) for name, value in moved.items()}
 
 
 def hashes(optimizer: keras.optimizers.Optimizer | None) -> list[str | None]:

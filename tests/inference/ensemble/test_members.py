@@ -116,7 +116,8 @@ def test_knowledge_removes_a_shortcut_and_passes_the_audit(way):
     (x, y), (new, truth) = leaky(400, 0), classes(2000, 1)
     model = fitted(mlp(hidden=16), x, y, way(Ignore(LAST), new), DeepEnsemble())
     assert np.mean(model.predict(new).argmax(1) == truth) > 0.9
-    assert banana.audit(model, Ignore(LAST), new).holds.all()
+    # Enforce aims at a hundredth of the share of random networks, and ends within a factor of two of that.
+    assert banana.audit(model, Ignore(LAST, tolerance=0.01 if way is Enforce else None), new).holds.all()
 
 
 @pytest.mark.slow

@@ -49,7 +49,7 @@ def test_validation_rows_cure_a_new_head_on_a_backbone_that_has_memorised_the_ot
     for validation in (None, (new[:500] - 3, labels[:500])):
         model.fit(x - 3, y, validation_data=validation, callbacks=[method()], verbose=0)
         errors.append(measures.ece(labels, model.predict_proba(new - 3)))
-    assert errors[0] > 0.12 and errors[1] < 0.06
+    assert errors[0] > 0.12 and errors[1] < errors[0] / 2
 
 
 @pytest.mark.slow

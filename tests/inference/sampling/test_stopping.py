@@ -65,8 +65,8 @@ def test_a_default_fit_reaches_the_noise_and_says_so():
 @pytest.mark.slow
 def test_a_budget_that_is_too_small_warns_and_the_remedy_works():
     with pytest.warns(SamplingWarning, match="not converged") as caught:
-        model = fit(compiled(mlp(3, 1), "mse"), CURVED, SGHMC(max_steps=2400))
-    assert steps(model) + model._state.checkpoint.state.warmed <= 2400 and "Converged: NO" in summary_of(model)
+        model = fit(compiled(mlp(3, 1), "mse"), CURVED, SGHMC(max_steps=1200))
+    assert steps(model) + model._state.checkpoint.state.warmed <= 1200 and "Converged: NO" in summary_of(model)
     fit(model, CURVED, SGHMC(max_steps=int(re.search(r"max_steps=(\d+)", str(caught[0].message))[1])))
     assert "Converged: yes" in summary_of(model)
 
