@@ -8,6 +8,10 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 import keras
 import pytest
 
+from tfp_banana.network import compiler
+
+compiler._KEPT = 48  # Tests far apart share their networks.
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
