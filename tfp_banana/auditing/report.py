@@ -75,8 +75,7 @@ def audit(
     pieces, count = as_list(knowledge), checks.count("draws", draws)
     table = tables.sample(x).weighted(sample_weight)
     if isinstance(model_or_prior, BayesianModel | Prior):
-        if any(argument is not None for argument in (inputs, preprocess, loss)):
-            raise ValueError("`inputs`, `preprocess` and `loss` are for a plain Keras model. Leave them out.")
+        subjects.refuse_plain_options(inputs, preprocess, loss)
         subject = subjects.bayesian(model_or_prior, table.counted(), source)
     else:
         subject = subjects.plain(model_or_prior, table, inputs, preprocess, loss)

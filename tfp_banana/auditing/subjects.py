@@ -18,6 +18,11 @@ from tfp_banana.spec import ModelSpec
 from tfp_banana.support import randomness
 
 
+def refuse_plain_options(inputs: object, preprocess: object, loss: object) -> None:
+    if any(argument is not None for argument in (inputs, preprocess, loss)):
+        raise ValueError("`inputs`, `preprocess` and `loss` are for a plain Keras model. Leave them out.")
+
+
 def bayesian(subject: BayesianModel | Prior, table: Table, source: str) -> Fitted:
     if isinstance(subject, BayesianModel):
         return subject._fitted(source, first=table)

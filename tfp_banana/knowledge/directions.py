@@ -87,7 +87,7 @@ class Directions(changes.Unchanged):
     def check_network(self, predictor: Predictor, rows: Rows) -> None:
         if self.features == "":
             self.features = features_hash(predictor)
-        if self.features is not None and self.features != features_hash(predictor):
+        elif self.features is not None and self.features != features_hash(predictor):
             raise ValueError(
                 f"{self} lies in the features of another backbone or `preprocess`. Use that one, or find the pattern "
                 "again with this network."

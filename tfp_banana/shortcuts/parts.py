@@ -64,7 +64,7 @@ class Columns:
         learned = encoder.tabular.encodings if encoder.tabular else {}
         is_category = [
             "levels" in learned.get(name, {})
-            or both.columns[name].dtype.kind == "O"
+            or tables.is_text(both.columns[name])
             or (encoder.discrete and both.columns[name].dtype.kind in "iu")
             for name, _ in self._places
         ]
@@ -179,8 +179,9 @@ class Components:
 def ways(predictor: Predictor, both: Table, features: Any, split: int, new_predictions: np.ndarray) -> Iterator[Parts]:
     """Those to try in turn. `both` has the inputs of the training rows, and from `split` on those of the new ones."""
     encoder, shapes = predictor.encoder, {values.shape for values in both.columns.values()}
-    sentences = Sentences.of(encoder, both.columns) if len(shapes) == 1 else None
-    if sentences is not None and sentences.ids.shape[1] > 1 and (len(both.columns) == 1 or encoder.discrete):
+    may_be_text = len(shapes) == 1 and (len(both.columns) == 1 or encoder.discrete)
+    sentences = Sentences.of(encoder, both.columns) if may_be_text else None
+    if sentences is not None and sentences.ids.shape[1] > 1:
         yield Tokens(sentences, split)
     elif encoder.schema.is_table or encoder.tabular:
         yield Columns(encoder, both, split)

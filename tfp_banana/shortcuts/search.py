@@ -63,15 +63,15 @@ def find_shortcuts(
     """
     given = tables.sample(x, "x"), tables.sample(x_new, "x_new")
     if isinstance(model, BayesianModel | BaseEstimator):
-        if any(argument is not None for argument in (inputs, preprocess, loss)):
-            raise ValueError("`inputs`, `preprocess` and `loss` are for a plain Keras model. Leave them out.")
+        subjects.refuse_plain_options(inputs, preprocess, loss)
         subject = _Subject(fitted_of(model))
     else:
         subject = _Subject(subjects.plain(model, given[0], inputs, preprocess, loss))
     training, new = map(subject.sample, given, ("x", "x_new"))
-    counts = [len(np.unique(streams.row_hashes(table.columns))) for table in (training, new)]
     if subject.predictor.encoder.schema.is_table:  # Different people can have equal rows there.
         counts = [len(training), len(new)]
+    else:
+        counts = [len(np.unique(streams.row_hashes(table.columns))) for table in (training, new)]
     suspects = _search(subject, training, new) if min(counts) >= _FEWEST_ROWS else []
     if not suspects and sum(1 / count for count in counts) > 2 / _ENOUGH_ROWS:
         raise ValueError(
