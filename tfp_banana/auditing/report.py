@@ -20,6 +20,7 @@ from tfp_banana.fitting.fitted import Fitted
 from tfp_banana.knowledge import Ignore, verdict
 from tfp_banana.knowledge.base import Knowledge, KnowledgeLike, as_list
 from tfp_banana.knowledge.binding import Binding, row_size
+from tfp_banana.knowledge.function import Outputs
 from tfp_banana.knowledge.rows import Rows
 from tfp_banana.model import BayesianModel
 from tfp_banana.network.devices import full_precision
@@ -98,8 +99,9 @@ class _Setting:
     is_prior: bool
     count: int
 
-    def average(self, features: Any) -> list[Output]:
-        return [ensemble.as_output() for ensemble in self.subject.predictive(self.draws, features, None)]
+    @property
+    def average(self) -> Outputs:
+        return self.subject.average(self.draws)
 
 
 def _spread(means: np.ndarray, weights: np.ndarray) -> float:

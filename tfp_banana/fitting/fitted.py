@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
@@ -12,7 +12,7 @@ from tfp_banana.data.tables import Table
 from tfp_banana.posterior import Posterior, StoredDraws
 from tfp_banana.prediction.durations import Durations
 from tfp_banana.prediction.ensemble import Ensemble
-from tfp_banana.prediction.heads import Head
+from tfp_banana.prediction.heads import Head, Output
 from tfp_banana.prediction.layout import Draws
 from tfp_banana.prediction.predictive import Predictive
 from tfp_banana.prediction.predictor import Predictor
@@ -49,6 +49,10 @@ class Fitted:
 
     def pooled(self, count: int | None = None) -> Draws:
         return self.posterior.sample(count)
+
+    def average(self, draws: Draws) -> Callable[[Any], list[Output]]:
+        """The average of these draws as one function of the features, which is how knowledge reads it."""
+        return lambda features: [ensemble.as_output() for ensemble in self.predictive(draws, features, None)]
 
     def unknowns(self) -> dict[str, np.ndarray]:
         """Those of the likelihoods and the model's parameters, each as `(chains, draws, ...)`."""

@@ -66,6 +66,7 @@ class Directions(changes.Unchanged):
     """
 
     argument_names = ("patterns", "features")
+    _awaits_hash = False
 
     def __init__(
         self, patterns: Examples | np.ndarray | Sequence[Sequence[float]], features: str | None = None, **kwargs: Any
@@ -85,28 +86,32 @@ class Directions(changes.Unchanged):
         return not isinstance(self.patterns, Examples)
 
     def check_network(self, predictor: Predictor, rows: Rows) -> None:
-        if self.features == "":
-            self.features = features_hash(predictor)
+        if self._awaits_hash:
+            self.features, self._awaits_hash = features_hash(predictor), False
         elif self.features is not None and self.features != features_hash(predictor):
             raise ValueError(
                 f"{self} lies in the features of another backbone or `preprocess`. Use that one, or find the pattern "
                 "again with this network."
             )
 
-    def prepare_rows(self, rows: Rows) -> dict[str, Any]:
-        encoder, features = rows.encoder, rows.features()
-        if isinstance(self.patterns, Examples):
-            self.features = "" if reads_features(encoder) else None  # `check_network` fills it in.
-        values = as_matrix(before := list(rows.raw().values()) if self.features is None else features)
-        if isinstance(self.patterns, Examples):  # From here on it holds no rows, and can be saved.
-            self.patterns = self.patterns.patterns(functools.partial(_read, encoder), values)
-        if values.shape[1] != self.patterns.shape[1]:
+    def exchanged(self, parts: Any, rng: np.random.Generator) -> Any:
+        """A nest of arrays by row, after the rows have exchanged their amounts of the patterns."""
+        assert isinstance(self.patterns, np.ndarray)
+        if (values := as_matrix(parts)).shape[1] != self.patterns.shape[1]:
             raise ValueError(f"{self} has {self.patterns.shape[1]} values, and these rows have {values.shape[1]}.")
         sizes, axes = np.linalg.svd(self.patterns, full_matrices=False)[1:]
         amounts = values @ axes.T
         # Rows that hardly have a pattern must still be tried with it.
-        lacking = np.sqrt(2 * np.maximum(sizes**2 - amounts.var(0), 0)) * rows.rng.standard_normal(amounts.shape)
-        moved = _plus(before, (rows.rng.permutation(amounts) - amounts + lacking) @ axes)
-        if self.features is None:
-            moved = rows.features(dict(zip(encoder.schema.names, moved, strict=True)))
-        return changes.prepare(rows, features, moved)
+        lacking = np.sqrt(2 * np.maximum(sizes**2 - amounts.var(0), 0)) * rng.standard_normal(amounts.shape)
+        return _plus(parts, (rng.permutation(amounts) - amounts + lacking) @ axes)
+
+    def prepare_rows(self, rows: Rows) -> dict[str, Any]:
+        encoder, features = rows.encoder, rows.features()
+        self._awaits_hash = isinstance(self.patterns, Examples) and reads_features(encoder)
+        in_features = self._awaits_hash or self.features is not None
+        parts = features if in_features else list(rows.raw().values())
+        if isinstance(self.patterns, Examples):  # From here on it holds no rows, and can be saved.
+            self.patterns = self.patterns.patterns(functools.partial(_read, encoder), as_matrix(parts))
+        moved = self.exchanged(parts, rows.rng)
+        changed = moved if in_features else rows.features(dict(zip(encoder.schema.names, moved, strict=True)))
+        return changes.prepare(rows, features, changed)

@@ -219,7 +219,8 @@ def _swapped(rows: Rows, raw: dict[str, np.ndarray], masks: dict[str, np.ndarray
     if all((mask == mask[:1]).all() for mask in masks.values()):
         donors = rows.everyone().take(_donors(rows)).raw()
         return rows.features({name: np.where(masks[name], donors[name], raw[name]) for name in raw})
-    if rows.encoder.discrete:  # A masked token takes the place of another. An ordinary word must not.
+    # A masked token takes the place of another. An ordinary word must not.
+    if rows.encoder.discrete and (len(raw) == 1 or all(raw[n].dtype.kind != "f" or not masks[n].any() for n in raw)):
         mixed = {name: values.copy() for name, values in raw.items()}
         for name, mask in masks.items():
             mixed[name][mask] = rows.rng.permutation(raw[name][mask])

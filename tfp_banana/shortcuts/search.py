@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -14,12 +14,12 @@ from tfp_banana.compat import outside_strategy
 from tfp_banana.data import streams, tables
 from tfp_banana.data.tables import Table
 from tfp_banana.fitting.fitted import Fitted
-from tfp_banana.knowledge import Ignore, Knowledge
+from tfp_banana.knowledge import Ignore, Knowledge, changes
 from tfp_banana.knowledge.binding import Binding
+from tfp_banana.knowledge.directions import Directions
 from tfp_banana.knowledge.selection import Selection
 from tfp_banana.model import BayesianModel, fitted_of
 from tfp_banana.network.devices import full_precision
-from tfp_banana.prediction.heads import Output
 from tfp_banana.shortcuts import agreement, parts
 from tfp_banana.shortcuts.agreement import Side
 from tfp_banana.shortcuts.suspect import Suspect
@@ -81,12 +81,18 @@ def find_shortcuts(
     return sorted(suspects, key=lambda suspect: -suspect.score)
 
 
+class _Rows(NamedTuple):
+    table: Table
+    features: Any
+
+
 class _Subject:
     """The average of a few draws of the model."""
 
     def __init__(self, fitted: Fitted) -> None:
         self.predictor, self._predictive = fitted.predictor, fitted.predictive
         self._draws = fitted.pooled(min(_DRAWS, len(fitted.pooled())))
+        self._outputs, self._selection = fitted.average(self._draws), Selection.of(self.predictor.heads, None, "")
 
     def sample(self, table: Table, name: str) -> Table:
         """The checked inputs of some rows, whatever their order."""
@@ -96,17 +102,20 @@ class _Subject:
         most = int(np.clip(_MOST_VALUES // width, 2 * _ENOUGH_ROWS, _MOST_ROWS))
         return table.take(np.random.default_rng(0).permutation(order)[:most])
 
-    def _outputs(self, features: Any) -> list[Output]:
-        return [ensemble.as_output() for ensemble in self._predictive(self._draws, features, None)]
-
     def predictions(self, features: Any) -> np.ndarray:
-        selection = Selection.of(self.predictor.heads, None, "")
         chunks = self._predictive.chunks(streams.length(features), len(self._draws), None)
-        return np.concatenate([selection.means(self._outputs(streams.take(features, rows))) for rows in chunks])
+        return np.concatenate([self._selection.means(self._outputs(streams.take(features, rows))) for rows in chunks])
 
-    def reliance(self, knowledge: Knowledge, table: Table) -> float:
+    def reliance(self, knowledge: Knowledge, training: _Rows) -> float:
+        if isinstance(knowledge, Directions) and knowledge.features:  # The rows need not pass a backbone again.
+            both = {
+                "features": training.features,
+                "changed": knowledge.exchanged(training.features, np.random.default_rng(0)),
+            }
+            seen = {name: self._selection.scores(self._outputs(features)) for name, features in both.items()}
+            return float(changes.measure({**seen, "weight": tf.ones_like(seen["features"][:, 0])}))
         piece = Ignore(knowledge.where, "swap") if isinstance(knowledge, Ignore) else knowledge
-        binding = Binding(piece, self.predictor, table, _TRIED_ROWS, 0)
+        binding = Binding(piece, self.predictor, training.table, _TRIED_ROWS, 0)
         return float(tf.reduce_mean(binding.values(binding.function(self._outputs, binding.data))[1]))
 
 
@@ -115,7 +124,7 @@ def _is_ambiguous(simple: Side, other: Side, found: parts.Parts, outputs: int) -
     return other.size <= 1.5 * simple.size + 1 or (found.are_mixtures and outputs == 1)
 
 
-def _suspect(subject: _Subject, side: Side, finding: parts.Finding, training: Table) -> Suspect:
+def _suspect(subject: _Subject, side: Side, finding: parts.Finding, training: _Rows) -> Suspect:
     what, knowledge, draw, columns = finding
     reliance, titled = subject.reliance(knowledge, training), functools.partial(draw, title=what[0].upper() + what[1:])
     return Suspect(what, knowledge, reliance, reliance, side.agreement, columns, None, titled)
@@ -132,16 +141,16 @@ def _search(subject: _Subject, training: Table, new: Table) -> list[Suspect]:
     before, after = np.split(subject.predictions(features).astype(np.float64), [len(training)])
     if np.ptp(before, axis=0).max() <= 1e-6 * np.abs(before).max():
         raise ValueError("The model predicts the same for every row of `x`, so it relies on nothing. Train it first.")
-    predictions = agreement.principal(before)
+    predictions, rows = agreement.principal(before), _Rows(training, streams.take(features, slice(len(training))))
     for found in parts.ways(subject.predictor, both, features, len(training), after - after.mean(0)):
         if len(found.values.is_category) < 2:
             raise ValueError("A shortcut is found by comparing the parts of a row, and these rows have fewer than two.")
-        if suspects := _suspects(subject, found, predictions, training):
+        if suspects := _suspects(subject, found, predictions, rows):
             return suspects
     return []
 
 
-def _suspects(subject: _Subject, found: parts.Parts, predictions: np.ndarray, training: Table) -> list[Suspect]:
+def _suspects(subject: _Subject, found: parts.Parts, predictions: np.ndarray, training: _Rows) -> list[Suspect]:
     suspects: list[Suspect] = []
     for simple, other in agreement.cuts(found.values, predictions):
         sides = [simple, other] if _is_ambiguous(simple, other, found, predictions.shape[1]) else [simple]
