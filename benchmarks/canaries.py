@@ -47,6 +47,13 @@ def _estimator(seed: int, guarantee: bool) -> float:
     return float(estimator.fit(frame[:60], SICK[:60]).model_.evaluate(frame[2000:], SICK[2000:], verbose=0))
 
 
+def _groups(seed: int) -> float:
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(group=np.arange(3000) % 20)
+    y = CURVED + NOISE[frame.group, 1]
+    estimator = banana.estimators.BayesianRegressor(hidden=8, groups="group", treatment="b", random_state=seed)
+    return float(estimator.fit(frame[:150], y[:150]).model_.evaluate(frame[2000:], y[2000:], verbose=0))
+
+
 def _batches(seed: int) -> float:
     (model := banana.BayesianModel(mlp(4, 8, 3), seed=seed)).compile(loss=LOGITS)
     model.fit(X[:1000], CLASSES[:1000], batch_size=64, verbose=0)
@@ -117,6 +124,7 @@ CANARIES: dict[str, tuple[Callable[[int], float], float]] = {
     "guarantee": (lambda seed: _estimator(seed, True), 0.012),
     "shortcut": (_shortcut, 0.018),
     "parity": (_parity, 0.02),
+    "groups": (_groups, 0.02),
     "repair": (_repair, 0.005),
     "transfer": (_transfer, 0.002),
     "layers": (_layers, 0.01),
@@ -135,6 +143,7 @@ _EXPERIMENTS = {
     "guarantee": "guarantee small_tables",
     "shortcut": "backgrounds calibration decoy_mnist directions efficiency evidence layers mixtures saved_priors",
     "parity": "evidence fairness odds",
+    "groups": "effects groups suggestions",
     "repair": "repair shortcuts",
     "transfer": "devices transfer_downstream transfer_tables",
     "layers": "layers",

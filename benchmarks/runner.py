@@ -27,6 +27,7 @@ Entry = dict[str, Any]
 BASELINES = {
     *("linear", "boosting", "forest", "linear model", "logistic regression", "monotone boosting", "copy the input"),
     *("Lagrangian", "Lagrangian ensemble", "MC dropout", "deep ensemble", "as trained", "fine-tuned on the penalty"),
+    *("mixed model", "statsmodels", "boosted mixed model", "Gaussian process"),
 }
 """How the name of a case ends if it is none of this library's methods."""
 _NOT_SCORES = ("method", "settings", "seed", "seconds", "commit", "versions", "data", "canaries")

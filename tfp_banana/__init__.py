@@ -15,6 +15,9 @@ from tfp_banana import (
     priors,
     summary,
 )
+from tfp_banana.analysis.checking import check
+from tfp_banana.analysis.contrasts import contrast
+from tfp_banana.analysis.suggestion import suggest
 from tfp_banana.auditing import audit
 from tfp_banana.comparison import compare, cross_validate
 from tfp_banana.model import BayesianModel, load_model
@@ -32,7 +35,9 @@ __all__ = [
     "audit",
     "calibration",
     "callbacks",
+    "check",
     "compare",
+    "contrast",
     "cross_validate",
     "datasets",
     "estimators",
@@ -48,6 +53,7 @@ __all__ = [
     "preprocessing",
     "priors",
     "shortcuts",
+    "suggest",
     "summary",
 ]
 

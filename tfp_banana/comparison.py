@@ -10,23 +10,45 @@ import numpy as np
 import pandas as pd
 
 from tfp_banana.compat import outside_strategy
-from tfp_banana.data import streams, tables
+from tfp_banana.data import alignment, columns, streams, tables
+from tfp_banana.data.groups import Grouping
 from tfp_banana.fitting import calibration as splitting
 from tfp_banana.fitting.evaluation import losses
-from tfp_banana.model import BayesianModel, fitted_of
+from tfp_banana.model import BayesianModel, Subject, fitted_of
 from tfp_banana.support import checks, randomness
 
 _SURE = 2.0  # Standard errors.
 
 
+def _by_group(table: tables.Table, groups: Any, folds: int) -> np.ndarray:
+    """The fold of each row. From the largest down, each group goes to the fold that has the fewest rows."""
+    if isinstance(groups, str | int):
+        name = columns.name_of(groups, list(table.columns), "`groups`")
+    else:
+        name, values = "groups", tables.to_array(alignment.by_index(groups, table.index, "`groups`"))
+        if len(values) != len(table):
+            raise ValueError(f"`groups` must name a column, or have a value for each of the {len(table)} rows.")
+        table = tables.Table("named", {name: values})
+    members = pd.factorize(Grouping(name).names_in(table), sort=True)[0]
+    sizes, totals = np.bincount(members, table.row_weights > 0), np.zeros(folds)
+    if len(sizes) < folds:
+        raise ValueError(f"folds={folds} needs that many groups, and {name!r} has {len(sizes)}. Lower `folds`.")
+    fold = np.zeros(len(sizes), int)
+    for group in np.argsort(-sizes, kind="stable"):
+        fold[group] = totals.argmin()
+        totals[fold[group]] += sizes[group]
+    return fold[members]
+
+
 @outside_strategy()
 def cross_validate(
-    model: BayesianModel,
+    model: Subject,
     x: Any,
     y: Any,
     callbacks: Sequence[keras.callbacks.Callback] | None = None,
     *,
     folds: int = 5,
+    groups: Any = None,
     sample_weight: Any = None,
     batch_size: int | None = None,
 ) -> pd.DataFrame:
@@ -35,29 +57,39 @@ def cross_validate(
     The rows are cut into folds, and a copy of `model` is fitted once for each, with that fold's labels left out.
 
     Args:
-        model: A compiled model, which is not changed. The copy has the prior that it was made with, so a prior that
-            it has learned since must be asked for again in `callbacks`.
+        model: A compiled model or an estimator, which is not changed. The copy has the prior that it was made with, so
+            a prior that it has learned since must be asked for again in `callbacks`.
         x: Arrays, a dict or a DataFrame.
         y: The labels. `callbacks`, `sample_weight` and `batch_size` are also those of `fit`.
         folds: How many. The same labels always fall into the same folds.
+        groups: A column of `x`, or a value for each row. Each group then stays whole in one fold, so the loss is that
+            for a new group.
 
     Returns:
         For each row its `fold`, its `weight`, and its `loss`: minus the log of the predictive density of its label.
         A row of weight zero has the loss 0.
     """
-    if not isinstance(model, BayesianModel) or not model.compiled:
-        raise ValueError("`model` must be a BayesianModel on which `compile(loss=...)` has been called.")
     if streams.is_stream(x):
         raise ValueError("`cross_validate` needs every row at hand. Pass arrays or a DataFrame, not a data set.")
-    copy, table = model._afresh(), tables.read(x).weighted(sample_weight)
+    if hasattr(model, "_prepared"):
+        estimator, table, y, own = model._prepared(x, y, sample_weight, None)
+        copy, callbacks = estimator.model_, [*own, *(callbacks or ())]
+    elif isinstance(model, BayesianModel) and model.compiled:
+        copy, table = model._afresh(), tables.read(x).weighted(sample_weight)
+    else:
+        raise ValueError(
+            "`model` must be an estimator, or a BayesianModel on which `compile(loss=...)` has been called."
+        )
     predictor = copy._state.build(table)
     examples = predictor.examples(table, y)
     if checks.count("folds", folds, 2) > (rows := np.count_nonzero(examples.weights)):
         raise ValueError(f"folds={folds} needs at least that many labelled rows, and there are {rows}.")
-    fold, loss = splitting.assign(examples, predictor.heads, folds, 0), np.zeros(len(examples))
+    fold = splitting.assign(examples, predictor.heads, folds, 0) if groups is None else _by_group(table, groups, folds)
+    loss = np.zeros(len(examples))
     for held in ((fold == number) & (examples.weights > 0) for number in range(folds)):
-        copy.fit(x, y, batch_size, callbacks=callbacks, sample_weight=examples.weights * ~held, verbose=0)
+        copy.fit(table, y, batch_size, callbacks=callbacks, sample_weight=examples.weights * ~held, verbose=0)
         fitted, scored = fitted_of(copy), examples.take(np.flatnonzero(held))
+        scored = dataclasses.replace(scored, columns=fitted.predictor.columns(scored.table))  # Each fit has its groups.
         loss[held] = losses(fitted.predictive, fitted.pooled(), scored)
     results = pd.DataFrame(
         {"fold": fold, "weight": examples.weights, "loss": loss}, x.index if isinstance(x, pd.DataFrame) else None

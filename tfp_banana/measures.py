@@ -12,14 +12,29 @@ import pandas as pd
 import scipy.special
 import tensorflow as tf
 
+from tfp_banana.analysis.columns import effect, importance
+from tfp_banana.compat import outside_strategy
 from tfp_banana.data import tables
 from tfp_banana.inference import convergence
 from tfp_banana.likelihoods import Survival
 from tfp_banana.model import Subject, fitted_of
+from tfp_banana.prediction import footprint
 from tfp_banana.prediction.ensemble import Ensemble
 from tfp_banana.support import checks
 
-__all__ = ["brier", "concordance", "coverage", "diagnose", "ece", "entropy", "nll", "reliability"]
+__all__ = [
+    "brier",
+    "concordance",
+    "coverage",
+    "diagnose",
+    "ece",
+    "effect",
+    "entropy",
+    "importance",
+    "nll",
+    "novelty",
+    "reliability",
+]
 
 
 def by_class(probabilities: Any) -> np.ndarray:
@@ -129,6 +144,25 @@ def entropy(model: Subject, x: Any, output: str | None = None) -> pd.DataFrame:
     index = pd.MultiIndex.from_product(map(range, both.shape[:-1])) if both.ndim > 2 else None
     total, aleatoric = both.reshape(-1, 2).T
     return pd.DataFrame({"total": total, "aleatoric": aleatoric, "epistemic": np.maximum(total - aleatoric, 0)}, index)
+
+
+@outside_strategy()
+def novelty(model: Subject, x: Any) -> pd.Series:
+    """How far each row lies from those of the fit. One in a hundred rows that are like them is above 1.
+
+    It is measured in the network's inputs, or in the features of a frozen backbone. It sees a value that is out of
+    range, a gap between clusters and an unusual combination, but not every row that is unlike the others.
+    """
+    fitted, table = fitted_of(model), tables.read(x)
+    if (known := fitted.posterior.footprint) is None:
+        raise ValueError(
+            f"`novelty` needs a fit by this release on {footprint.FEWEST_ROWS} rows or more, whose inputs or frozen "
+            f"features are up to {footprint.MOST_FEATURES:,} numbers in a row. For images or text, use `entropy`."
+        )
+    encoder, chunks = fitted.predictor.encoder, fitted.predictive.chunks(len(table), 1, None)
+    checked = encoder.check(table)
+    distances = np.concatenate([known(encoder.features(checked.take(rows))) for rows in chunks])
+    return pd.Series(distances, table.index, name="novelty")
 
 
 def only(outputs: Any) -> np.ndarray:

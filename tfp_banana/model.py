@@ -1,5 +1,6 @@
 """`BayesianModel`: the front door. It checks arguments and delegates."""
 
+import dataclasses
 import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,12 +8,15 @@ from typing import Any, TypeAlias
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 import tensorflow_probability as tfp
 from sklearn.base import BaseEstimator
 
 from tfp_banana.compat import outside_strategy
 from tfp_banana.data import tables
+from tfp_banana.data.groups import Grouping, Groups
+from tfp_banana.data.groups import parse as parse_groups
 from tfp_banana.data.streams import take
 from tfp_banana.fitting import data, diagnostics, distillation
 from tfp_banana.fitting.epochs import EpochSession
@@ -62,6 +66,8 @@ class BayesianModel(keras.Model):
         target: For regression, the map from the network's output to the units of `y`. "standardize" and
             "log" infer it from `y` once; None is the identity; `(shift, scale)` gives it. A trained network under
             `FanIn(center="weights")` is left in the labels' units if it predicts in them.
+        groups: A column, or a list of them, that says which group each row is in. Each group gets an effect on the
+            output, from a Gaussian whose spread is inferred. `{"subject": ["days"]}` also gives each a slope.
 
     Example:
         >>> model = BayesianModel(net, seed=0)
@@ -79,6 +85,7 @@ class BayesianModel(keras.Model):
         inputs: Sequence[str] | None = None,
         preprocess: keras.layers.Layer | None = None,
         target: str | tuple[Any, Any] | None = "standardize",
+        groups: Groups = None,
         name: str | None = None,
     ) -> None:
         if keras.backend.backend() != "tensorflow":
@@ -97,7 +104,7 @@ class BayesianModel(keras.Model):
             super().__init__(name=name)
             start = FanIn().with_learned_scales() if prior is None else prior
             spec = ModelSpec(net, preprocess, names, target, read_seed(seed, replicas), layers_prior=prior is None)
-            self._state = ModelState(spec, start)
+            self._state = ModelState(dataclasses.replace(spec, groupings=parse_groups(groups)), start)
             if net.built and net.weights:
                 self._state.attach_network()
         self._evaluator = Evaluator(self._state)
@@ -306,6 +313,8 @@ class BayesianModel(keras.Model):
             else:
                 if any(head.likelihood is UNSET for head in predictor.heads):
                     raise ValueError("The model has no likelihood. Call `compile(loss=...)` before `fit`.")
+                if state.spec.groupings:
+                    state.learn_groups(data.fitted_rows(table, survey, validation_split if split else 0))
                 examples = predictor.examples(table, y)
                 if validation_data is not None:
                     validation = data.Scored.of_validation(predictor, validation_data, validation_steps)
@@ -457,11 +466,36 @@ class BayesianModel(keras.Model):
         return self._pack([ensemble.distribution() for ensemble in ensembles])
 
     @outside_strategy()
+    def predict_samples(self, x: Any, count: int = 1000, *, seed: int | None = None) -> Any:
+        """`count` sets of new labels for all the rows together, as `(count, rows, ...)`. A class is its number.
+
+        Each set comes from one draw. Its rows share what the model is unsure of, so totals have the right spread.
+
+        Args:
+            seed: Another one gives other samples. By default it is the model's.
+        """
+        fitted, count = self._fitted(), checks.count("count", count)
+        rng = randomness.generator(self.seed if seed is None else checks.count("seed", seed, 0), "samples")
+        numbers = np.resize(rng.permutation(len(draws := fitted.pooled())), count)
+        return self._pack(fitted.predictive.apply(lambda e: e.sample(numbers, rng), draws, tables.pieces(x), None, 1))
+
+    @outside_strategy()
+    def group_effects(self, level: float = 0.9) -> pd.DataFrame:
+        """For each `column` and `group`: its mean `effect`, its interval from `lower` to `upper`, and its `rows`.
+
+        An effect is in the units of the labels, or of their logarithm or log-odds where the network's output is that.
+        With slopes, `term` says which each line is, and the intercept holds where their columns are at their means.
+        With several outputs or classes, `output` names each.
+        """
+        return self._fitted().group_effects(checks.fraction("level", level))
+
+    @outside_strategy()
     def posterior_draws(self, weights: bool = False) -> dict[str, np.ndarray]:
         """The draws of each named unknown as `(chains, draws, ...)`, which is the form that ArviZ reads.
 
         Each likelihood says what it names. An inferred noise is "scale", in the units of the argument of that name.
         With several outputs, each name starts with its output's. The parameters of an `Equation` have their own names.
+        A column of `groups` has a "school spread", and for a slope a "school spread of age" and a correlation.
         A mixture's chains follow its components, and are not weighted here.
 
         Args:
@@ -497,7 +531,7 @@ class BayesianModel(keras.Model):
             encoder.refuse_change()
         if any(tf.is_tensor(part) for part in tf.nest.flatten(inputs)):
             raw = encoder.schema.by_name(inputs)
-            features, columns = encoder(raw), {name: tf.reshape(raw[name], [-1]) for name in predictor.column_names}
+            features, columns = encoder(raw), predictor.columns_of_tensors(raw)
         else:
             raw = (checked := encoder.check(table := tables.read(inputs))).columns
             features, columns = encoder.features(checked), predictor.columns(table)
@@ -545,7 +579,9 @@ class BayesianModel(keras.Model):
         )
         model.compile(spec.optimizer, spec.loss)
         model._mode = self._mode
-        model._state.respecify(classes=state.predictor.heads[0].classes if state.predictor else None)
+        model._state.respecify(
+            classes=state.predictor.heads[0].classes if state.predictor else spec.classes, groupings=spec.groupings
+        )
         return model
 
     def _pack(self, by_head: Sequence[object]) -> Any:
@@ -602,7 +638,8 @@ class BayesianModel(keras.Model):
         Its endpoint `serve`, which is also the default signature, returns `prediction` (as `predict`) and
         `std`, with `probability` for classes or levels, and `lower` and `upper` for regression. What a
         likelihood cannot give is left out. If the model has categories, `unseen` marks the rows with one that it does
-        not know. `schema.json` in the folder lists the inputs and outputs.
+        not know, or with a new group. `outside` marks those whose `measures.novelty` is above 1, if the model has
+        that. `schema.json` in the folder lists the inputs and outputs.
 
         Args:
             level: The probability between `lower` and `upper`.
@@ -618,9 +655,11 @@ class BayesianModel(keras.Model):
             return
         if draws is not None:
             raise ValueError("A distilled network has no `draws` to choose from. Leave that out.")
+        if fitted.predictor.effects:
+            raise ValueError("One network cannot stand for the effects of `groups`. To answer faster, pass draws=20.")
         serving.refuse_to_replace(filepath)
         student = distillation.distil(fitted, tables.sample(distill, "distill"), self.seed)
-        predictive = fitted.uncorrected.corrected([], fitted.posterior.category_counts)
+        predictive = fitted.uncorrected.corrected([], fitted.posterior.category_counts, fitted.posterior.footprint)
         serving.export(predictive, student.draws, filepath, level, serving.Amendment(notes={"distilled": student.gaps}))
         if verbose is not False:
             gaps = ", ".join(f"{name} {gap:.3g}" for name, gap in student.gaps.items())
@@ -665,6 +704,7 @@ class BayesianModel(keras.Model):
             "seed": state.spec.seed,
             "inputs": state.spec.inputs,
             "target": json.dumps(state.spec.target),
+            "groups": json.dumps([[each.name, each.slopes, each.is_category] for each in state.spec.groupings]),
             "returns": json.dumps(self._outputs()) if state.predictor else self._configured_outputs,
         }
 
@@ -677,7 +717,8 @@ class BayesianModel(keras.Model):
         state, model._configured_outputs = model._state, config.get("returns")
         state.given = state.base = state.prior = loading.restore(json.loads(config["prior"]))
         state.network = None
-        state.respecify(target=json.loads(config["target"]), owns_net=True)
+        groupings = [Grouping(*fields) for fields in json.loads(config.get("groups", "[]"))]
+        state.respecify(target=json.loads(config["target"]), groupings=groupings, owns_net=True)
         return model
 
     def get_build_config(self) -> None:

@@ -14,6 +14,7 @@ import tensorflow as tf
 from tfp_banana.data.tabular import Counts
 from tfp_banana.knowledge.verdict import Finding
 from tfp_banana.prediction.corrections import Correction
+from tfp_banana.prediction.footprint import Footprint
 from tfp_banana.prediction.layout import Draws, Layout, LazyDraws, SharedDraws
 from tfp_banana.support import checks
 from tfp_banana.support.stored import Stored
@@ -50,6 +51,8 @@ class Posterior(Stored):
     Attributes:
         corrections: What is done to the average of each head, if anything.
         category_counts: For each column with a category that no labelled row has, how often each occurs.
+        footprint: Where the labelled rows lie, if that can be said.
+        label_ranges: By the name of a head that has one number for each of its values, their least and greatest labels.
         components: For each chain, its component of the prior. Only the chains of one component should agree.
         mixture_weights: The share of each component, if the labels have weighed them.
         is_markov: Whether its chains are Markov chains, and not independent runs.
@@ -58,6 +61,8 @@ class Posterior(Stored):
     diagnostics: Diagnostics = dataclasses.field(default_factory=Diagnostics)
     corrections: Sequence[Correction] = ()
     category_counts: Counts = dataclasses.field(default_factory=dict)
+    footprint: Footprint | None = None
+    label_ranges: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     components: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(1, int))
     mixture_weights: np.ndarray | None = None
     is_markov: bool = False

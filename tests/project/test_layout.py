@@ -13,6 +13,7 @@ ORDER = [
     *(
         "comparison",
         "measures",
+        "analysis",
         "callbacks",
         "model",
         "keras_fit",

@@ -22,6 +22,7 @@ from tfp_banana.knowledge.base import Knowledge, KnowledgeLike, as_list
 from tfp_banana.knowledge.binding import Binding, row_size
 from tfp_banana.knowledge.function import Outputs
 from tfp_banana.knowledge.rows import Rows
+from tfp_banana.likelihoods.base import Given
 from tfp_banana.model import BayesianModel
 from tfp_banana.network.devices import full_precision
 from tfp_banana.prediction.heads import Output
@@ -157,7 +158,7 @@ class _Part:
 
     def _predictions(self, rows: Rows) -> tuple[Any, list[Output], np.ndarray]:
         """Their features, the model's outputs, and the means that the knowledge speaks of."""
-        outputs = self._setting.average(features := tf.nest.map_structure(tf.constant, rows.features()))
+        outputs = self._setting.average(features := tf.nest.map_structure(tf.constant, rows.features()), None)
         means = rows.selection.means(self.binding.predictor.of_real_steps(outputs, features))
         return features, outputs, means.numpy().astype(np.float64)
 
@@ -224,11 +225,11 @@ def _suspects(outputs: parts.Parts, setting: _Setting) -> parts.Parts:
         return outputs
     last: dict[str, list[Output]] = {}
 
-    def average(features: Any) -> list[Output]:
+    def average(features: Any, groups: Given | None) -> list[Output]:
         """All parts ask for the same rows. A gradient, though, needs the network to run under its own tape."""
-        key = randomness.digest(list(map(np.asarray, tf.nest.flatten(features))))
+        key = randomness.digest(list(map(np.asarray, tf.nest.flatten([features, groups or {}]))))
         if key not in last or isinstance(first, Ignore):
-            last[key] = setting.average(features)
+            last[key] = setting.average(features, groups)
         return last[key]
 
     def violation(words: str) -> float:

@@ -52,7 +52,7 @@ def _scaled(
         level = wanted.mean(0) + wanted.std(0) * rng.standard_normal(wanted.shape[1:]).astype(wanted.dtype)
         maps.append((moments.mean(0), factor, level))
 
-    def outputs(features: Any) -> list[Output]:
+    def outputs(features: Any, groups: object) -> list[Output]:
         by_head = []
         for head, raw, (centre, factor, level) in zip(
             predictor.heads, predictor.outputs(weights, features), maps, strict=True

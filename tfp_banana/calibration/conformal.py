@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfp_banana import measures
 from tfp_banana.calibration.base import HeldOut
 from tfp_banana.data import tables
-from tfp_banana.likelihoods import Ordinal
+from tfp_banana.likelihoods import Binomial, Ordinal
 from tfp_banana.model import Subject
 from tfp_banana.prediction import serving
 from tfp_banana.prediction.ensemble import Ensemble
@@ -36,7 +36,7 @@ def _support(head: Head) -> list[float] | None:
     """The least and the greatest label that there can be."""
     if isinstance(head.likelihood, Ordinal):
         return head.likelihood._values[[0, -1]].tolist()
-    return [0.0, math.inf] if head.is_linked else None
+    return [0.0, math.inf] if head.is_linked or isinstance(head.likelihood, Binomial) else None
 
 
 def _sorted_places(head: Head) -> np.ndarray:

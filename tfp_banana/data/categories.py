@@ -65,10 +65,9 @@ class Watch:
                 patches.enter_context(compat.patched(layer, "call", functools.partial(noting, layer, layer.call)))
             yield
 
-    def unseen(self) -> tf.Tensor | None:
-        """For each row, whether it has a category that is not known. None if nothing was looked up."""
-        flags = [_outside(layer, inputs) for layer, inputs in self._calls]
-        return functools.reduce(tf.logical_or, flags) if flags else None
+    def unseen(self) -> list[tf.Tensor]:
+        """For each look-up, whether each row has a category that it does not know."""
+        return [_outside(layer, inputs) for layer, inputs in self._calls]
 
     def known(self, raw: Mapping[str, tf.Tensor]) -> dict[str, list[Any]]:
         """The categories of each of the inputs `raw` that reached a look-up as it was."""

@@ -26,6 +26,7 @@ class Encoding(TypedDict):
         quantiles: Evenly spaced ones.
         time: For dates and durations, what `times.kind_of` calls them.
         wide: Whether it needs float64.
+        is_blank: Whether its one feature is 0 in every row.
     """
 
     gaps: bool
@@ -40,6 +41,7 @@ class Encoding(TypedDict):
     quantiles: NotRequired[list[float]]
     time: NotRequired[str | bool]
     wide: NotRequired[bool]
+    is_blank: NotRequired[bool]
 
 
 def learn(name: str, values: np.ndarray, categorical: bool, dtype: str) -> Encoding | None:
@@ -69,6 +71,17 @@ def learn(name: str, values: np.ndarray, categorical: bool, dtype: str) -> Encod
     return _of_categories(what, values, dtype)
 
 
+def blank(values: np.ndarray) -> Encoding:
+    """Its one level is one that no group can be."""
+    return {
+        "gaps": False,
+        "shares": [0.0],
+        "levels": ["" if tables.is_text(values) else 0.5],
+        "wide": True,
+        "is_blank": True,
+    }
+
+
 def _share_of_gaps(values: np.ndarray) -> list[float]:
     return [float(np.mean(missing))] if (missing := pd.isna(values)).any() else []
 
@@ -94,7 +107,7 @@ def _of_categories(what: str, values: np.ndarray, dtype: str) -> Encoding:
     if len(counts) > _MAX_CATEGORIES:
         raise ValueError(
             f"{what} has {len(counts)} categories, and the limit is {_MAX_CATEGORIES}. If it is an identifier, drop "
-            "it; otherwise group the rare ones."
+            "it. Otherwise leave it out of Tabular, and name it in the model's `groups`."
         )
     levels = counts.index.to_numpy(object if tables.is_text(values) else np.float64)
     encoding: Encoding = {

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfp_banana.data import columns, frames, tables, times
 from tfp_banana.data.categories import adaptation
+from tfp_banana.data.groups import Grouping
 from tfp_banana.data.tables import Table
 from tfp_banana.data.tabular import Tabular
 from tfp_banana.network.network import call_layer, layers_of
@@ -265,6 +266,7 @@ class Encoder:
 
     `backbone` is the network's frozen start, if it has one: rows go through it here, once and not once per draw.
     `adapted_as` is the `adaptation` of `preprocess` that the model has learned under, once that is known.
+    `groupings` are the columns that pass the network by, since each of their levels has an effect on its output.
     """
 
     def __init__(self, schema: Schema, preprocess: keras.layers.Layer | None, net: keras.layers.Layer | None) -> None:
@@ -276,6 +278,7 @@ class Encoder:
         self.preprocess = preprocess
         self.backbone: Callable[[Any], Any] | None = None
         self.adapted_as: str | None = None
+        self.groupings: Sequence[Grouping] = ()
 
     @property
     def tabular(self) -> Tabular | None:

@@ -85,6 +85,11 @@ class Tabular(keras.layers.Layer):
         self.__dict__.update(encodings=encodings, _given=given)
         return self
 
+    def _adapt_to_nothing(self, table: tables.Table, name: str) -> Self:
+        """For a model of groups alone, which reads the column `name` only to count the rows."""
+        self.__dict__.update(encodings={name: encoding.blank(table.columns[name])}, _given=list(table.columns))
+        return self
+
     @property
     def width(self) -> int:
         """The number of features that it makes, which is the size of the network's input."""
@@ -126,21 +131,23 @@ class Tabular(keras.layers.Layer):
     def _dtypes(self, floats: str) -> dict[str, str]:
         """The type in which it takes each column. A `wide` one would lose its differences in float32."""
         numbers = {name: "float64" if {"wide", "time"} & set(e) else floats for name, e in self._adapted().items()}
-        return {
-            **numbers,
-            **{name: "string" for name, levels in self.categories().items() if isinstance(levels[0], str)},
-        }
+        texts = (name for name, column in self.encodings.items() if isinstance(column.get("levels", [0])[0], str))
+        return {**numbers, **dict.fromkeys(texts, "string")}
 
     def categories(self) -> dict[str, list[Any]]:
         """The known values of each categorical column."""
-        return {name: column["levels"] for name, column in self._adapted().items() if "levels" in column}
+        return {
+            name: each["levels"]
+            for name, each in self._adapted().items()
+            if "levels" in each and "is_blank" not in each
+        }
 
     def _review(self, raw: Mapping[str, np.ndarray]) -> None:
         """Looks at the user's rows for values that are not like those that it was adapted on."""
         for name, column in self._adapted().items():
             if "levels" not in column:
                 encoding.refuse_other_unit(name, column, raw[name])
-            elif new := encoding.unseen(name, column, raw[name]):
+            elif "is_blank" not in column and (new := encoding.unseen(name, column, raw[name])):
                 message = f"The column {name!r} has {new[:5]}, which Tabular never saw."
                 if self.unknown == "error":
                     raise ValueError(f'{message} Correct the value, adapt on rows that have it, or use unknown="warn".')

@@ -14,10 +14,12 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from tfp_banana.callbacks import Enforce
-from tfp_banana.data import alignment, columns, frames, tables
+from tfp_banana.data import alignment, columns, frames, groups, tables
 from tfp_banana.data.columns import Column
+from tfp_banana.data.groups import Grouping, Groups
 from tfp_banana.data.tables import Table
-from tfp_banana.estimators import networks
+from tfp_banana.estimators import networks, pooling
+from tfp_banana.fitting.plan import Plan
 from tfp_banana.knowledge import Parity
 from tfp_banana.model import BayesianModel
 from tfp_banana.preprocessing import Tabular
@@ -59,6 +61,8 @@ class Estimator(BaseEstimator):
     hidden: int | None
     inputs: Sequence[Column] | None
     categorical: Sequence[Column]
+    groups: Groups
+    treatment: Column | None
     callbacks: Sequence[keras.callbacks.Callback] | None
     verbose: int
     model_: BayesianModel
@@ -73,21 +77,36 @@ class Estimator(BaseEstimator):
             sample_weight: How many rows each row counts as.
             x_unlabeled: More rows with the same columns. The knowledge is enforced on them, and by default on `X`.
         """
+        fitting, table, labels, callbacks = self._prepared(X, y, sample_weight, x_unlabeled)
+        fitting.model_.fit(table, labels, callbacks=callbacks, verbose=self.verbose)
+        self.__dict__ = dict(vars(fitting))
+        return self
+
+    def _prepared(self, X: Any, y: Any, sample_weight: Any, x_unlabeled: Any) -> tuple[Self, Table, Any, list[Any]]:
+        """A copy with a new model, so that a fit that fails changes nothing; and what the `fit` of that takes."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        fitting = copy.copy(self)  # A fit that fails leaves this estimator as it was.
+        fitting = copy.copy(self)
         table = fitting._learn_columns(X)
         unlabeled = None if x_unlabeled is None else fitting._table(x_unlabeled, "x_unlabeled")
         labels = fitting._learn_labels(y)
-        weights = None if sample_weight is None else _weights(sample_weight, len(table))
-        counted = table.weighted(weights).counted()
-        inputs = fitting._inputs(counted, unlabeled)
-        _refuse_leak(table, list(inputs.columns), y)
-        model, enforced = fitting._build(inputs, counted)
-        callbacks = [*_enforcement(enforced, unlabeled), *copy.deepcopy(list(self.callbacks or ()))]
-        model.fit(table, labels, sample_weight=weights, callbacks=callbacks, verbose=self.verbose)
-        self.__dict__ = {**vars(fitting), "model_": model}
-        return self
+        table = table.weighted(None if sample_weight is None else _weights(sample_weight, len(table)))
+        counted, callbacks = table.counted(), copy.deepcopy(list(self.callbacks or ()))
+        groupings = groups.parse(self.groups, list(table.columns))
+        inputs = fitting._inputs(counted, unlabeled, groupings)
+        _refuse_leak(table, [*inputs.columns, *(grouping.name for grouping in groupings)], y)
+        groupings += fitting._pooled(inputs, list(table.columns), Plan.of(callbacks))
+        fitting.model_, enforced = fitting._build(inputs, counted, groupings)
+        return fitting, table, labels, [*_enforcement(enforced, unlabeled), *callbacks]
+
+    def group_effects(self, level: float = 0.9) -> pd.DataFrame:
+        """A table of each group's effect, its interval and its rows, as `BayesianModel.group_effects` gives it."""
+        check_is_fitted(self, "model_")
+        return self.model_.group_effects(level)
+
+    def _samples(self, X: Any, count: int, seed: int | None) -> np.ndarray:
+        check_is_fitted(self, "model_")
+        return self.model_.predict_samples(self._table(X), count, seed=seed).reshape(count, -1)
 
     def _learn_labels(self, y: Any) -> Any:
         """Returns them as the model takes them."""
@@ -133,9 +152,10 @@ class Estimator(BaseEstimator):
         labels = sorted(labels, key=int) if numbered else labels
         return table.renamed(dict(zip(labels, names or columns.positional_names(width), strict=True)))
 
-    def _inputs(self, table: Table, unlabeled: Table | None) -> Table:
+    def _inputs(self, table: Table, unlabeled: Table | None, groupings: list[Grouping]) -> Table:
         """The columns that the network may see, with all their rows."""
-        names = [name for name in table.columns if name not in getattr(self.likelihood, "columns", ())]
+        aside = [*getattr(self.likelihood, "columns", ()), *(grouping.name for grouping in groupings)]
+        names = [name for name in table.columns if name not in aside]
         if self.inputs is not None:
             names = columns.names_of(self.inputs, list(table.columns), "`inputs`")
         inputs = table.renamed({name: name for name in names})
@@ -145,23 +165,54 @@ class Estimator(BaseEstimator):
             raise ValueError(f"`x_unlabeled` lacks the columns {absent}. Give it those of `X`.")
         return tables.joined(inputs, unlabeled)
 
-    def _build(self, inputs: Table, labelled: Table) -> tuple[BayesianModel, list[Any]]:
+    def _treated(self, names: list[str]) -> list[str]:
+        return [] if self.treatment is None else columns.names_of(self.treatment, names, "`treatment`")
+
+    def _pooled(self, inputs: Table, names: list[str], plan: Plan) -> list[Grouping]:
+        listed = columns.names_of(self.categorical, names, "`categorical`")
+        pooled = pooling.categories(inputs, listed, self._pieces(), plan, names)
+        kept = [*self._treated(names), *(grouping.name for grouping in groups.parse(self.groups, names))]
+        return [grouping for grouping in pooled if grouping.name not in kept]
+
+    def _tabular(self, inputs: Table, labelled: Table, groupings: list[Grouping]) -> Tabular:
+        pooled = [grouping.name for grouping in groupings if grouping.is_category]
+        inputs = inputs.renamed({name: name for name in inputs.columns if name not in pooled})
+        if groupings and not inputs.columns:
+            return Tabular(pad=True)._adapt_to_nothing(labelled, groupings[0].name)
+        return Tabular(self.categorical, pad=True)._adapt(inputs, labelled, list(labelled.columns))
+
+    def _built_in(self, pieces: list[Any], tabular: Tabular, outputs: int, loss: Any, free: list[str]) -> list[Any]:
+        """The knowledge that the network will hold. It cannot bind a column that has a `free` path beside it."""
+        pieces = pieces if self.guarantee else networks.unasked(pieces, tabular, outputs, loss)
+        clashes = [(piece, name) for piece in pieces for name in networks.columns_of(piece, tabular) if name in free]
+        if clashes and self.guarantee:
+            raise ValueError(
+                f"guarantee=True cannot hold {clashes[0][0]}, since the column {clashes[0][1]!r} is the `treatment` or "
+                "has a slope for each group. Leave guarantee=True out, and the knowledge is enforced instead."
+            )
+        return [piece for piece in pieces if all(piece is not other for other, _ in clashes)]
+
+    def _build(self, inputs: Table, labelled: Table, groupings: list[Grouping]) -> tuple[BayesianModel, list[Any]]:
         """The model, and the knowledge that is not built into it."""
         hidden, seed = networks.units_for(len(labelled)) if self.hidden is None else self.hidden, self.random_state
         if not isinstance(hidden, numbers.Integral) or hidden < 1:
             raise ValueError(f"`hidden` must be a positive number of units, or None. Received: hidden={hidden!r}")
         seed = int(seed if isinstance(seed, numbers.Integral) else check_random_state(seed).randint(2**31 - 1))
         outputs, loss, target = self._output()
-        tabular = Tabular(self.categorical, pad=True)._adapt(inputs, labelled, list(labelled.columns))
+        tabular, treated = self._tabular(inputs, labelled, groupings), self._treated(list(labelled.columns))
         networks.check_size(tabular.width, int(hidden), outputs)
-        pieces = self._pieces()
-        built_in = pieces if self.guarantee else networks.unasked(pieces, tabular, outputs, loss)
+        for name in treated:
+            if name not in tabular.encodings or len(pd.unique(labelled.columns[name])) < 2:
+                raise ValueError(f"The `treatment` {name!r} must be one of the network's inputs, and vary in `X`.")
+        places, pieces = [place for name in treated for place in tabular.places(name)], self._pieces()
+        free = [*treated, *(slope for grouping in groupings for slope in grouping.slopes)]
+        built_in = self._built_in(pieces, tabular, outputs, loss, free)
         if self.guarantee or built_in:
-            net = networks.guaranteed(built_in, tabular, int(hidden), outputs, loss)
+            net = networks.guaranteed(built_in, tabular, int(hidden), outputs, loss, places)
         else:
-            net = networks.with_linear_path(tabular.width, int(hidden), outputs)
+            net = networks.with_linear_path(tabular.width, int(hidden), outputs, places)
         model = BayesianModel(net, seed=seed, preprocess=tabular, target=target)
-        model._state.respecify(classes=self._classes())
+        model._state.respecify(classes=self._classes(), groupings=groupings)
         model.compile(loss=loss)
         return model, [piece for piece in pieces if piece not in built_in]
 
@@ -173,6 +224,7 @@ class Estimator(BaseEstimator):
         """
         check_is_fitted(self, "model_")
         count = len(table := self._table(X))
+        self.model_._state.built.columns(table, "X")
         self.model_._state.built.encoder.raw(table, "X")  # So that an error counts the rows that were given.
         padded = table.take(np.minimum(np.arange(count + -count % _LANES), count - 1))
         return np.asarray(method(self.model_, padded, *arguments))[..., :count, :]

@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from tfp_banana.data import tables, text
 from tfp_banana.data.columns import Column
+from tfp_banana.data.groups import Groups
 from tfp_banana.estimators.base import Estimator, as_column, matched
 from tfp_banana.knowledge import Knowledge
 from tfp_banana.likelihoods import Ordinal
@@ -31,6 +32,10 @@ class BayesianClassifier(ClassifierMixin, Estimator):
         inputs: The columns that the network sees, by name, by place in `X` or as a mask. By default all but those that
             the likelihood reads.
         categorical: Further columns whose values are categories, given in the same way.
+        groups: A column, or a list of them, that says which group each row is in. Each group gets an effect, from a
+            Gaussian whose spread is inferred. `{"subject": ["days"]}` also gives each a slope. A category with over 30
+            levels is treated so without being named.
+        treatment: A column whose main effect is not shrunk towards zero, as `contrast` needs it.
         pos_label: Which of two classes the knowledge and `model_` speak of. By default the last in sorted order.
         callbacks: More of `tfp_banana.callbacks`, such as another inference method. Each fit takes copies.
         verbose: As in `fit`.
@@ -55,12 +60,15 @@ class BayesianClassifier(ClassifierMixin, Estimator):
         inputs: Sequence[Column] | None = None,
         categorical: Sequence[Column] = (),
         pos_label: Any = None,
+        groups: Groups = None,
+        treatment: Column | None = None,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int = 0,
     ) -> None:
         self.knowledge, self.likelihood, self.guarantee = knowledge, likelihood, guarantee
         self.random_state, self.hidden, self.inputs, self.categorical = random_state, hidden, inputs, categorical
         self.pos_label, self.callbacks, self.verbose = pos_label, callbacks, verbose
+        self.groups, self.treatment = groups, treatment
 
     def _learn_labels(self, y: Any) -> Any:
         y = as_column(y)
@@ -131,6 +139,13 @@ class BayesianClassifier(ClassifierMixin, Estimator):
         """The most probable class of each row."""
         places = self.predict_proba(X).argmax(1)
         return self.classes_[places]
+
+    def predict_samples(self, X: Any, count: int = 1000, *, seed: int | None = None) -> np.ndarray:
+        """`(count, rows)`: sets of new labels, each from one draw, so that their counts have the right spread."""
+        samples = self._samples(X, count, seed)
+        if isinstance(self.likelihood, Ordinal):
+            return np.array(self.likelihood.levels)[self.likelihood._places(samples)]
+        return self.classes_[self._order][samples]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the labels that `predict` gets right."""

@@ -8,6 +8,7 @@ from tfp_banana import likelihoods
 from tfp_banana.data import columns
 from tfp_banana.knowledge import Monotone, Order
 from tfp_banana.layers import Monotonic
+from tfp_banana.layers.main_effect import MainEffect
 from tfp_banana.preprocessing import Tabular
 from tfp_banana.support import checks
 
@@ -24,8 +25,8 @@ def check_size(width: int, hidden: int, outputs: int) -> None:
     checks.within_memory(f"The draws of {hidden:,} units on {width:,} features", size, "Lower `hidden`.")
 
 
-def with_linear_path(width: int, hidden: int, outputs: int) -> keras.Model:
-    """One layer of ReLUs, and a path around them.
+def with_linear_path(width: int, hidden: int, outputs: int, treated: list[int]) -> keras.Model:
+    """One layer of ReLUs, and a path around them. The features that are `treated` have a further one of their own.
 
     Both start from the same weights, so that the prior's learned scale for an input switches it off in both.
     """
@@ -33,7 +34,12 @@ def with_linear_path(width: int, hidden: int, outputs: int) -> keras.Model:
     units = keras.layers.Dense(hidden, name="hidden")(start)
     straight = keras.layers.Dense(outputs, use_bias=False, name="linear")(units)
     bent = keras.layers.Dense(outputs, name="output")(keras.layers.ReLU(name="relu")(units))
-    return keras.Model(start, keras.layers.Add(name="sum")([straight, bent]), name="network")
+    paths = [*_main_effect(start, treated, outputs), straight, bent]
+    return keras.Model(start, keras.layers.Add(name="sum")(paths), name="network")
+
+
+def _main_effect(start: keras.KerasTensor, treated: list[int], outputs: int) -> list[keras.KerasTensor]:
+    return [MainEffect(treated, outputs, name="treatment")(start)] if treated else []
 
 
 def _check(pieces: list[Any], outputs: int, loss: Any) -> None:
@@ -52,7 +58,9 @@ def _obstacle(pieces: list[Any], outputs: int, loss: Any) -> str | None:
     is_custom = isinstance(loss, likelihoods.Likelihood) and not type(loss).__module__.startswith("tfp_banana.")
     if is_custom or isinstance(loss, likelihoods.FromDistribution):
         return f"cannot tell whether the mean of {loss} rises with the output"
-    if (outputs > 1 and not isinstance(loss, likelihoods.Heteroscedastic)) or any(piece.output for piece in pieces):
+    if (outputs > 1 and not isinstance(loss, likelihoods.Heteroscedastic | likelihoods.Hurdle)) or any(
+        piece.output for piece in pieces
+    ):
         return "needs one prediction for a row, and so two classes at most"
     return None
 
@@ -76,7 +84,9 @@ def unasked(pieces: list[Any], tabular: Tabular, outputs: int, loss: Any) -> lis
     return [] if _obstacle(alone, outputs, loss) else alone
 
 
-def guaranteed(pieces: list[Any], tabular: Tabular, hidden: int, outputs: int, loss: Any) -> keras.Model:
+def guaranteed(
+    pieces: list[Any], tabular: Tabular, hidden: int, outputs: int, loss: Any, treated: list[int]
+) -> keras.Model:
     _check(pieces, outputs, loss)
     signs, orders = dict[int, int](), list[list[int]]()
 
@@ -95,5 +105,16 @@ def guaranteed(pieces: list[Any], tabular: Tabular, hidden: int, outputs: int, l
     if len({place for order in orders for place in order}) < sum(map(len, orders)):
         raise ValueError("guarantee=True takes each level in one order only. Join the orders that share one.")
     increasing, decreasing = ([place for place in signs if signs[place] == sign] for sign in (1, -1))
-    layer = Monotonic(outputs, increasing, decreasing, orders, hidden=hidden, free_outputs=range(1, outputs))
-    return keras.Sequential([keras.Input((tabular.width,)), layer], name="network")
+    free = [1] if isinstance(loss, likelihoods.Heteroscedastic) else []
+    layer = Monotonic(outputs, increasing, decreasing, orders, hidden=hidden, free_outputs=free)
+    if not treated:
+        return keras.Sequential([keras.Input((tabular.width,)), layer], name="network")
+    start = keras.Input((tabular.width,))
+    paths = [*_main_effect(start, treated, outputs), layer(start)]
+    return keras.Model(start, keras.layers.Add(name="sum")(paths), name="network")
+
+
+def columns_of(piece: Any, tabular: Tabular) -> list[str]:
+    """Those that a piece would have built in."""
+    named = [piece.column] if type(piece) is Order else piece.signs if type(piece) is Monotone else []
+    return [columns.name_of(column, tabular._given, str(piece)) for column in named]

@@ -10,6 +10,7 @@ from sklearn.base import RegressorMixin
 
 from tfp_banana import likelihoods, measures
 from tfp_banana.data.columns import Column
+from tfp_banana.data.groups import Groups
 from tfp_banana.estimators.base import Estimator, as_column, matched
 from tfp_banana.model import BayesianModel
 
@@ -26,6 +27,10 @@ class BayesianRegressor(RegressorMixin, Estimator):
         inputs: The columns that the network sees, by name, by place in `X` or as a mask. By default all but those that
             the likelihood reads.
         categorical: Further columns whose values are categories, given in the same way.
+        groups: A column, or a list of them, that says which group each row is in. Each group gets an effect, from a
+            Gaussian whose spread is inferred. `{"subject": ["days"]}` also gives each a slope. A category with over 30
+            levels is treated so without being named.
+        treatment: A column whose main effect is not shrunk towards zero, as `contrast` needs it.
         target: As in `BayesianModel`: "log" suits positive labels whose effects multiply.
         callbacks: More of `tfp_banana.callbacks`, such as another inference method. Each fit takes copies.
         verbose: As in `fit`.
@@ -49,12 +54,15 @@ class BayesianRegressor(RegressorMixin, Estimator):
         inputs: Sequence[Column] | None = None,
         categorical: Sequence[Column] = (),
         target: str | tuple[float, float] | None = "standardize",
+        groups: Groups = None,
+        treatment: Column | None = None,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int = 0,
     ) -> None:
         self.knowledge, self.likelihood, self.guarantee = knowledge, likelihood, guarantee
         self.random_state, self.hidden, self.inputs, self.categorical = random_state, hidden, inputs, categorical
         self.target, self.callbacks, self.verbose = target, callbacks, verbose
+        self.groups, self.treatment = groups, treatment
 
     def _learn_labels(self, y: Any) -> Any:
         labels = self._labels(y)
@@ -87,6 +95,10 @@ class BayesianRegressor(RegressorMixin, Estimator):
     def predict_quantile(self, X: Any, q: float | Sequence[float]) -> np.ndarray:
         """The value that a new label stays at or below with probability `q`. A list adds a first axis."""
         return self._predicted(X, BayesianModel.predict_quantile, q)[..., 0]
+
+    def predict_samples(self, X: Any, count: int = 1000, *, seed: int | None = None) -> np.ndarray:
+        """`(count, rows)`: sets of new labels, each from one draw, so that their totals have the right spread."""
+        return self._samples(X, count, seed)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², or under `Survival` the concordance, which takes no weights."""

@@ -5,6 +5,7 @@ import keras
 from tfp_banana.data.tabular import Tabular
 from tfp_banana.knowledge import Knowledge, Monotone, Order
 from tfp_banana.knowledge.rows import Column, Rows
+from tfp_banana.layers.main_effect import MainEffect
 from tfp_banana.layers.monotonic import Monotonic
 from tfp_banana.likelihoods import Heteroscedastic
 from tfp_banana.prediction.predictor import Predictor
@@ -16,6 +17,8 @@ def _layer(predictor: Predictor) -> Monotonic | None:
     is_plain = type(net).__module__.startswith("keras.") and isinstance(net, keras.Model)
     steps = getattr(net, "operations", None) or net.layers if is_plain else []
     steps = [step for step in steps if not isinstance(step, keras.layers.InputLayer)]
+    if [type(step) for step in steps] == [MainEffect, Monotonic, keras.layers.Add]:
+        steps = [] if set(steps[0].places) & set(steps[1]._named) else steps[1:2]
     if len(steps) != 1 or type(layer := steps[0]) is not Monotonic or head.custom or head.is_softmax:
         return None
     free = [1] if isinstance(head.likelihood, Heteroscedastic) else []
@@ -35,6 +38,10 @@ def pieces(predictor: Predictor) -> list[Monotone | Order]:
             level_at = dict(zip(tabular.places(name, levels), levels, strict=True))
             orders = (order for order in layer.orders if len(order) > 1 and set(order) <= set(level_at))
             orders_held += [Order(name, [level_at[place] for place in order]) for order in orders]
+    sloped = {column for grouping in predictor.encoder.groupings for column in grouping.slopes}
+    if sloped and tabular is None:
+        return []
+    columns = {place: column for place, column in columns.items() if column not in sloped}
     up, down = ([columns[place] for place in side if place in columns] for side in (layer.increasing, layer.decreasing))
     return [Monotone(up, down), *orders_held] if up or down else orders_held
 

@@ -203,11 +203,23 @@ class Scored:
         self._held = [examples] if count == 1 else None
 
 
+def _cut(rows: int, fraction: float) -> int:
+    cut = int(rows * (1 - checks.fraction("validation_split", fraction)))
+    if not 0 < cut < rows:
+        raise ValueError(f"validation_split={fraction} leaves one side of {rows} rows empty.")
+    return cut
+
+
+def fitted_rows(table: tables.Table, survey: streams.Survey | None, fraction: float) -> tables.Table:
+    """All those of a `fit`, to learn the groups from, without the `fraction` that is split off."""
+    if survey is not None:
+        raise ValueError("A model with `groups` needs all its rows at hand. Pass a DataFrame, and not this data set.")
+    return table.take(slice(_cut(len(table), fraction))) if fraction else table
+
+
 def split_off(examples: Examples, fraction: float) -> tuple[Examples, Examples]:
     """The last `fraction` of the rows become validation data, as in Keras."""
-    cut = int(len(examples) * (1 - checks.fraction("validation_split", fraction)))
-    if not 0 < cut < len(examples):
-        raise ValueError(f"validation_split={fraction} leaves one side of {len(examples)} rows empty.")
+    cut = _cut(len(examples), fraction)
     if not examples.weights[:cut].any():
         raise ValueError(f"validation_split={fraction} leaves only rows of weight zero to fit.")
     return examples.take(slice(cut)), examples.take(slice(cut, None))

@@ -90,6 +90,8 @@ def summary_lines(state: ModelState, eager: bool) -> Iterator[str]:
             yield f"Calibration{_of(head)}: left-out rows gave the logits a factor of {factor:.2f}."
     for name, draws in fitted.predictor.parameter_draws(coordinates).items():
         yield f"Unknown {name!r}: {_range(draws)}."
+    for name, draws in fitted.predictor.spread_draws(coordinates).items():
+        yield f"Groups, {name}: {_range(draws)}."
     for entry in diagnostics.knowledge:
         yield (
             f"Knowledge: {entry['name']} {'holds' if entry['holds'] else 'does NOT hold'} on its rows: "

@@ -19,6 +19,7 @@ from tfp_banana.fitting.run import Run
 from tfp_banana.fitting.session import Curves, Session
 from tfp_banana.fitting.state import ModelState
 from tfp_banana.inference import catalogue
+from tfp_banana.inference.batches import whole_table
 from tfp_banana.inference.convergence import Monitor
 from tfp_banana.inference.density import Density, Space
 from tfp_banana.inference.loop import Loop
@@ -125,7 +126,8 @@ class Fit:
             holding.warn_of_lost_code(plan, state)
             self._task = self._task._replace(enforced=plan.enforced, further_rows=_TERM_ROWS * len(plan.terms))
         is_alike = last and last.rows == rows and last.method.batch_size(*sizes) == method.batch_size(*sizes)
-        batch_size = method.batch_size(*sizes, schedule.batch_size or (last.batch_size if last and is_alike else None))
+        whole = whole_table(predictor, rows, cost) if method.infers_groups and training.survey is None else None
+        batch_size = method.batch_size(*sizes, schedule.batch_size or (last.batch_size if last and is_alike else whole))
         draw_bytes = self._task.components * predictor.layout.size * np.dtype(predictor.dtype).itemsize
         method.check_size(draw_bytes, steps := schedule.steps(math.ceil(rows / batch_size)))
         self._work = method.work(self._task, batch_size, steps)
@@ -219,7 +221,7 @@ class Fit:
         if not (earlier and session.restored):
             checkpoint = checkpoint.replace(origin=method.phases(density, checkpoint.state)[-1].done)
         counts = unlabelled.counts(self._plan, prior, training)
-        run = Run(state, session, method, self._task, density, training, checkpoint, counts)
+        run = Run(state, session, method, self._task, density, training, checkpoint, counts, self._plan.method is None)
         state.request = self.request.replace(fingerprint=asked)
         session.agree(checkpoint, state.digest)
         return run

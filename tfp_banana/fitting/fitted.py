@@ -2,17 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from tfp_banana.data import tables
 from tfp_banana.data.tables import Table
+from tfp_banana.inference import convergence
+from tfp_banana.knowledge.function import Outputs
 from tfp_banana.posterior import Posterior, StoredDraws
 from tfp_banana.prediction.durations import Durations
 from tfp_banana.prediction.ensemble import Ensemble
-from tfp_banana.prediction.heads import Head, Output
+from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.layout import Draws
 from tfp_banana.prediction.predictive import Predictive
 from tfp_banana.prediction.predictor import Predictor
@@ -35,7 +38,8 @@ class Fitted:
 
     @property
     def predictive(self) -> Predictive:
-        return self.uncorrected.corrected(self.posterior.corrections, self.posterior.category_counts)
+        posterior = self.posterior
+        return self.uncorrected.corrected(posterior.corrections, posterior.category_counts, posterior.footprint)
 
     @property
     def predictor(self) -> Predictor:
@@ -50,16 +54,35 @@ class Fitted:
     def pooled(self, count: int | None = None) -> Draws:
         return self.posterior.sample(count)
 
-    def average(self, draws: Draws) -> Callable[[Any], list[Output]]:
+    def average(self, draws: Draws) -> Outputs:
         """The average of these draws as one function of the features, which is how knowledge reads it."""
-        return lambda features: [ensemble.as_output() for ensemble in self.predictive(draws, features, None)]
+        return lambda features, groups: [
+            dataclasses.replace(ensemble, columns=None).as_output()
+            for ensemble in self.predictive(draws, features, groups)
+        ]
 
     def unknowns(self) -> dict[str, np.ndarray]:
-        """Those of the likelihoods and the model's parameters, each as `(chains, draws, ...)`."""
+        """The likelihoods', the model's parameters and the spreads of groups, each as `(chains, draws, ...)`."""
         predictor = self.predictor
         named = predictor.layout.by_name(coordinates := self.posterior.coordinates(predictor.layout))
         of_heads = {name: draws for head in predictor.heads for name, draws in head.reported(named).items()}
-        return {**of_heads, **predictor.parameter_draws(coordinates)}
+        return {**of_heads, **predictor.parameter_draws(coordinates), **predictor.spread_draws(coordinates)}
+
+    def group_effects(self, level: float) -> pd.DataFrame:
+        predictor, layout = self.predictor, self.predictor.layout
+        if not predictor.effects:
+            raise ValueError("The model has no groups. Name their column as groups=, and fit again.")
+        named = layout.named(tf.constant(layout.coordinates_of(self.pooled())))
+        table = pd.concat([effect.table(named, level) for effect in predictor.effects], ignore_index=True)
+        return table.drop(columns=[name for name in ("term", "output") if table[name].nunique() == 1])
+
+    def effective_draws(self, values: np.ndarray) -> np.ndarray | None:
+        """How many independent draws these values of all the `pooled` ones are worth. None if they are no chains."""
+        posterior = self.posterior
+        chains = len(posterior.components)
+        if not posterior.is_markov or posterior.components.any() or len(values) < chains * convergence.MIN_DRAWS:
+            return None
+        return convergence.effective_sample_size(values.reshape(-1, chains, *values.shape[1:]))
 
     def chain_predictions(self, table: Table) -> list[np.ndarray]:
         """Probabilities or means as `(draws, chains, rows, values)`, for each set of chains that should agree."""

@@ -2,17 +2,19 @@
 
 import dataclasses
 import functools
+import math
 
 import numpy as np
 
 from tfp_banana.data.tabular import Counts
 from tfp_banana.exceptions import DivergenceError, KnowledgeWarning, SamplingWarning
-from tfp_banana.fitting import mixture_weights
+from tfp_banana.fitting import misfit, mixture_weights
 from tfp_banana.fitting.calibration import Calibrator
 from tfp_banana.fitting.checkpoint import Checkpoint
 from tfp_banana.fitting.data import Training
 from tfp_banana.fitting.diagnostics import constraint_report
 from tfp_banana.fitting.fitted import Fitted
+from tfp_banana.fitting.residuals import Residuals
 from tfp_banana.fitting.session import Session
 from tfp_banana.fitting.state import ModelState
 from tfp_banana.inference.catalogue import FOR_EQUATIONS
@@ -20,6 +22,7 @@ from tfp_banana.inference.density import Density
 from tfp_banana.inference.loop import Logs, Loop
 from tfp_banana.inference.method import Method, MethodState, Task
 from tfp_banana.posterior import Posterior
+from tfp_banana.prediction.footprint import Footprint
 from tfp_banana.support import checks
 
 _PREPARED, _SLACK = 0.65, 40  # The share of `max_seconds` by which the preparations end, give or take some steps.
@@ -38,6 +41,7 @@ class Run:
     _training: Training
     checkpoint: Checkpoint
     _category_counts: Counts
+    _is_default: bool
 
     def __post_init__(self) -> None:
         self.monitored, phases = self.density.monitor.examples, functools.partial(self.method.phases, self.density)
@@ -61,7 +65,17 @@ class Run:
             weights = mixture_weights.of(density.monitor, posterior, density.components, checkpoint.state.key)
             posterior = posterior.replace(mixture_weights=weights)
         corrections = checkpoint.corrections or posterior.corrections
-        return posterior.replace(corrections=corrections, category_counts=self._category_counts)
+        return posterior.replace(corrections=corrections, category_counts=self._category_counts, **self._seen)
+
+    @functools.cached_property
+    def _seen(self) -> dict[str, object]:
+        """What a posterior keeps of where the labelled rows lie."""
+        predictor, encoder, ranges = self.density.predictor, self.density.predictor.encoder, {}
+        for head, labels in zip(predictor.heads, self._training.examples.labels, strict=True):
+            if head.regresses and labels.shape[1:] == head.mean_shape and len(head.mean_shape) <= 1:
+                ranges[head.name] = np.ma.getdata([labels.min(0), labels.max(0)]).reshape(2, -1)
+        in_own_units = encoder.schema.is_table and not (encoder.tabular or encoder.backbone)
+        return {"footprint": Footprint.of(self.monitored.features, in_own_units), "label_ranges": ranges}
 
     @property
     def reserve(self) -> float:
@@ -124,8 +138,21 @@ class Run:
         session.progress.close()
         if diagnostics.converged is False:
             checks.warn(f"{diagnostics.reason} {remedy or diagnostics.remedy}", SamplingWarning)
+        elif self._is_default and fitted.posterior.is_markov:
+            self._check_likelihood(fitted)
         diagnostics = diagnostics.replace(knowledge=knowledge, doubts=diagnostics.doubts or self._doubts())
         self._model.commit(self.checkpoint, fitted.posterior.replace(diagnostics=diagnostics))
+
+    def _check_likelihood(self, fitted: Fitted) -> None:
+        head, *others = fitted.predictor.heads
+        if (
+            not others
+            and head.regresses
+            and not head.custom
+            and math.prod(head.mean_shape) == 1
+            and len(self.monitored)
+        ):
+            misfit.warn(Residuals.of(fitted, self.monitored, None))
 
     def _doubts(self) -> dict[str, str]:
         """Warns of parameters that a method has inferred which cannot be trusted with them."""

@@ -286,6 +286,17 @@ class ModelState:
             self.drop_posterior()
             self.built.parameters, self.cache = parameters, Cache(self.cache.network, learned=self.cache.learned)
 
+    def learn_groups(self, table: Table) -> None:
+        """From the rows that will be fitted. Other levels give a draw another meaning, so the posterior goes."""
+        # One row says something of its group only if the size of its noise is known.
+        may_be_single = all(head.likelihood.columns and not head.unknowns for head in self.built.heads)
+        table = self.built.encoder.schema.align(table) if self.spec.groupings else table
+        groupings = [grouping.learned(table, may_be_single) for grouping in self.spec.groupings]
+        if groupings != list(self.spec.groupings):
+            self.respecify(groupings=groupings)
+            self.drop_posterior()
+            self.built.encoder.groupings, self.cache = groupings, Cache(self.cache.network, learned=self.cache.learned)
+
     def settle(self, table: Table) -> None:
         """Fixes the network's non-trainable state for good, before anything is learned."""
         if self.settled:
@@ -304,7 +315,8 @@ class ModelState:
         """A hash of what compiled code and further terms take as given, besides the prior and their rows."""
         heads = [{**head.describe(), "noise_unit": None} for head in self.predictor.heads] if self.predictor else []
         fixed = self.network and self.network.fixed_state()
-        return randomness.digest(self.spec.seed, heads, fixed, *map(vars, self.spec.parameters))
+        unknowns = *map(vars, self.spec.parameters), *map(dataclasses.asdict, self.spec.groupings)
+        return randomness.digest(self.spec.seed, heads, fixed, *unknowns)
 
     def check_units(self, table: Table) -> None:
         units.check(self.given, self.built.encoder, table.counted())

@@ -10,15 +10,31 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data import label_mask
+from tfp_banana.layers.main_effect import MainEffect
 from tfp_banana.likelihoods.base import Units
 from tfp_banana.prediction.predictor import Examples, Predictor
 from tfp_banana.support import checks, padding, randomness
 
 _FULL_BATCH, _BATCH = 512, 256
 _CHEAP_ROWS, _CHEAP_STEP = 2048, 2**22
+_FOR_TABLES, _FOR_EFFECTS = 2**23, 2**28  # The multiplications of one pass.
 
 Windows = Callable[[int, int, int], Iterator[Examples]]
 """`streams.Survey.windows`, as checked examples."""
+
+
+def whole_table(predictor: Predictor, rows: int, row_cost: int) -> int | None:
+    """All the rows, if they are a table that a sampler should see whole.
+
+    On minibatches each chain stays near one function. That predicts well, but is too few draws for the interval of an
+    effect, and it understates the spread of groups.
+    """
+    has_effects = predictor.effects or any(isinstance(block.layer, MainEffect) for block in predictor.network.blocks)
+    return (
+        rows
+        if rows * row_cost <= (_FOR_EFFECTS if has_effects else _FOR_TABLES * bool(predictor.encoder.tabular))
+        else None
+    )
 
 
 def default_batch_size(rows: int, weights: int) -> int:

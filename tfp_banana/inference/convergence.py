@@ -160,7 +160,9 @@ class Monitor:
         seen, predictor = self.diagnostics(posterior.by_chain(), posterior.components), self.predictive.predictor
         if unfinished:
             seen, limits = dataclasses.replace(seen, trend=unfinished), dataclasses.replace(limits, trend=0)
-        return judge(seen, limits, posterior, predictor.parameter_draws(posterior.coordinates(predictor.layout)))
+        coordinates = posterior.coordinates(predictor.layout)
+        named = {**predictor.parameter_draws(coordinates), **predictor.spread_draws(coordinates)}
+        return judge(seen, limits, posterior, named)
 
 
 def _split(draws: np.ndarray) -> np.ndarray:

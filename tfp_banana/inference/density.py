@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_banana.inference.batches import Batches, Minibatches
+from tfp_banana.inference.centring import Centring
 from tfp_banana.inference.class_balance import Balance
 from tfp_banana.inference.convergence import Monitor
 from tfp_banana.inference.loop import Logs, brief_steps, violation_logs
@@ -96,8 +97,8 @@ class Density(Tree):
     """The energy U = -log density at positions `(chains, size)`, estimated on a batch.
 
     A position is a draw whose weights are in the prior's whitened coordinates, unless `whiten` is off, and then the
-    coordinates of any `scales`. The prior's normalising constant is left out. Under a mixture, the positions fall into
-    equal runs, one for each of its `components`.
+    coordinates of any `scales`. The effects of groups are in those of `Centring`. The prior's normalising constant is
+    left out. Under a mixture, the positions fall into equal runs, one for each of its `components`.
 
     Attributes:
         batches: The labelled rows.
@@ -118,6 +119,7 @@ class Density(Tree):
         self.size, self.block_sizes = self.layout.size + extra, [*self.layout.block_sizes, *[1] * extra]
         self._beta, self.components = float(beta), prior.num_components  # As a tensor, beta slows a step by a tenth.
         self._white, self._whiten = prior.whitening(), whiten
+        self._centring = Centring(predictor) if predictor.effects and whiten else None
         self._is_full = batches.is_full
         self.strengths = np.array([term.strength for term in terms], self.dtype)
         cheap = not terms and self.size * batches.batch_size <= _CHEAP
@@ -194,6 +196,8 @@ class Density(Tree):
         """The energy of the labels of a `batch`, given the network's `outputs` for it."""
         (_, labels, columns, counted, row_weights), log_probs = batch, []
         for i, (head, y, output, unit) in enumerate(zip(self.predictor.heads, labels, outputs, units, strict=True)):
+            if (offsets := self.predictor.offsets(head, draw.named, columns)) is not None:
+                head, output = head.on_logits() if head.classifies else head, head.logits(output) + offsets
             for balance in (term.balance for term in self.terms if term.balance and term.balance.head == i):
                 flags = tf.reduce_min(tf.reshape(counted[i], (y.shape[0], -1)), 1) if i in counted else 1
                 head, output = head.on_logits(), balance.apply(head.logits(output), y, row_weights * flags, columns)
@@ -219,6 +223,9 @@ class Density(Tree):
         return energies, measures, network.gradient(tape, energies, vector, per_row)
 
     def to_draws(self, positions: tf.Tensor) -> tf.Tensor:
+        return self._to_draws(self._centring(positions)[0] if self._centring else positions)
+
+    def _to_draws(self, positions: tf.Tensor) -> tf.Tensor:
         if (scales := self._scales) is not None:
             draws, coordinates = tf.split(positions, [self.size - scales.size, scales.size], -1)
             return self._on_weights(lambda z: scales.to_weights(self._white, z, coordinates), draws)
@@ -234,11 +241,22 @@ class Density(Tree):
         return (white if self._whiten else self._on_weights(self._white.to_weights, white)).numpy()
 
     def __call__(self, positions: tf.Tensor, batches: Batches, step: Any, strengths: tf.Tensor) -> Evaluation:
+        if self._centring is None:
+            return self._evaluate(positions, batches, step, strengths)
+        with tf.GradientTape() as tape:
+            tape.watch(positions)
+            standard, log_jacobian = self._centring(positions)
+        plain = self._evaluate(standard, batches, step, strengths)
+        gradient = tape.gradient([standard, log_jacobian], positions, [plain.gradient, -tf.ones_like(log_jacobian)])
+        in_prior = tf.one_hot(1, plain.terms.shape[1], dtype=self.dtype)
+        return Evaluation(plain.terms - log_jacobian[:, None] * in_prior, plain.measures, gradient)
+
+    def _evaluate(self, positions: tf.Tensor, batches: Batches, step: Any, strengths: tf.Tensor) -> Evaluation:
         over_draws = self._over_draws if self._sharing is None else self._over_draws.over_rows
         shared = self._evened(self.batch(batches, step)), batches.units, strengths, batches.key + tf.stack([0, step])
         with tf.GradientTape() as tape:
             tape.watch(positions)
-            draws = self.to_draws(positions)
+            draws = self._to_draws(positions)
         energies, measures, gradient = over_draws(draws, *shared)
         white = positions if self._whiten else self._on_weights(self._white.to_white, positions)
         pull = self._on_weights(lambda z: self._beta * z, white)

@@ -72,6 +72,7 @@ class Method(Stored, Generic[State]):
         trains_as_keras: Whether the network's regularisers and constraints count.
         concludes_slowly: Whether `conclude` takes time, and may be left out for want of it.
         infers_parameters: Whether it can be trusted with the parameters of an equation.
+        infers_groups: Whether it can be trusted with the effects of groups, and their spread.
         keeps_path: Whether its draws come from along its way, and not all from where it ends.
         calibrate: Whether its predictions are corrected. None does so where the scales are learned and it is harmless.
         total: The steps that all its phases must share, if they run inside Keras' own `fit`.
@@ -79,7 +80,7 @@ class Method(Stored, Generic[State]):
     """
 
     beta = 1.0
-    keeps_weights = trains_as_keras = concludes_slowly = infers_parameters = keeps_path = False
+    keeps_weights = trains_as_keras = concludes_slowly = infers_parameters = infers_groups = keeps_path = False
     calibrate: bool | None = False
     total: int | None = None
     optimizer: keras.optimizers.Optimizer | None = None

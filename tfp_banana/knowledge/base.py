@@ -193,7 +193,9 @@ class Staged(Knowledge):
         piece, rows, data, shared = f._others[key]
         data = tf.nest.map_structure(lambda values: tf.gather(values, f.prepared["index"]), data)
         f.used_units |= self.needs_units
-        return piece, Function(f.predictor, f._outputs, rows, {**data, "shared": shared}, piece, {})
+        return piece, Function(
+            f.predictor, lambda features, _: f._outputs(features), rows, {**data, "shared": shared}, piece, {}
+        )
 
     def observations(self, f: Function) -> dict[str, tf.Tensor]:
         if f.observed is None:

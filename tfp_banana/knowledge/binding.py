@@ -111,6 +111,9 @@ class Binding:
         if "batch" not in prepared and not catalogue.is_built_in(knowledge):
             usual = Knowledge.prepare_rows(knowledge, self._sampled)  # A user's subclass may read its batch.
             prepared.update(batch=usual["batch"], exact={**prepared.get("exact", {}), **usual["exact"]})
+        if predictor.effects:
+            groups = predictor.groups_in(self._sampled.table, "x_unlabeled", may_lack=True)
+            prepared["exact"] = {**prepared.get("exact", {}), "groups": groups}
         self.data, self._shared = to_tensors(prepared, predictor.dtype)
         knowledge.check_network(predictor, self._sampled)
         self._returned = [randomness.digest(self.source.returned)]
@@ -169,7 +172,7 @@ class Binding:
         return Function(self.predictor, outputs, self._sampled, data, self.knowledge, self._others, named)
 
     def under(self, draw: Draw, data: dict[str, Any]) -> Function:
-        return self.function(lambda x: self.predictor.under(draw, x), data, draw.named)
+        return self.function(functools.partial(self.predictor.under, draw), data, draw.named)
 
     def values(self, f: Function) -> tuple[tf.Tensor, tf.Tensor]:
         """The penalty and the measure under `f`: scalars, or one value per row."""

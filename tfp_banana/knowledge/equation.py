@@ -183,7 +183,7 @@ class Equation(Knowledge):
         draw = predictor.layout.unpack(tf.constant(np.concatenate([part.ravel() for part in parts]), predictor.dtype))
         data, _ = to_tensors({"weight": np.ones(len(rows)), **self.prepare_rows(rows)}, predictor.dtype)
         named = {parameter.name: parameter.median(predictor.dtype) for parameter in self.unknown_parameters}
-        return Function(predictor, lambda features: predictor.under(draw, features), rows, data, self, {}, named)
+        return Function(predictor, lambda features, _: predictor.under(draw, features), rows, data, self, {}, named)
 
     def check_network(self, predictor: Predictor, rows: Rows) -> None:
         rows = rows.some(_GAUGED_ROWS, np.random.default_rng(0))

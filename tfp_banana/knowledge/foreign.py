@@ -44,4 +44,4 @@ def adopt(f: Any, batch: Any) -> Function:
     rows = Rows(table, index, index, encoder, Selection.of(heads, None, ""), "", np.random.default_rng(0))
     predictor: Any = types.SimpleNamespace(heads=heads, encoder=encoder, dtype=output.dtype.name, is_masked=False)
     data = {"weight": tf.ones(len(table), output.dtype), "index": tf.range(len(table))}
-    return Function(predictor, lambda features: [heads[0].output(f(features), {})], rows, data, None, {})
+    return Function(predictor, lambda features, _: [heads[0].output(f(features), {})], rows, data, None, {})

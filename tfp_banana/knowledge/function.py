@@ -9,12 +9,13 @@ import tensorflow as tf
 from tfp_banana.data import tables
 from tfp_banana.knowledge import derivatives
 from tfp_banana.knowledge.rows import Column, Rows, as_columns
+from tfp_banana.likelihoods.base import Given
 from tfp_banana.prediction.heads import Output
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.support import checks
 
-Outputs = Callable[[Any], list[Output]]
-"""What each head gives for some features."""
+Outputs = Callable[[Any, Given | None], list[Output]]
+"""What each head gives for some features, and for the groups of their rows if those are known."""
 
 
 def to_tensors(prepared: dict[str, Any], dtype: str) -> tuple[dict[str, Any], Any]:
@@ -47,7 +48,7 @@ class Function:
     ) -> None:
         """`data` is what `owner` prepared, for the rows `data["index"]` of `rows`. `others` keeps the same for
         any built-in knowledge that the owner calls. `named` has the other unknowns of the draw."""
-        self.predictor, self._outputs, self.rows, self.selection = predictor, outputs, rows, rows.selection
+        self.predictor, self._network, self.rows, self.selection = predictor, outputs, rows, rows.selection
         self.prepared, self._owner, self._others = data, owner, others
         self.batch = None
         if "batch" in data:
@@ -86,6 +87,12 @@ class Function:
     def _encode(self, x: Any) -> Any:
         encoder = self.predictor.encoder
         return encoder(encoder.schema.by_name(x))
+
+    def _outputs(self, features: Any) -> list[Output]:
+        """One row for each of its own has that row's groups. Several copies of a row are in a typical group."""
+        groups = self.prepared.get("exact", {}).get("groups")
+        is_aligned = groups and tf.nest.flatten(features)[0].shape[0] == self.prepared["weight"].shape[0]
+        return self._network(features, groups if is_aligned else None)
 
     def _read(self, features: Any, in_turn: bool = True) -> list[Output]:
         outputs = self._outputs(features)

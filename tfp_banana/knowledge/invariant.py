@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from tfp_banana.data import tables
@@ -42,6 +43,9 @@ class Invariant(changes.Unchanged):
             for name in moved.columns:
                 rows.whole.column(name, f"The transform of {self}")
         table = rows.table.replace(moved.columns)
+        for name in (grouping.name for grouping in rows.encoder.groupings if grouping.name in moved.columns):
+            if not pd.Series(moved.columns[name]).equals(pd.Series(rows.column(name))):
+                rows.locate(name)
         rows.returned.extend(rows.encoder.raw(table, what).values())
         features, changed = rows.features(), rows.encoder.features(table, what)
         pairs = zip(tf.nest.flatten(features), tf.nest.flatten(changed), strict=True)

@@ -6,12 +6,14 @@ outputs of a row, where Keras would average.
 
 from tfp_banana.likelihoods.base import Likelihood
 from tfp_banana.likelihoods.bernoulli import Bernoulli
+from tfp_banana.likelihoods.binomial import Binomial
 from tfp_banana.likelihoods.categorical import Categorical
 from tfp_banana.likelihoods.from_distribution import FromDistribution
 from tfp_banana.likelihoods.from_loss import FromLoss
 from tfp_banana.likelihoods.gamma import Gamma
 from tfp_banana.likelihoods.gaussian import Gaussian
 from tfp_banana.likelihoods.heteroscedastic import Heteroscedastic
+from tfp_banana.likelihoods.hurdle import Hurdle
 from tfp_banana.likelihoods.laplace import Laplace
 from tfp_banana.likelihoods.negative_binomial import NegativeBinomial
 from tfp_banana.likelihoods.ordinal import Ordinal
@@ -22,12 +24,14 @@ from tfp_banana.support.unknown import Unknown
 
 __all__ = [
     "Bernoulli",
+    "Binomial",
     "Categorical",
     "FromDistribution",
     "FromLoss",
     "Gamma",
     "Gaussian",
     "Heteroscedastic",
+    "Hurdle",
     "Laplace",
     "Likelihood",
     "NegativeBinomial",

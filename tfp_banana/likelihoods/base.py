@@ -96,6 +96,7 @@ class Likelihood:
     _has_distribution = True
     _smooths = False  # Whether it has `_widened`.
     _whole = False  # Whether its labels are whole numbers.
+    _has_zeros = False  # Whether 0 has a probability of its own, and is the least label.
     _censors = False  # Whether a label may only be a bound, beside a flag that says so.
     # How far from the prior's mean the chains start, in its standard deviations. Behind an exponential, the outputs
     # of a whole draw can be so improbable that a chain diverges or freezes there.
@@ -175,6 +176,13 @@ class Likelihood:
         """A valid one, to stand behind a mask where there is no other."""
         return 1.0
 
+    def _bracket(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tuple[tf.Tensor, tf.Tensor]:
+        """The ends of the stretch of the distribution function that a label stands for."""
+        upper = self.cdf(y, output, given)
+        if self._whole:
+            return self.cdf(y - 1, output, given), upper
+        return upper * tf.cast(y > 0, upper.dtype) if self._has_zeros else upper, upper
+
     def _ignored(self, y: np.ndarray) -> np.ndarray | None:
         """Which labels stand for none, if any can."""
         return None
@@ -252,6 +260,9 @@ class Likelihood:
 
     def _check_column(self, name: str, values: np.ndarray, what: str) -> None:
         """Refuses the values of one of its `columns`."""
+
+    def _check_beside(self, y: np.ndarray, columns: Columns) -> None:
+        """Refuses labels that its `columns` rule out."""
 
     def _check_rows(self, y: tf.Tensor, output: tf.Tensor) -> None:
         """Refuses code of the user's that mixes the rows, unless a `CustomLikelihood` finds that."""

@@ -10,12 +10,14 @@ import tensorflow as tf
 
 from tfp_banana.likelihoods.base import UNSET, Given, Likelihood
 from tfp_banana.likelihoods.bernoulli import Bernoulli
+from tfp_banana.likelihoods.binomial import Binomial
 from tfp_banana.likelihoods.categorical import Categorical
 from tfp_banana.likelihoods.from_distribution import FromDistribution
 from tfp_banana.likelihoods.from_loss import FromLoss, loss_name
 from tfp_banana.likelihoods.gamma import Gamma
 from tfp_banana.likelihoods.gaussian import Gaussian
 from tfp_banana.likelihoods.heteroscedastic import Heteroscedastic
+from tfp_banana.likelihoods.hurdle import Hurdle
 from tfp_banana.likelihoods.laplace import Laplace
 from tfp_banana.likelihoods.negative_binomial import NegativeBinomial
 from tfp_banana.likelihoods.ordinal import Ordinal
@@ -27,7 +29,7 @@ from tfp_banana.support.unknown import Shape, Unknown
 BUILT_IN: dict[str, type[Likelihood]] = {
     kind.__name__: kind
     for kind in (
-        *(Bernoulli, Categorical, FromLoss, Gamma, Gaussian, Heteroscedastic, Laplace),
+        *(Bernoulli, Binomial, Categorical, FromLoss, Gamma, Gaussian, Heteroscedastic, Hurdle, Laplace),
         *(NegativeBinomial, Ordinal, Poisson, StudentT, Survival),
     )
 }

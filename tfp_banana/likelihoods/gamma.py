@@ -26,7 +26,7 @@ class Gamma(linked.Linked):
 
     def check_labels(self, y: np.ndarray, shape: Shape) -> np.ndarray:
         y = super().check_labels(y, shape)
-        remedy = "Predict whether there is an amount with a classifier, and fit this to the rows that have one."
+        remedy = "If an amount can be 0, use Hurdle(Gamma())."
         BadLabel.refuse(y, y <= 0, f"Gamma needs positive amounts. {remedy}")
         return y
 

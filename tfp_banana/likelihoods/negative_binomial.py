@@ -24,7 +24,7 @@ def _gamma_limit(a: tf.Tensor, b: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     return tf.math.igamma(a, -(b + (a - 1) / 2) * tf.math.log1p(-x))
 
 
-def _beta_cdf(a: tf.Tensor, b: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+def beta_cdf(a: tf.Tensor, b: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """TensorFlow's is slow for a large `b`, and wrong for a huge `a`. A limit serves where it is within 1e-5."""
     is_normal = tf.minimum(a, b) > _LARGE
     is_gamma = (b > _LARGE) & (tf.square(a + 1) * tf.sqrt(a + 1) < 2e-4 * tf.square(b)) & ~is_normal
@@ -58,7 +58,7 @@ class NegativeBinomial(Counts):
         (output, given), y = linked.widened(output, given), tf.floor(tf.cast(y, tf.float64))
         share = 1 / (1 + given["dispersion"] * self.mean(output, given))
         zeros = tf.zeros_like(share + y)
-        probability = _beta_cdf(zeros + 1 / given["dispersion"], zeros + tf.maximum(y, 0) + 1, zeros + share)
+        probability = beta_cdf(zeros + 1 / given["dispersion"], zeros + tf.maximum(y, 0) + 1, zeros + share)
         return tf.where(y < 0, zeros, probability)
 
     def _in_units(self, given: Given, units: Units) -> Given:

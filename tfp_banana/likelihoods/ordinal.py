@@ -71,6 +71,11 @@ class Ordinal(Likelihood):
         steps = tf.constant(np.diff(self._values), output.dtype)
         return self._values[0] + tf.reduce_sum(steps * tf.sigmoid(output - given["cut_points"]), 1, keepdims=True)
 
+    def _bracket(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tuple[tf.Tensor, tf.Tensor]:
+        chances, levels = tf.exp(self._log_chances(output, given)), tf.constant(self._values, output.dtype)
+        lower, upper = (tf.where(flags, chances, tf.zeros_like(chances)) for flags in (levels < y, levels <= y))
+        return tf.reduce_sum(lower, 1, keepdims=True), tf.reduce_sum(upper, 1, keepdims=True)
+
     def _log_chances(self, output: tf.Tensor, given: Given) -> tf.Tensor:
         """`(rows, levels)`. As a product, the difference of two sigmoids stays exact far out in the tails."""
         above, zeros = output - (points := given["cut_points"]), tf.zeros_like(output)

@@ -47,6 +47,10 @@ class Survival(linked.Linked):
         log_hazard = self._log_hazard(tf.math.log(time), output, given)
         return (event * (log_hazard + tf.math.log(given["shape"] / time)) - linked.tame_exp(log_hazard))[:, 0]
 
+    def _bracket(self, y: tf.Tensor, output: tf.Tensor, given: Given) -> tuple[tf.Tensor, tf.Tensor]:
+        lower = self.cdf(y[:, :1], output, given)
+        return lower, tf.where(y[:, 1:] > 0, lower, tf.ones_like(lower))
+
     def _log_hazard(self, log_time: tf.Tensor, output: tf.Tensor, given: Given) -> tf.Tensor:
         """The logarithm of the cumulative hazard H. The chance of no event up to that time is exp(-H)."""
         return given["shape"] * (log_time - self._log_typical(output, given)) + _LOG_HAZARD_AT_MEDIAN

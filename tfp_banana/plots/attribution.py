@@ -6,24 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfp_banana.analysis.columns import importance_in
+from tfp_banana.analysis.probe import Probe, shown, summarised
 from tfp_banana.model import Subject
-from tfp_banana.plots.canvas import axes, plain, summarised
-from tfp_banana.plots.probe import Probe, shown
+from tfp_banana.plots.canvas import axes, plain
 from tfp_banana.support import checks
 
-_ROWS, _MOST_COLUMNS = 512, 200
+_ROWS, _DRAWS, _MOST_COLUMNS = 512, 200, 200
 
 
-def _probe(model: Subject, x: Any, output: int | str | None) -> Probe:
-    probe = Probe(model, x, output)
-    if len(probe.columns) > _MOST_COLUMNS:
-        raise ValueError(f"This picture takes {_MOST_COLUMNS} columns at most. For {len(probe.columns)}, use saliency.")
-    return probe
-
-
-def _bars(ax: Any, names: Sequence[str], draws: np.ndarray, level: float) -> None:
+def _bars(ax: Any, names: Sequence[object], table: pd.DataFrame) -> None:
     """From the top down."""
-    (mean, lower, upper), places = summarised(draws, level), np.arange(len(names))
+    (mean, lower, upper), places = table[["mean", "lower", "upper"]].to_numpy().T, np.arange(len(names))
     ax.barh(places, mean, color=np.where(mean < 0, "C1", "C0"), alpha=0.7)
     ax.hlines(places, lower, upper, color="black", linewidth=1.2)
     ax.axvline(0, color="grey", linewidth=0.8)
@@ -34,21 +28,14 @@ def _bars(ax: Any, names: Sequence[str], draws: np.ndarray, level: float) -> Non
 def importance(
     model: Subject, x: Any, level: float = 0.9, ax: Any = None, *, output: int | str | None = None, most: int = 20
 ) -> Any:
-    """How far each column moves the prediction on the rows `x`, for the `most` columns that move it furthest.
+    """`measures.importance` as bars, for the `most` columns that move the prediction furthest.
 
-    A bar is the standard deviation that the column alone gives the prediction, when its values are shuffled among the
-    rows. Its line is the interval of how much of that effect single draws share. If it reaches 0, the draws do not
-    agree that the column has this effect. `output` chooses a class or one of several outputs.
+    If the line of a bar reaches 0, the model is not sure that the column has an effect. `output` chooses a class or one
+    of several outputs.
     """
-    probe, rng, sizes = _probe(model, x, output), np.random.default_rng(0), []
-    ours, theirs = probe.sample(_ROWS, rng), probe.sample(_ROWS, rng)
-    before = probe(ours)
-    for name in probe.columns:
-        change = (probe({**ours, name: theirs[name]}) - before) / np.sqrt(2 * _ROWS)
-        # Along the average's change, and not by its own size, which a draw has for a useless column too.
-        sizes.append(change @ change.mean(0) / (np.linalg.norm(change.mean(0)) or 1))
-    order, names = np.argsort(-np.mean(sizes, 1))[: checks.count("most", most)], list(map(str, probe.columns))
-    _bars(ax := axes(ax), [names[i] for i in order], np.transpose(sizes)[:, order], level)
+    probe, most = Probe(model, x, output, _DRAWS), checks.count("most", most)
+    table = importance_in(probe, checks.fraction("level", level))[:most]
+    _bars(ax := axes(ax), list(table.index), table)
     ax.set(xlabel=plain(f"typical change of the {probe.unit}, with its {level:.0%} interval"))
     return ax
 
@@ -85,7 +72,8 @@ def explanation(
         row: The place of a row in `x`; or any row, as a table of one row or a Series.
         output: A class, or one of several outputs.
     """
-    probe = _probe(model, x, output)
+    if len((probe := Probe(model, x, output, _DRAWS)).columns) > _MOST_COLUMNS:
+        raise ValueError(f"This picture takes {_MOST_COLUMNS} columns at most. For {len(probe.columns)}, use saliency.")
     if isinstance(row, int | np.integer):
         if not -len(probe) <= row < len(probe):
             raise ValueError(f"`row` is {row}, and `x` has {len(probe)} rows. It counts places, as `iloc` does.")
@@ -106,7 +94,7 @@ def explanation(
     names, parts = [labels[i] for i in top], shares[:, top]
     if len(rest):
         names, parts = [*names, f"{len(rest)} more"], np.column_stack([parts, shares[:, rest].sum(1)])
-    _bars(ax := axes(ax), names, parts, level)
+    _bars(ax := axes(ax), names, summarised(parts, level))
     title = f"From {start.mean():.4g} on average to {start.mean() + shares.sum(1).mean():.4g} for this row"
     ax.set(title=title, xlabel=plain(f"change of the {probe.unit}, with its {level:.0%} interval"))
     return ax

@@ -3,10 +3,14 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import scipy.special
 import tensorflow as tf
 
 from tfp_banana import measures
+from tfp_banana.analysis.checking import residuals_of
 from tfp_banana.data import tables
+from tfp_banana.fitting import misfit
 from tfp_banana.inference import convergence
 from tfp_banana.model import Subject, fitted_of, model_of
 from tfp_banana.plots.canvas import axes
@@ -47,6 +51,26 @@ def reliability(y: Any, probabilities: Any, bins: int = 10, ax: Any = None) -> A
     )
     title = f"ECE {measures.ece(y, probabilities, bins):.3f}"
     ax.set(xlabel="predicted probability", ylabel="observed rate", xlim=(0, 1), ylim=(-0.02, 1.02), title=title)
+    return ax
+
+
+def check(model: Subject, x: Any, y: Any, ax: Any = None, *, output: int | str | None = None) -> Any:
+    """The residuals behind `banana.check` against the prediction, with its verdict as the title.
+
+    If the likelihood fits, they scatter evenly around 0, and nine in ten lie in the band.
+    """
+    residuals, ax = residuals_of(model, x, y, output), axes(ax)
+    verdicts, scores, predictions = misfit.table(residuals), residuals.scores[0], residuals.columns["the prediction"]
+    ax.axhspan(*scipy.special.ndtri([0.05, 0.95]), color="0.9", label="90% expected")
+    ax.scatter(predictions, scores, 8, alpha=min(1, 20 / len(scores) ** 0.5), linewidths=0, label="labels")
+    by_bin = pd.DataFrame({"at": predictions, "score": scores}).groupby(misfit.bins_of(predictions))
+    for level, style in ((0.05, "--"), (0.5, "-"), (0.95, "--")):
+        ax.plot(by_bin["at"].median(), by_bin.score.quantile(level), style, color="C1")
+    ax.lines[1].set_label("5%, 50% and 95% observed")
+    rejected = ", ".join(verdicts.index[verdicts.verdict == "rejected"])
+    title = f"Rejected: {rejected}" if rejected else "Nothing is rejected"
+    ax.set(xlabel="prediction", ylabel="residual, as a normal score", title=title)
+    ax.legend(fontsize="small")
     return ax
 
 

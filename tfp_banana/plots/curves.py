@@ -4,61 +4,40 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_banana import measures
+from tfp_banana.analysis.columns import along
+from tfp_banana.analysis.probe import Probe, ends, shown
 from tfp_banana.data import alignment, columns, tables
 from tfp_banana.model import Subject, fitted_of, model_of
-from tfp_banana.plots.canvas import axes, ends, plain, summarised
-from tfp_banana.plots.probe import Probe, shown
+from tfp_banana.plots.canvas import axes, plain
+from tfp_banana.support import checks
 
-_ROWS, _POINTS, _MOST_CATEGORIES, _MOST_CURVES = 256, 41, 30, 10
+_MOST_CATEGORIES, _MOST_CURVES = 30, 10
 _DENSITY_HEIGHT = 0.15  # As a share of the axes.
-
-
-def _grid(values: np.ndarray) -> np.ndarray:
-    """Even steps over all but the outer half percent at each end; or the values themselves, if they are few."""
-    if len(distinct := np.unique(values)) <= _POINTS:
-        return distinct
-    low, high = np.sort(values)[[len(values) // 200, -1 - len(values) // 200]]
-    return low + (high - low) * np.linspace(0, 1, _POINTS)
 
 
 def effect(
     model: Subject, x: Any, column: str | int, level: float = 0.9, ax: Any = None, *, output: int | str | None = None
 ) -> Any:
-    """The average prediction for the rows `x` if all had the same value in one column, for each such value.
+    """`measures.effect` as a curve and its band. The grey bars show where the rows lie.
 
-    The band is the interval of that average, which holds no noise of the labels. The grey bars show where the rows
-    lie. Of many categories the 30 commonest are shown. `output` chooses a class or one of several outputs.
+    Of many categories the 30 commonest are shown. `output` chooses a class or one of several outputs.
     """
     probe = Probe(model, x, output)
-    name, rows = probe.column(column), probe.sample(min(_ROWS, len(probe)), np.random.default_rng(0))
-
-    def at(grid: np.ndarray) -> np.ndarray:
-        size = len(rows[name])
-        return summarised(np.transpose([probe({**rows, name: at.repeat(size)}).mean(1) for at in grid[:, None]]), level)
-
-    places: np.ndarray
+    table = along(probe, name := probe.column(column), checks.fraction("level", level), _MOST_CATEGORIES)
+    (mean, lower, upper, counts), grid, ax = table.to_numpy().T, table.index.to_numpy(), axes(ax)
     widths: Any
-    if categories := probe.categories(name):
-        counts = np.bincount(pd.Index(categories).get_indexer(pd.Index(probe.columns[name])))
-        kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES])
-        grid, counts, places = np.array(categories, probe.columns[name].dtype)[kept], counts[kept], np.arange(len(kept))
-        (mean, lower, upper), widths, ax = at(grid), 0.8, axes(ax)
+    if probe.categories(name):
+        places, widths = np.arange(len(grid)), 0.8
         ax.vlines(places, lower, upper, linewidth=6, alpha=0.3, label=f"{level:.0%} interval")
         ax.plot(places, mean, "o")
         labels = [plain(shown(time)) for time in grid]
         ax.set_xticks(places, labels, **({"rotation": 45, "ha": "right"} if len("".join(labels)) > 30 else {}))
     else:
-        if not len(values := (values := probe.numbers(name))[~pd.isna(values)]):
-            raise ValueError(f"The column {name!r} has only missing values in `x`. Pass rows that have it.")
-        places, ax = _grid(values), axes(ax)
-        mean, lower, upper = at(places)
-        inside = values[(places[0] <= values) & (values <= places[-1])]
-        counts = np.bincount(np.searchsorted(places[:-1] + np.diff(places) / 2, inside), minlength=len(places))
+        places = grid
         widths = np.median(np.diff(places)) * 0.8 if len(places) > 1 else 0.8
         if places.dtype.kind == "m":
             places, widths, name = places / np.timedelta64(1, "D"), widths / np.timedelta64(1, "D"), f"{name} in days"
@@ -119,19 +98,19 @@ def bands(model: Subject, x: Any, y: Any = None, column: int | str = 0, level: f
     model = model_of(model)
     if (table := tables.read(x)).kind == "named":
         column = columns.name_of(column, list(table.columns), "`column`")
-    along = table.columns[column] if column in table.columns else np.reshape(x, (len(x), -1))[:, int(column)]
-    order, ax = np.argsort(along), axes(ax)
+    values = table.columns[column] if column in table.columns else np.reshape(x, (len(x), -1))[:, int(column)]
+    order, ax = np.argsort(values), axes(ax)
     graded = fitted_of(model).predictor.heads[0].has_classes
     predictions = ((model.predict_mean if graded else model.predict)(x), *model.predict_interval(x, level))
-    mean, lower, upper = (measures.only(part).reshape(len(along), -1)[order, 0] for part in predictions)
-    gaps = _gaps(at := along[order])
+    mean, lower, upper = (measures.only(part).reshape(len(values), -1)[order, 0] for part in predictions)
+    gaps = _gaps(at := values[order])
     at, (mean, lower, upper) = np.insert(at, gaps, at[gaps]), np.insert([mean, lower, upper], gaps, np.nan, 1)
     ax.fill_between(at, lower, upper, alpha=0.3, linewidth=0, label=f"{level:.0%} interval")
     ax.plot(at, mean, label="prediction")
     if y is not None:
         y = tables.to_array(alignment.by_index(y, alignment.index_of(x), "`y`"))
         y = fitted_of(model).predictor.heads[0].likelihood._numbers(y) if tables.is_text(y) else y
-        ax.scatter(along, np.reshape(y, (len(along), -1))[:, 0], 10, "black", label="labels")
+        ax.scatter(values, np.reshape(y, (len(values), -1))[:, 0], 10, "black", label="labels")
     ax.set(xlabel=plain(column) if isinstance(column, str) else f"column {column}", ylabel="y")
     ax.legend()
     return ax

@@ -8,9 +8,11 @@ import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
 from tfp_banana.likelihoods.classification import Classification
+from tfp_banana.prediction.corrections import Correction
 from tfp_banana.prediction.ensemble import Ensemble
 from tfp_banana.prediction.heads import Output
 
+_ROUNDS = 20
 AVERAGES = ("probability", "logit", "vote")
 
 
@@ -44,6 +46,22 @@ class Classes(Ensemble):
         if average == "vote":
             return tf.reduce_mean(self._likelihood._votes(self.values), 0)
         return self._likelihood._squash(self.logits(average))
+
+    def calibrated(self) -> Ensemble:
+        """The logits of all draws get the temperature, and then each row's are moved together until they agree."""
+        if self.correction.inverse_temperature == 1:
+            return self
+        wanted, values = self.logits(), self.correction.inverse_temperature * self.values
+        wanted = tf.nn.log_softmax(wanted) if self.head.is_softmax else wanted
+        for _ in range(_ROUNDS):
+            values += wanted - self._likelihood._average(values)
+        return dataclasses.replace(self, values=values, correction=Correction())
+
+    def brackets(self, labels: np.ndarray) -> np.ndarray:
+        """Of several classes, each is a yes or a no."""
+        no = 1 - self.calibrated_means().numpy().reshape(len(self.values), len(labels), -1)
+        is_yes = self.head.like_means(np.ma.getdata(labels)).reshape(len(labels), -1) > 0.5
+        return np.stack([np.where(is_yes, no, 0), np.where(is_yes, 1, no)])
 
     def as_output(self) -> Output:
         return Output(self.head, self.prediction(), self.probability)

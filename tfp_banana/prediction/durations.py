@@ -45,6 +45,11 @@ class Durations(Ensemble):
     def prediction(self, average: str = "probability") -> tf.Tensor:
         return tf.exp(self._log_median()) if average == "probability" else self.logits(average)
 
+    def calibrated_means(self) -> tf.Tensor:
+        """The median of the mixture is not the mean of the draws' medians."""
+        medians = self.means()
+        return medians * self.prediction() / tf.reduce_mean(medians, 0)
+
     def quantiles(self, *probabilities: float) -> list[tf.Tensor]:
         return [tf.exp(self._log_quantile(probability)) for probability in probabilities]
 

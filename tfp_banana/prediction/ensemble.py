@@ -132,6 +132,13 @@ class Ensemble:
         """Each draw's probabilities, or its values in the user's units."""
         return self.draws()
 
+    def calibrated(self) -> "Ensemble":
+        """With draws whose plain average is the model's prediction."""
+        return self
+
+    def calibrated_means(self) -> tf.Tensor:
+        return self.calibrated().means()
+
     def prediction(self, average: str = "probability") -> tf.Tensor:
         return tf.reduce_mean(self.draws(), 0) if average == "probability" else self.logits(average)
 
@@ -184,10 +191,44 @@ class Ensemble:
         smoothed = self._smoothed()
         cdf, typical = (smoothed._each(self.head.likelihood.cdf, "An interval or a quantile"), smoothed._typical())
         whole = self.head.likelihood._whole if self.head.custom is None else self.head.custom.is_whole()
-        return [
-            self.head.mapping.to_user(quantiles.of_mixture(cdf, typical, probability, whole))
-            for probability in probabilities
-        ]
+        ends = [quantiles.of_mixture(cdf, typical, probability, whole) for probability in probabilities]
+        if self.head.likelihood._has_zeros:  # The search would only come near it.
+            at_zero = tf.reduce_mean(cdf(zeros := tf.zeros_like(ends[0])), 0)
+            ends = [tf.where(at_zero < level, end, zeros) for level, end in zip(probabilities, ends, strict=True)]
+        return list(map(self.head.mapping.to_user, ends))
+
+    def brackets(self, labels: np.ndarray) -> np.ndarray:
+        """`(2, draws, rows, values)`: the chances of a label below each of these, and of one that is not above it."""
+        likelihood, y = self.head.likelihood, tf.constant(self.head.to_network(labels), self.head.dtype)
+        if self.head.custom is not None and self.head.custom.is_whole():
+            cdf = self._each(likelihood.cdf, "A check")
+            ends = np.stack([np.nan_to_num(cdf(y - 1)), cdf(y)])
+        else:
+            ends = self._each(lambda *arguments: tf.stack(likelihood._bracket(*arguments), -1), "A check")(y)
+            ends = np.moveaxis(ends, -1, 0)
+        return ends.reshape(*ends.shape[:3], -1)
+
+    def sample(self, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A new label for each row under each of the draws with these `numbers`, in the user's units."""
+        head, chosen = self.head, self.calibrated()
+        if not head.likelihood._has_distribution:
+            self._lacks("A sample of labels", "it has no distribution")
+        likelihood = head.on_logits().likelihood if head.classifies else head.likelihood
+
+        def sample(some: np.ndarray) -> tf.Tensor:
+            values, coordinates = (tf.gather(part, some) for part in (chosen.values, self.coordinates))
+            seed = tf.constant(rng.integers(2**31, size=2), tf.int32)
+            if head.custom is None:
+                part = dataclasses.replace(self, values=values, coordinates=coordinates)
+                return part._each(
+                    lambda *arguments: likelihood._distribution(*arguments).sample(seed=seed), "A sample"
+                )()
+            given = head.given(values[0], self.layout.named(coordinates[0]), self.columns)
+            return tf.cast(likelihood._distribution(values[0], given).sample(1, seed=seed), head.dtype)
+
+        runs = np.array_split(numbers, len(numbers) if head.custom else -(-len(numbers) // len(self.values)))
+        labels = head.mapping.to_user(tf.concat(list(map(sample, runs)), 0)).numpy()
+        return labels.astype(int) if head.classifies else labels
 
     def distribution(self) -> tfd.Distribution:
         head, mapping = self.head, self.head.mapping

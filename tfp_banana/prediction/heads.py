@@ -278,4 +278,5 @@ class Output:
     def score(self, signed: bool) -> tf.Tensor:
         """An unbounded form, such as centred logits. If `signed`, it is one that rises with the mean."""
         likelihood, rises = self.head.likelihood, self.head.classifies or self.head.is_linked
+        rises &= not likelihood._has_zeros  # Its mean takes both outputs.
         return likelihood._link(self._typical()) if signed and not rises else likelihood.score(self.raw)

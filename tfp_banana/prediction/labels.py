@@ -76,6 +76,9 @@ def _checked(
     labels = label_mask.filled(labels, hidden)
     tables.check_finite(labels, "`y`", "Drop those rows; they can still serve as unlabeled data.")
     labels = np.asarray(likelihood.check_labels(labels.astype(np.float64), shape))
+    likelihood._check_beside(
+        np.where(hidden.reshape(labels.shape), 0, labels) if hidden.size == labels.size else labels, columns
+    )
     if trial is not None and not head.takes_target:
         trial.check_support(labels, columns)
     return np.ma.masked_array(labels, np.any(masks, 0)) if masks else labels

@@ -1,6 +1,7 @@
 """Where each unknown stands in a draw, and draws as the rows of a matrix. No other file works out an offset."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -41,17 +42,23 @@ class Layout:
     ensemble's member goes on beyond `size`, with the batch statistics of that member.
 
     Attributes:
-        block_sizes: The runs of the vector that are alike in scale: each variable, and each coordinate on its own.
+        block_sizes: The runs of the vector that are alike in scale: each variable, each unknown that is named as
+            `alike`, and each other coordinate on its own.
     """
 
     def __init__(
-        self, variable_sizes: Sequence[int], unknowns: Sequence[Unknown], statistic_sizes: Sequence[int] = ()
+        self,
+        variable_sizes: Sequence[int],
+        unknowns: Sequence[Unknown],
+        statistic_sizes: Sequence[int] = (),
+        alike: Sequence[str] = (),
     ) -> None:
         self._variable_sizes, self._statistic_sizes = variable_sizes, statistic_sizes
         self._unknowns, self._sizes = unknowns, [math.prod(unknown.shape) for unknown in unknowns]
         self._weights = sum(variable_sizes)
         self.size = self._weights + sum(self._sizes)
-        self.block_sizes = [*variable_sizes, *[1] * sum(self._sizes)]
+        runs = ([size] if each.name in alike else [1] * size for each, size in zip(unknowns, self._sizes, strict=True))
+        self.block_sizes = [*variable_sizes, *itertools.chain(*runs)]
 
     def weights(self, draws: Array) -> Array:
         return draws[..., : self._weights]

@@ -19,6 +19,7 @@ from tfp_banana.prediction.classes import Classes
 from tfp_banana.prediction.corrections import Correction
 from tfp_banana.prediction.durations import Durations
 from tfp_banana.prediction.ensemble import Ensemble
+from tfp_banana.prediction.footprint import Footprint
 from tfp_banana.prediction.grades import Grades
 from tfp_banana.prediction.heads import Head
 from tfp_banana.prediction.layout import Draws, SharedDraws, Split, chunks
@@ -50,6 +51,7 @@ class Predictive:
         self.predictor, self._portable = predictor, portable
         self.corrections = [Correction()] * len(predictor.heads)
         self.category_counts: Counts = {}
+        self.footprint: Footprint | None = None
         self._traces, self._graphs = not (eager or portable), dict[Hashable, Callable[..., list[tf.Tensor]]]()
 
     def _run(self, function: Callable[..., list[tf.Tensor]], draws: Any, features: Any, *rest: tf.Tensor) -> Any:
@@ -68,10 +70,13 @@ class Predictive:
                 self._graphs[key] = traced.get_concrete_function(specs, *others)
         return self._graphs[key](draws, features, *rest)
 
-    def corrected(self, corrections: Sequence[Correction], category_counts: Counts) -> "Predictive":
-        """A copy with the same graph, a correction for each head, and the categories that the labelled rows had."""
+    def corrected(
+        self, corrections: Sequence[Correction], category_counts: Counts, footprint: Footprint | None
+    ) -> "Predictive":
+        """A copy with the same graph, a correction for each head, and what the labelled rows were like."""
         corrected = copy.copy(self)
         corrected.corrections, corrected.category_counts = list(corrections) or self.corrections, category_counts
+        corrected.footprint = footprint
         return corrected
 
     def _values(self, draws: tf.Tensor, features: Any) -> list[tf.Tensor]:
@@ -134,7 +139,7 @@ class Predictive:
             features = tf.nest.pack_sequence_as(specs, [tf.cast(tf.convert_to_tensor(a), s.dtype) for a, s in leaves])
             draws = predictor.layout.split_shared(draws) if isinstance(draws, SharedDraws) else draws
             if isinstance(draws, Split):
-                return self.ensembles(*self._of_split(draws, features), columns)
+                return self._with_effects(*self._of_split(draws, features), columns)
         else:
             assert encoder.tabular and raw and not isinstance(draws, Split)
             count = sum(part.shape[0] for part in draws) if isinstance(draws, list) else len(draws)
@@ -151,7 +156,14 @@ class Predictive:
             coordinates.append(tf.gather(part, tf.range(predictor.network.size, predictor.layout.size), axis=1))
             start += part.shape[0]
         by_head = [tf.concat(parts, 0) for parts in zip(*values, strict=True)]
-        return self.ensembles(by_head, tf.concat(coordinates, 0), columns)
+        return self._with_effects(by_head, tf.concat(coordinates, 0), columns)
+
+    def _with_effects(self, values: list[tf.Tensor], coordinates: tf.Tensor, columns: Given | None) -> list[Ensemble]:
+        if (predictor := self.predictor).effects and columns:
+            named = predictor.layout.named(coordinates, [u.name for e in predictor.effects for u in (e.root, e.scores)])
+            offsets = (predictor.offsets(head, named, columns, of_draws=True) for head in predictor.heads)
+            values = [raw if more is None else raw + more for raw, more in zip(values, offsets, strict=True)]
+        return self.ensembles(values, coordinates, columns)
 
     def of_examples(self, draws: Draws, examples: Examples) -> list[Ensemble]:
         encoder = self.predictor.encoder

@@ -16,10 +16,11 @@ from tfp_banana.data import alignment, frames, label_mask
 from tfp_banana.data.inputs import Encoder, Field, declared_inputs
 from tfp_banana.data.streams import length, take
 from tfp_banana.data.tables import Table, check_finite
-from tfp_banana.likelihoods.base import Units
+from tfp_banana.likelihoods.base import Given, Units
 from tfp_banana.network import augmentation, cost, definitions
 from tfp_banana.network.network import Network, layers_of
 from tfp_banana.prediction import labels as labelling
+from tfp_banana.prediction.effects import Effect
 from tfp_banana.prediction.heads import Head, Output
 from tfp_banana.prediction.layout import Draw, Layout
 from tfp_banana.prediction.parameters import Parameter
@@ -156,8 +157,19 @@ class Predictor:
     @property
     def layout(self) -> Layout:
         of_heads = [unknown for head in self.heads for unknown in head.unknowns]
-        unknowns = [*of_heads, *(parameter.unknown for parameter in self.parameters)]
-        return Layout(self.network.sizes, unknowns, self.network.statistic_sizes)
+        roots, scores = ([getattr(effect, part) for effect in self.effects] for part in ("root", "scores"))
+        unknowns = [*of_heads, *(parameter.unknown for parameter in self.parameters), *roots, *scores]
+        return Layout(self.network.sizes, unknowns, self.network.statistic_sizes, [each.name for each in scores])
+
+    @property
+    def effects(self) -> list[Effect]:
+        return [Effect(head, grouping) for head in self.heads for grouping in self.encoder.groupings]
+
+    def offsets(self, head: Head, named: Given, columns: Given | None, of_draws: bool = False) -> tf.Tensor | None:
+        """What their groups add to the rows' logits or outputs. None unless the `columns` have some."""
+        effects = (e for e in self.effects if e.head.name == head.name and e.grouping.codes_key in (columns or {}))
+        parts = [(each.under_draws if of_draws else each.under_draw)(named, columns or {}) for each in effects]
+        return sum(parts[1:], parts[0]) if parts else None
 
     @property
     def augmenting_ahead(self) -> list[keras.layers.Layer]:
@@ -185,12 +197,26 @@ class Predictor:
         return cost.multiplications(layers_of(self.network.net), lambda: self.network(weights, row))
 
     @property
-    def column_names(self) -> list[str]:
-        """The columns that the likelihoods read, which need not be inputs of the network."""
-        return list(dict.fromkeys(name for head in self.heads for name in head.likelihood.columns))
+    def column_specs(self) -> dict[str, tf.TensorSpec]:
+        """The columns that the likelihoods and the groups read, which need not be inputs of the network."""
+        specs = {name: tf.TensorSpec([None], self.dtype) for head in self.heads for name in head.likelihood.columns}
+        return {**specs, **{name: spec for each in self.encoder.groupings for name, spec in each.specs.items()}}
+
+    def columns_of_tensors(self, raw: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        """`columns` in TensorFlow operations, with no checks."""
+        columns = {name: tf.reshape(raw[name], [-1]) for head in self.heads for name in head.likelihood.columns}
+        for grouping in self.encoder.groupings:
+            columns.update(grouping.encode(raw, self.dtype))
+        return columns
+
+    def groups_in(self, table: Table, name: str = "x", may_lack: bool = False) -> dict[str, np.ndarray]:
+        """The codes and the design of each grouping. The rows that knowledge is about `may_lack` its columns."""
+        table = self.encoder.schema.align(table, name) if self.encoder.groupings else table
+        present = (each for each in self.encoder.groupings if not may_lack or set(each.specs) <= set(table.columns))
+        return {key: part for each in present for key, part in each.read(table, self.dtype, name).items()}
 
     def columns(self, table: Table, name: str = "x") -> dict[str, np.ndarray]:
-        columns = {}
+        columns = self.groups_in(table, name)
         for likelihood, column in ((head.likelihood, c) for head in self.heads for c in head.likelihood.columns):
             what, values = f"The column {column!r} of `{name}`", table.column(column, "The likelihood")
             columns[column] = Field(column, self.dtype, ()).read(values, what, allow_missing=True)
@@ -198,18 +224,32 @@ class Predictor:
             likelihood._check_column(column, columns[column], what)
         return columns
 
-    def parameter_draws(self, coordinates: np.ndarray) -> dict[str, np.ndarray]:
-        """The `parameters`, each as `(chains, draws, ...)`, from the layout's coordinates by draw and chain."""
-        by_chain, names = coordinates.swapaxes(0, 1), [parameter.name for parameter in self.parameters]
+    def _by_chain(self, coordinates: np.ndarray, names: list[str]) -> dict[str, np.ndarray]:
+        by_chain = coordinates.swapaxes(0, 1)
         named = self.layout.named(tf.constant(np.concatenate(by_chain)), names) if names else {}
         return {name: np.reshape(values, (*by_chain.shape[:2], *values.shape[1:])) for name, values in named.items()}
+
+    def parameter_draws(self, coordinates: np.ndarray) -> dict[str, np.ndarray]:
+        """The `parameters`, each as `(chains, draws, ...)`, from the layout's coordinates by draw and chain."""
+        return self._by_chain(coordinates, [parameter.name for parameter in self.parameters])
+
+    def spread_draws(self, coordinates: np.ndarray) -> dict[str, np.ndarray]:
+        """The same for the spreads of the groups."""
+        roots = self._by_chain(coordinates, [effect.root.name for effect in self.effects])
+        return {name: draws for effect in self.effects for name, draws in effect.spreads(roots).items()}
 
     def outputs(self, weights: tf.Tensor | list[tf.Tensor], features: Any) -> list[tf.Tensor]:
         return tf.nest.flatten(self.network(weights, features))
 
-    def under(self, draw: Draw, features: Any) -> list[Output]:
-        parts = itertools.zip_longest(self.heads, self.outputs(draw.weights, features), draw.units)
-        return [head.output(raw, draw.named, units) for head, raw, units in parts]
+    def under(self, draw: Draw, features: Any, groups: Given | None = None) -> list[Output]:
+        """Without their `groups`, the rows are in a typical one, whose effect is 0."""
+        outputs = []
+        for head, raw, units in itertools.zip_longest(self.heads, self.outputs(draw.weights, features), draw.units):
+            if (offsets := self.offsets(head, draw.named, groups)) is not None:
+                raw = head.logits(raw) + offsets
+                raw = head.classifier._output(raw) if head.classifier else raw
+            outputs.append(head.output(raw, draw.named, units))
+        return outputs
 
     @property
     def units(self) -> list[Units]:
@@ -264,6 +304,17 @@ class Predictor:
                 f"The network has the outputs {list(by_name)}. Choose one, as in output={candidates[0].name!r}."
             )
         return candidates[0]
+
+    def value(self, output: int | str | None) -> tuple[Head, int]:
+        """The head and the place in its flat prediction of one value: by its number among all, or by a head's name."""
+        places = [(head, i) for head in self.heads for i in range(math.prod(head.mean_shape))]
+        named = [i for i, (head, _) in enumerate(places) if head.name == output]
+        if output is None and len(places) == 1 + places[0][0].is_softmax:
+            output = len(places) - 1
+        output = named[0] if len(named) == 1 else output
+        if not isinstance(output, int | np.integer) or not 0 <= output < len(places):
+            raise ValueError(f"The model predicts {len(places)} values for a row. Choose one with output=0, 1, ...")
+        return places[output]
 
     def losses(self, loss: Any) -> list[Any]:
         """Each head's, from one for all, a list or a dict."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import re
 import shutil
@@ -110,7 +111,7 @@ def export(
     source.predictor.encoder.refuse_change()
     predictor, amendment = source.predictor, amendment or Amendment()
     encoder, network = predictor.encoder, predictor.network
-    predictive = Predictive(predictor, portable=True).corrected(source.corrections, source.category_counts)
+    predictive = Predictive(predictor, portable=True).corrected(source.corrections, source.category_counts, None)
     schema, roots = encoder.schema, predictor.layers
     watch, categories = Watch(roots), {}
     module = tf.Module()
@@ -125,14 +126,20 @@ def export(
             if lookups([network.net]):  # Traced only to see what they are given; the rest of it never runs.
                 network(tf.zeros(network.size, network.dtype), features)
         categories.update(watch.known(raw))
-        columns = {name: tf.reshape(raw[name], [-1]) for name in predictor.column_names}
+        columns, features = predictor.columns_of_tensors(raw), network.cache(features)
+        categories.update({each.name: [v for v in each.values.tolist() if v == v] for each in encoder.groupings})
         ensembles = predictive(parts, features, columns, raw)
         outputs = {name: value for ensemble in ensembles for name, value in _outputs(ensemble, level).items()}
         outputs.update(amendment.outputs(ensembles, raw))
-        return outputs if (unseen := watch.unseen()) is None else {**outputs, "unseen": unseen}
+        unseen = [*watch.unseen(), *(columns[grouping.codes_key] < 0 for grouping in encoder.groupings)]
+        if unseen:
+            outputs["unseen"] = functools.reduce(tf.logical_or, unseen)
+        if source.footprint is not None:
+            outputs["outside"] = source.footprint(features) > 1
+        return outputs
 
     specs = {f.name: tf.TensorSpec((None, *f.shape), f.dtype) for f in schema.fields}
-    specs.update({name: tf.TensorSpec([None], predictor.dtype) for name in predictor.column_names if name not in specs})
+    specs.update({name: spec for name, spec in predictor.column_specs.items() if name not in specs})
     specs.update({name: spec for name, spec in amendment.inputs.items() if name not in specs})
     module.serve = tf.function(serve, input_signature=[tables.as_given(schema.kind, specs)], autograph=False)
     keys = _signature_keys(list(specs))

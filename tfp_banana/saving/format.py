@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfp_banana.data.categories import vocabularies
+from tfp_banana.data.groups import Grouping
 from tfp_banana.data.inputs import Schema
 from tfp_banana.fitting.state import Cache, ModelState
 from tfp_banana.likelihoods import FromLoss, catalogue
@@ -50,6 +51,7 @@ def to_arrays(state: ModelState, with_prior: bool) -> dict[str, np.ndarray]:
         meta["features"] = state.predictor.input_spec
         meta["heads"] = [head.describe() for head in state.predictor.heads]
         meta["constants"] = [vars(parameter) for parameter in state.predictor.parameters]
+        meta["groupings"] = list(map(dataclasses.asdict, state.spec.groupings))
     of_fit: dict[str, np.ndarray] = {}
     meta.update({name: stored.encode(getattr(state, name), of_fit) for name in _FIT})
     groups["fit"] = of_fit
@@ -135,13 +137,17 @@ def _load_network(state: ModelState, meta: dict[str, Any], fixed: dict[str, np.n
         state.network.write_fixed_state()
     if features is not None:
         state.respecify(parameters=[Parameter(**fields) for fields in meta.get("constants", [])])
+        state.respecify(groupings=[Grouping(**fields) for fields in meta.get("groupings", [])])
         if state.predictor is None:
             schema = Schema.from_config(meta["schema"])
             if schema.kind == "named" and not state.spec.owns_net and state.spec.preprocess is None:
                 state.respecify(preprocess=compatibility.choose_preprocess(state.given, None, schema.names))
             state.predictor = state.spec.build(schema, features, state.network)
         state.predictor.encoder.adapted_as = None  # The weights of `preprocess` are yet to be loaded.
-        state.predictor.parameters = list(state.spec.parameters)
+        state.predictor.parameters, state.predictor.encoder.groupings = (
+            list(state.spec.parameters),
+            state.spec.groupings,
+        )
         compiled = state.predictor.losses(state.spec.loss)
         for head, described, current in zip(state.predictor.heads, meta["heads"], compiled, strict=True):
             head.restore(described)

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
+from tfp_banana.analysis.probe import shown
 from tfp_banana.data import tables
 from tfp_banana.data.inputs import Encoder
 from tfp_banana.data.tables import Table
 from tfp_banana.knowledge import Ignore, IgnoreTokens, Knowledge, directions
 from tfp_banana.knowledge.tokens import Sentences
-from tfp_banana.plots.probe import shown
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.shortcuts import components, pictures
 from tfp_banana.shortcuts.agreement import Side, Values

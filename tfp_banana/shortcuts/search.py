@@ -104,7 +104,9 @@ class _Subject:
 
     def predictions(self, features: Any) -> np.ndarray:
         chunks = self._predictive.chunks(streams.length(features), len(self._draws), None)
-        return np.concatenate([self._selection.means(self._outputs(streams.take(features, rows))) for rows in chunks])
+        return np.concatenate(
+            [self._selection.means(self._outputs(streams.take(features, rows), None)) for rows in chunks]
+        )
 
     def reliance(self, knowledge: Knowledge, training: _Rows) -> float:
         if isinstance(knowledge, Directions) and knowledge.features:  # The rows need not pass a backbone again.
@@ -112,7 +114,7 @@ class _Subject:
                 "features": training.features,
                 "changed": knowledge.exchanged(training.features, np.random.default_rng(0)),
             }
-            seen = {name: self._selection.scores(self._outputs(features)) for name, features in both.items()}
+            seen = {name: self._selection.scores(self._outputs(features, None)) for name, features in both.items()}
             return float(changes.measure({**seen, "weight": tf.ones_like(seen["features"][:, 0])}))
         piece = Ignore(knowledge.where, "swap") if isinstance(knowledge, Ignore) else knowledge
         binding = Binding(piece, self.predictor, training.table, _TRIED_ROWS, 0)

@@ -21,7 +21,7 @@ import tensorflow as tf
 
 from tfp_banana.support import checks, remote
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
 """What reading a damaged archive raises. A changed header can claim any compression, or a password."""
 

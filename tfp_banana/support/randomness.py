@@ -54,6 +54,12 @@ def _mixed(bits: tf.Tensor) -> tf.Tensor:
     return bits ^ tf.bitwise.right_shift(bits, 15)
 
 
+def orders(keys: tf.Tensor, count: int) -> tf.Tensor:
+    """For each of the int32 `keys`, an order of `count` things that depends on nothing else, on a new last axis."""
+    bits = _mixed(_mixed(tf.bitcast(keys, tf.uint32))[..., None] + tf.bitcast(tf.range(count), tf.uint32))
+    return tf.math.top_k(tf.bitcast(bits, tf.int32), count).indices
+
+
 @functools.lru_cache(maxsize=32)
 def _normal(shape: tuple[int, ...], dtype: str, xla: bool) -> Any:
     # It is compiled on its own, since its caller may be a graph that XLA cannot take.

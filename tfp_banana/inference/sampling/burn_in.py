@@ -21,6 +21,7 @@ from tfp_banana.posterior import components_of
 _WORK, _LEAST, _MOST = 2**37, 12_000, 100_000  # Chains × rows of a batch × weights × steps; and bounds on the steps.
 _TERM_COST = 3  # Of a row of a further term, in labelled rows.
 _WARM_PASSES = 1000
+_FOR_SPREADS = 2**31  # Steps × rows × weights.
 _TINY = 2**18  # Rows × weights.
 _FIRST_LENGTH = 500  # Twice that on minibatches, whose noise must be measured too.
 _BRIEF = 2000  # The length up to which chains must agree closely.
@@ -122,7 +123,11 @@ def share_budget(density: Density, budget: int, sampling: int) -> tuple[Lengths,
     left, sampling = budget - warm_start, min(sampling, budget // 3)
     longest = min(left - sampling, 2 * left // 3)
     first = _FIRST_LENGTH * (1 if density.batches.is_full else 2)
-    return Lengths(warm_start, min(first, longest), sampling), Stopping(budget, longest)
+    # Predictions settle long before the spreads of groups that are nested, or few. Those get more steps while cheap.
+    least = min(2 * sampling, budget // 3, _FOR_SPREADS // (batch_size * density.size)) * bool(
+        density.predictor.effects
+    )
+    return Lengths(warm_start, min(first, longest), sampling), Stopping(budget, longest, least_sampling=least)
 
 
 def _aim(length: int) -> convergence.Limits:
@@ -157,7 +162,7 @@ def judged(density: Density, state: ChainState, window: Window, draw: np.ndarray
         components = components_of(healthy, density.components)
         seen = density.monitor.diagnostics(np.array(draws)[:, healthy], components, rise)
     length, unfinished = decide(seen, state.step, stopping.longest, _warm_trend(density, state, stopping.budget))
-    stopping = Stopping(stopping.budget, stopping.longest, state.step, earlier=levels, unfinished=unfinished)
+    stopping = stopping.replace(begun=state.step, levels=(), draws=(), earlier=levels, unfinished=unfinished)
     return state.replace(lengths=state.lengths.replace(burn_in=length), stopping=stopping)
 
 

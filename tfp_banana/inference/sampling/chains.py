@@ -43,7 +43,7 @@ class Sampling(Method[ChainState]):
     calibrate: bool | None = None
     total: int | None = None
 
-    keeps_path = True
+    keeps_path = infers_groups = True
 
     def __post_init__(self) -> None:
         if self.calibrate is None and not self.is_open:  # A run of a given length is left as it is.
@@ -146,7 +146,11 @@ class Sampling(Method[ChainState]):
             return state.lengths.sampling
         if not (self.draws or self.thin):
             burned = state.lengths.burn_in
-            return max(min(state.lengths.sampling, burned * self._length // BURN_IN), burned // 2)
+            return max(
+                min(state.lengths.sampling, burned * self._length // BURN_IN),
+                burned // 2,
+                state.stopping.least_sampling,
+            )
         left = self.max_steps and self.max_steps - state.lengths.warm_start - state.lengths.burn_in
         return min(self._length, left or self._length)
 

@@ -48,6 +48,7 @@ class Stopping(Stored):
         draws: Where the chains were after each of them.
         earlier: The `levels` of the stretch before.
         unfinished: If burn-in ended too soon, the trend that remained, or 0 if it was too short to show one.
+        least_sampling: The steps of sampling, however short burn-in is.
     """
 
     budget: int
@@ -57,6 +58,7 @@ class Stopping(Stored):
     draws: Sequence[np.ndarray] = ()
     earlier: Sequence[np.ndarray] = ()
     unfinished: float | None = None
+    least_sampling: int = 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

@@ -68,19 +68,20 @@ class SummaryTerm:
         table = table.counted()
         index = randomness.generator(seed, "summary").permutation(len(table))[: settings.rows]
         self.rows, features = len(index), predictor.encoder.features(table.take(index), "x_unlabeled")
-        tensors = tf.nest.map_structure(tf.constant, features), tf.constant(table.row_weights[index], predictor.dtype)
-        self._features, self._weights = padding.padded(*tensors, predictor.row_cost(features))
+        rows = features, predictor.groups_in(table.take(index), "x_unlabeled", may_lack=True)
+        tensors = tf.nest.map_structure(tf.constant, rows), tf.constant(table.row_weights[index], predictor.dtype)
+        self._rows, self._weights = padding.padded(*tensors, predictor.row_cost(features))
         self._mass, self._alpha = (tf.constant(value, tf.float64) for value in (self._summary.mass, settings.alpha))
         self._softness = tf.constant(settings.softness, predictor.dtype)
 
     @property
     def slots(self) -> list[slots.Slot]:
-        return slots.of(self, "_features", "_weights", "_mass", "_alpha", "_softness")
+        return slots.of(self, "_rows", "_weights", "_mass", "_alpha", "_softness")
 
     def evaluate(self, draw: Draw) -> tf.Tensor:
         """The energy, and the total variation between the model's shares and the summary's."""
-        predictor, features = self._predictor, self._features
-        output = predictor.of_real_steps(predictor.under(draw, features), features)[self._index].raw
+        predictor, (features, groups) = self._predictor, self._rows
+        output = predictor.of_real_steps(predictor.under(draw, features, groups), features)[self._index].raw
         logits = tf.reshape(self._head.logits(output), (-1, self._head.width))
         if self._head.width == 1:
             logits = tf.concat([tf.zeros_like(logits), logits], 1)
