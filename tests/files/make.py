@@ -142,6 +142,20 @@ def write_ensemble(folder):
     np.savez(folder / "ensemble.npz", draws=model.predict_draws(new), probability=model.predict_proba(new))
 
 
+CLINICS = pd.DataFrame({"dose": [5.0, 20.0, 500.0], "site": ["new", "a", "c"], "sex": ["f", "m", "f"]})
+
+
+def write_groups(folder):
+    """Slopes by group, a treatment, a hurdle and a footprint. The effects of a new group come from its name."""
+    hurdle = banana.likelihoods.Hurdle(banana.likelihoods.Gamma())
+    options = {"groups": {"site": ["dose"]}, "treatment": "sex", "hidden": 4, "callbacks": [quick()]}
+    estimator = banana.estimators.BayesianRegressor(likelihood=hurdle, random_state=0, **options)
+    model = estimator.fit(ROWS, ROWS.dose * (ROWS.index % 4 > 0)).model_
+    model.save(folder / "groups.keras")
+    expected = {"effects": model.group_effects().effect, "novelty": banana.measures.novelty(model, CLINICS)}
+    np.savez(folder / "groups.npz", draws=model.predict_draws(CLINICS), **expected)
+
+
 def swag():
     return banana.callbacks.SWAG(2, rank=3, warm_up=200, steps=100, draws=3)
 
@@ -151,7 +165,7 @@ if __name__ == "__main__":
     folder.mkdir(exist_ok=True)
     writers = {"model": write_model, "mixture": write_mixture, "own": write_own, "conformal": write_calibrated}
     writers.update(layers=write_layers, equation=write_equation, classifier=write_classifier, scaled=write_scaled)
-    writers.update(gaussian=write_gaussian, ensemble=write_ensemble)
+    writers.update(gaussian=write_gaussian, ensemble=write_ensemble, groups=write_groups)
     for name, write in writers.items():
         if not (folder / f"{name}.keras").exists():
             write(folder)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tfp_banana as banana
-from tests.files.make import KNOWLEDGE, ROWS, SITES, fit
+from tests.files.make import CLINICS, KNOWLEDGE, ROWS, SITES, fit
 from tests.helpers import ROOT, classes, compiled, line, mlp, summary_of
 from tfp_banana.preprocessing import Tabular
 from tfp_banana.support import files
@@ -116,3 +116,12 @@ def test_released_files_with_an_ensemble_open(version):
 def test_a_file_of_version_3_answers_at_the_edge_of_the_data_as_it_did():
     model = banana.load_model(ROOT / "tests" / "files" / "v3" / "model.keras")
     np.testing.assert_allclose(model.predict_interval(SITES)[1][:, 0], [130.338, 186.766, 486.82], rtol=1e-5)
+
+
+@pytest.mark.parametrize("version", range(6, files.FORMAT_VERSION + 1))
+def test_released_files_with_groups_open(version):
+    folder = ROOT / "tests" / "files" / f"v{version}"
+    expected, model = np.load(folder / "groups.npz"), banana.load_model(folder / "groups.keras")
+    np.testing.assert_allclose(model.predict_draws(CLINICS[:2]), expected["draws"][:, :2], rtol=1e-4)
+    np.testing.assert_allclose(model.group_effects().effect, expected["effects"], atol=1e-5)
+    np.testing.assert_allclose(banana.measures.novelty(model, CLINICS), expected["novelty"], rtol=1e-4)

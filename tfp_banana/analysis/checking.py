@@ -36,7 +36,7 @@ def check(model: Subject, x: Any, y: Any, *, output: int | str | None = None) ->
     is rejected in less than one call in twenty. It reads 4,096 of the rows at most.
 
     Args:
-        output: A class, or one of several outputs.
+        output: One of several outputs, or a class. By default each row is judged on the class that it is given.
 
     Returns:
         For each aspect, what is `observed` and `expected`, the `z` of their difference, the `verdict`, which is "ok" or

@@ -152,7 +152,8 @@ def _for_counts(likelihood: likelihoods.Likelihood, rejected: dict[str, float]) 
         return f"Hurdle({wider})" if is_too_narrow and isinstance(likelihood.likelihood, likelihoods.Poisson) else None
     if isinstance(likelihood, likelihoods.Poisson) and is_too_narrow:
         return wider
-    return f"Hurdle({own})" if "zeros" in rejected and not isinstance(likelihood, likelihoods.Binomial) else None
+    is_just_zeros = "zeros" in rejected and rejected.get("dispersion", 0) >= 0
+    return f"Hurdle({own})" if is_just_zeros and not isinstance(likelihood, likelihoods.Binomial) else None
 
 
 def _for_numbers(residuals: Residuals, noise: Noise, rejected: dict[str, float]) -> str | None:

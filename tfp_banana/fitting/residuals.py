@@ -36,18 +36,26 @@ class Residuals:
 
     @classmethod
     def of(cls, fitted: Fitted, examples: Examples, output: int | str | None) -> Self:
-        predictor, predictive = fitted.predictor, fitted.predictive
-        (head, place), draws = predictor.value(output), fitted.pooled(min(_DRAWS, len(fitted.posterior)))
+        """Of several classes it takes by default the one that each row is predicted to have."""
+        predictor, predictive, draws = (
+            fitted.predictor,
+            fitted.predictive,
+            fitted.pooled(min(_DRAWS, len(fitted.posterior))),
+        )
+        takes_top = (
+            output is None and predictor.heads[0].is_softmax and predictor.output_size == predictor.heads[0].width
+        )
+        head, place = predictor.value(0 if takes_top else output)
         number, likelihood, parts = [each.name for each in predictor.heads].index(head.name), head.likelihood, []
         counts_zeros = likelihood._whole or likelihood._has_zeros
         for rows in map(examples.take, predictive.chunks(len(examples), 4 * len(draws), None)):
             ensemble, y = predictive.of_examples(draws, rows)[number], rows.labels[number]
-            by_draw = ensemble.brackets(y)[..., place]
-            smoothed = ensemble._smoothed().brackets(y)[..., place] if ensemble.correction.smoothing else by_draw
-            zeros = ensemble.brackets(np.zeros(y.shape))[1, ..., place] if counts_zeros else by_draw[0]
-            means = np.reshape(ensemble.calibrated_means(), (len(draws), len(rows), -1))[..., place]
+            by_draw, means = ensemble.brackets(y), np.reshape(ensemble.calibrated_means(), (len(draws), len(rows), -1))
+            smoothed = ensemble._smoothed().brackets(y) if ensemble.correction.smoothing else by_draw
+            zeros = ensemble.brackets(np.zeros(y.shape))[1] if counts_zeros else by_draw[0]
             averages = np.mean([*smoothed, zeros, means], 1, keepdims=True)
-            parts.append(np.concatenate([averages, [*by_draw, zeros, means]], 1, dtype=np.float64))
+            whole = np.concatenate([averages, [*by_draw, zeros, means]], 1, dtype=np.float64)
+            parts.append(whole[..., np.arange(len(rows)), means.mean(0).argmax(1) if takes_top else place])
         labels = head.like_means(examples.labels[number]).reshape(len(examples), -1)[:, place]
         hidden = np.ma.getmaskarray(examples.labels[number]).reshape(len(examples), -1)
         kept = (examples.weights > 0) & ~hidden[:, min(place, hidden.shape[1] - 1)]
