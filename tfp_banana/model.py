@@ -275,9 +275,9 @@ class BayesianModel(keras.Model):
         Args:
             x: Arrays, a dict, a DataFrame or a batched `tf.data.Dataset`.
             y: Labels. Without them, `PretrainPrior` learns only the prior.
-            batch_size: By default all rows up to 512, or up to 2,048 for a small network, and 256 beyond. Smaller
-                batches make a sampler slower and less exact, and set the spread of `SWAG`.
-                `DeepEnsemble` takes 32 to 128.
+            batch_size: By default all rows up to 512, or up to 2,048 for a small network, and 256 beyond. A sampler
+                takes more at once behind a `Tabular` or with `groups`. Smaller batches make it slower and less exact,
+                and set the spread of `SWAG`. `DeepEnsemble` takes 32 to 128.
             epochs: Passes over the data after pretraining and burn-in. By default the method runs as long
                 as it needs, and reports ten times. A second `fit` continues, if nothing that it asks for has changed.
             callbacks: `tfp_banana.callbacks` and any of Keras', in any order.

@@ -222,7 +222,7 @@ REFUSALS = {
     "column 'years' of `x` has 0 at row 7.*exposure must be positive": lambda: spoiled("Poisson", "years", 0),
     "column 'years' of `x` has NaN.*Drop or fill": lambda: spoiled("Poisson", "years", np.nan),
     "column 'years' of `x` has -1 .*noise must be positive": lambda: spoiled("known noise", "years", -1),
-    "column 'outcome' of `y` has 0 .*positive amounts.*classifier": lambda: spoiled("Gamma", "outcome", 0),
+    "column 'outcome' of `y` has 0 .*positive amounts.*Hurdle": lambda: spoiled("Gamma", "outcome", 0),
     "column 'days' of `y` has 0 .*time must be positive.*half a day": lambda: spoiled("Survival", "days", 0),
     "column 'died' of `y` has 0 .*the time, and then": swapped,
     "column 'died' of `y` has 2 .*no flag.*Recode": lambda: spoiled("Survival", "died", 2),

@@ -163,8 +163,8 @@ class Probe:
         if worth is not None and (typical := np.median(worth)) < _FEWEST_DRAWS:
             checks.warn(
                 f"{what} rests on draws that are worth only {typical:.0f} independent ones, so its interval is rough. "
-                "Fit with callbacks=[SGHMC(draws=200)], and if the fit took minibatches, with all the rows as its "
-                "`batch_size`.",
+                "Fit with callbacks=[SGHMC(draws=200)]. With many thousands of rows, make the column an estimator's "
+                "`treatment`, or give `fit` all the rows as its `batch_size`.",
                 SamplingWarning,
             )
 
