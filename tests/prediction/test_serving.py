@@ -67,7 +67,7 @@ def test_the_schema_lists_inputs_and_outputs(incomes):
         },
         "outputs": {
             **dict.fromkeys(["prediction", "std", "lower", "upper"], result),
-            "unseen": {"dtype": "bool", "shape": [None]},
+            **dict.fromkeys(["unseen", "outside"], {"dtype": "bool", "shape": [None]}),
         },
     }
 

@@ -87,7 +87,7 @@ import sys, numpy as np, tensorflow as tf
 e, served = np.load("expected.npz"), tf.saved_model.load("serving/1")
 for rows in 1, 37, 120:
     out = served.signatures["serving_default"](inputs=tf.constant(e["x"][:rows]))
-    assert sorted(out) == ["prediction", "probability", "std"]
+    assert sorted(out) == ["outside", "prediction", "probability", "std"]
     np.testing.assert_allclose(out["std"], tf.math.reduce_std(tf.nn.softmax(e["draws"][:, :rows]), 0), atol=1e-5)
     for name in "prediction", "probability":
         np.testing.assert_allclose(out[name], e[name][:rows], atol=1e-5)
