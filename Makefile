@@ -6,7 +6,7 @@ OLDEST := 'tensorflow==2.19.*' 'tf-keras==2.19.*' 'keras==3.10.*' 'numpy==2.0.*'
 HUB := $(VENV)/hub
 HUB_NEEDS := huggingface-hub kagglehub regex safetensors sentencepiece tokenizers
 
-.PHONY: install demo notebooks test test-slow test-oldest test-hub lint
+.PHONY: install docs demo notebooks test test-slow test-oldest test-hub lint
 
 install: $(VENV)/.installed
 
@@ -17,6 +17,9 @@ $(VENV)/.installed: pyproject.toml
 
 demo: install
 	$(BIN)/python -m tfp_banana.demo
+
+docs: install
+	$(BIN)/mkdocs build
 
 notebooks: $(HUB)/.installed
 	$(BIN)/python colab/run.py colab/[1-79]_*.ipynb

@@ -15,7 +15,7 @@ def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("experiment", choices=names)
     data = os.environ.get("TFP_BANANA_DATA", runner.ROOT.parent / "shared" / "data")
-    parser.add_argument("--data", type=Path, default=data, help="the folder of data sets; see docs/results.md")
+    parser.add_argument("--data", type=Path, default=data, help="the folder of data sets; see benchmarks/README.md")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--validation", action="store_true", help="score on validation rows, to tune")
     parser.add_argument("--only", default="", help="run only the cases whose name contains this")

@@ -30,7 +30,7 @@ BASELINES = {
     *("mixed model", "statsmodels", "boosted mixed model", "Gaussian process"),
 }
 """How the name of a case ends if it is none of this library's methods."""
-_NOT_SCORES = ("method", "settings", "seed", "seconds", "commit", "versions", "data", "canaries")
+NOT_SCORES = ("method", "settings", "seed", "seconds", "commit", "versions", "data", "canaries")
 
 
 def use_device(name: str) -> str:
@@ -142,7 +142,7 @@ class Runner:
                 found = self.ledger.entry(name, case, {}, seed, functools.partial(measure, case, seed))
                 if found is None:
                     raise SystemExit(f"{name} has no result for {case!r} with seed {seed}. Leave --report out.")
-                own = {k: v for k, v in found.items() if k not in _NOT_SCORES}
+                own = {k: v for k, v in found.items() if k not in NOT_SCORES}
                 rows[case, seed] = {**own, "warnings": len(found["warnings"]), "seconds": found["seconds"]}
         table = pd.DataFrame.from_dict(rows, orient="index")
         if rows:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from tfp_banana import datasets, estimators, plots, shortcuts
     from tfp_banana.shortcuts.search import find_shortcuts
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BayesianModel",
     "PriorTransfer",

@@ -69,7 +69,7 @@ class BayesianModel(keras.Model):
         groups: A column, or a list of them, that says which group each row is in. Each group gets an effect on the
             output, from a Gaussian whose spread is inferred. `{"subject": ["days"]}` also gives each a slope.
 
-    Example:
+    Examples:
         >>> model = BayesianModel(net, seed=0)
         >>> model.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
         >>> model.fit(x, y, callbacks=[PretrainPrior(Ignore(corners), x_unlabeled), SGLD()])

@@ -22,7 +22,7 @@ _TRAINING = {"visits": (100, 2203), "claims": (48,), "poverty": (100, 2690), "br
 
 def beside_the_tool(runner: Runner, case: str, seed: int) -> dict[str, Any]:
     name, labels = case.split(", ")
-    task, x = tables.described(runner.data)[name], tables.read(runner.data, name)
+    task, x = tables.TASKS[name], tables.read(name)
     y = x[[task["target"], task["event"]]] if "event" in task else x[task["target"]]
     x = x.drop(columns=[task["target"], task.get("event", task["target"])])
     x = x.astype(dict.fromkeys(task.get("categorical", []), str))
@@ -51,7 +51,7 @@ def beside_the_tool(runner: Runner, case: str, seed: int) -> dict[str, Any]:
 
 def coverage(runner: Runner, case: str, seed: int) -> dict[str, Any]:
     """Of 90% intervals on motorcycle, with each row held out once."""
-    x, inside = tables.read(runner.data, "motorcycle"), []
+    x, inside = tables.read("motorcycle"), []
     y, likelihood = x.pop("accel"), getattr(likelihoods, case)()
     folds = list(model_selection.KFold(5, shuffle=True, random_state=2 * seed + runner.validation).split(x))
     for few, held in folds:
@@ -62,7 +62,7 @@ def coverage(runner: Runner, case: str, seed: int) -> dict[str, Any]:
 
 
 def wild(runner: Runner, case: str, seed: int) -> dict[str, Any]:
-    table = tables.load(runner.data, case, seed, runner.validation)
+    table = tables.load(case, seed, runner.validation)
     y, rng = table.y[table.few], np.random.default_rng(seed)
     spoiled, count = y.copy(), round(_WILD_SHARE * len(y))
     spoiled[:count] += _WILD_SIZE * y.std() * rng.choice([-1, 1], count)

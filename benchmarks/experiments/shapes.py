@@ -30,13 +30,13 @@ def is_reported(table: tables.Table, piece: Knowledge) -> bool:
 def run(runner: Runner) -> None:
     def alone(case: str, seed: int) -> dict[str, Any]:
         labels, name, kind = case.split(", ")
-        table = tables.load(runner.data, name, seed, runner.validation, int(labels.split()[0]))
+        table = tables.load(name, seed, runner.validation, int(labels.split()[0]))
         more = (table.orders, table.concave) if kind == "ours" else ({}, [])
         knowledge = tables.knowledge(table.signs, *more)
         return {"loss": small_tables.loss(table, small_tables.ours(table, seed, knowledge))}
 
     def conflicts(name: str, seed: int) -> dict[str, Any]:
-        table = tables.load(runner.data, name, seed, runner.validation, 1000)
+        table = tables.load(name, seed, runner.validation, 1000)
         pieces: dict[str, Knowledge] = {"Monotone": Monotone(decreasing=list(table.signs))}
         pieces |= {f"Order of {column}": Order(column, levels[::-1]) for column, levels in table.orders.items()}
         pieces |= {"Concave": Convex(table.concave)} if table.concave else {}

@@ -106,14 +106,14 @@ def _alarms(runner: Runner, images: _Images, case: str, seed: int) -> dict[str, 
     if case in ("digits", "CIFAR-10"):
         (rows, labels), model = images.load(case != "digits", seed), images.clean(case != "digits", seed)[0]
     else:
-        rows, labels = planted.table(runner.data, case, seed, runner.validation)
+        rows, labels = planted.table(case, seed, runner.validation)
         model = _estimator(rows, seed)
     news = _innocent(rows.x_new, labels, seed)
     return {name: float(bool(banana.find_shortcuts(model, rows.x, new))) for name, new in news.items()}
 
 
 def _leak(runner: Runner, case: str, seed: int) -> dict[str, float]:
-    rows = planted.leaked(planted.table(runner.data, case, seed, runner.validation)[0], seed)
+    rows = planted.leaked(planted.table(case, seed, runner.validation)[0], seed)
     model, seconds = timed(lambda: _estimator(rows, seed))
     suspects, costs = _examine(runner, model, rows, seconds, case)
     return {"the leak is first": float(bool(suspects) and suspects[0].columns == ["leak"]), **costs}

@@ -76,10 +76,10 @@ def geometric_mean(ratios: pd.Series) -> float:
 def run(runner: Runner) -> None:
     def measure(case: str, seed: int) -> dict[str, Any]:
         labels, name, kind = case.split(", ")
-        table = tables.load(runner.data, name, seed, runner.validation, int(labels.split()[0]))
+        table = tables.load(name, seed, runner.validation, int(labels.split()[0]))
         return {"loss": loss(table, predicted(kind, table, seed))}
 
-    rows = {name: len(tables.read(runner.data, name)) for name in tables.tasks(runner.data)}
+    rows = {name: len(tables.read(name)) for name in tables.PLAIN}
     cases = [
         f"{labels} labels, {name}, {kind}"
         for labels in (100, 30, 1000)

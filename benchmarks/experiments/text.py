@@ -1,6 +1,6 @@
 """The default fit on sentences of SST-2: a GRU that is then distilled, and DistilBERT with LoRA.
 
-DistilBERT needs keras-hub; see docs/text.md. Run the GRU alone with `--only GRU`.
+DistilBERT needs keras-hub; see docs/networks.md. Run the GRU alone with `--only GRU`.
 """
 
 import functools

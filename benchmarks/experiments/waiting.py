@@ -35,11 +35,11 @@ def _keras_seconds(width: int) -> float:
     return _seconds(plain.fit, *rows, epochs=100, verbose=0)
 
 
-def _pretraining(data: Path, seed: int) -> dict[str, float]:
-    tabular = banana.preprocessing.Tabular().adapt(tables.load(data, "credit", 0, True).x)
+def _pretraining(seed: int) -> dict[str, float]:
+    tabular = banana.preprocessing.Tabular().adapt(tables.load("credit", 0, True).x)
 
     def fit(seed: int) -> float:
-        table = tables.load(data, "credit", seed, True)
+        table = tables.load("credit", seed, True)
         learning = banana.callbacks.PretrainPrior(tables.knowledge(table.signs, {}, []))
         model = banana.BayesianModel(networks.mlp(tabular.width, 32, 1), seed=seed, preprocess=tabular)
         model.compile(loss=networks.BINARY)
@@ -49,7 +49,7 @@ def _pretraining(data: Path, seed: int) -> dict[str, float]:
     return {"first fit": first / plain, "second fit": second / plain}
 
 
-def _estimator(data: Path, seed: int, guarantee: bool = False) -> dict[str, float]:
+def _estimator(seed: int, guarantee: bool = False) -> dict[str, float]:
     """On made-up rows with 30 columns, six of them monotone."""
     rng, kind = np.random.default_rng(seed), banana.estimators.BayesianClassifier
     x = pd.DataFrame(rng.normal(size=(1470, 30))).add_prefix("c")
@@ -68,7 +68,7 @@ def _held() -> tuple[float, int]:
     return int(pages.split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20, len(maps.splitlines())
 
 
-def _search(data: Path, seed: int, plain: bool = False) -> dict[str, float]:
+def _search(seed: int, plain: bool = False) -> dict[str, float]:
     """The rows, labels and bounds change with every fit, and the width of the network with every tenth.
 
     There are more widths than graphs are kept, so each change of width compiles.
@@ -88,7 +88,7 @@ def _search(data: Path, seed: int, plain: bool = False) -> dict[str, float]:
     return {"MB gained by a fit": megabytes, "maps gained by a fit": maps, "MB": after[0], "maps": after[1]}
 
 
-def _intervals(data: Path, seed: int) -> dict[str, float]:
+def _intervals(seed: int) -> dict[str, float]:
     """The time for counts near a million, in that for counts near ten."""
     rng, found = np.random.default_rng(seed), {}
     x = rng.normal(size=(2100, 3))
@@ -102,7 +102,7 @@ def _intervals(data: Path, seed: int) -> dict[str, float]:
     return found
 
 
-def _queries(data: Path, seed: int) -> dict[str, float]:
+def _queries(seed: int) -> dict[str, float]:
     audits = []
     for columns in (5, 50):
         x = pd.DataFrame(np.random.default_rng(0).normal(size=(20_000, columns))).add_prefix("c")
@@ -129,7 +129,7 @@ CASES = {
 def run(runner: Runner) -> None:
     def measure(case: str, seed: int) -> dict[str, Any]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            return process.submit(CASES[case], runner.data, seed).result()
+            return process.submit(CASES[case], seed).result()
 
     fits = runner.table("waiting", list(CASES)[:3], measure)
     intervals, _, search, plain = (runner.table("waiting", [case], measure, 1) for case in list(CASES)[3:])

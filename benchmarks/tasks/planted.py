@@ -84,9 +84,9 @@ def network(kind: str) -> keras.Model:
     return cifar.cnn() if kind in IN_CIFAR else networks.mlp(784, marks.HIDDEN, 10)
 
 
-def table(data: Path, name: str, seed: int, validation: bool) -> tuple[Planted, np.ndarray]:
+def table(name: str, seed: int, validation: bool) -> tuple[Planted, np.ndarray]:
     """A clean one, with at most 500 labels; and the labels of its new rows, which are all the others."""
-    whole = tables.load(data, name, seed, validation, min(500, len(tables.read(data, name)) // 2))
+    whole = tables.load(name, seed, validation, min(500, len(tables.read(name)) // 2))
     x, new = (whole.x.iloc[rows] for rows in (whole.few, whole.held))
     return Planted(x, whole.y[whole.few], new, (new, whole.y[whole.held])), whole.y[whole.held]
 

@@ -14,6 +14,7 @@ from tests.helpers import LOGITS, SHORT_RUN, compiled, mlp, quick, summary_of
 from tfp_banana import likelihoods
 from tfp_banana.callbacks import MAP, SGHMC, Enforce
 from tfp_banana.estimators import BayesianClassifier, BayesianRegressor
+from tfp_banana.inference import density
 from tfp_banana.inference.centring import Centring
 from tfp_banana.knowledge import Bounds, Ignore, Invariant, Monotone, Order, Parity
 
@@ -277,3 +278,15 @@ def test_folds_keep_groups_whole_and_score_them_as_new():
     assert mixed.loss.mean() + 0.1 < whole.loss.mean() < 2 and not hasattr(estimator, "model_")
     with pytest.raises(ValueError, match="'school' has 12"):
         banana.cross_validate(estimator, x, y, folds=13, groups="school")
+
+
+@SHORT_RUN
+def test_many_rows_are_summed_in_chunks_to_the_same_gradient(monkeypatch):
+    monkeypatch.setattr(density, "_CHUNK_ROWS", 17)
+    (model := linear()).compile(loss=likelihoods.Gaussian(0.5), run_eagerly=True)
+    model.fit(*schools(), callbacks=[quick(chains=1, burn_in=0, draws=1, thin=1, step_size=1e-5)], verbose=0)
+    (own,) = model._state.cache.density.values()
+    blank, draw = own.batches.blank(), tf.random.stateless_normal([own.layout.size], (0, 1))
+    arguments = draw, blank.data, blank.units, tf.zeros(0), blank.key
+    for chunked, whole in zip(own._in_chunks(*arguments), own._one_draw(*arguments), strict=True):
+        np.testing.assert_allclose(chunked, whole, rtol=1e-4, atol=1e-3)

@@ -1,6 +1,7 @@
 """Presets of keras-hub. `make test-hub` runs these, under a Keras that it can import."""
 
 import importlib.util
+import re
 
 import keras
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tfp_banana as banana
-from tests.helpers import SHORT_RUN, compiled
+from tests.helpers import ROOT, SHORT_RUN, compiled
 from tfp_banana.callbacks import DeepEnsemble
 
 pytestmark = [SHORT_RUN, pytest.mark.skipif(not importlib.util.find_spec("keras_hub"), reason="run `make test-hub`")]
@@ -30,6 +31,12 @@ def test_a_frozen_preset_is_set_apart_and_its_head_carries_over_to_other_words()
     (model := compiled(net)).fit(tokens(x), y, callbacks=[DeepEnsemble(2, max_steps=100)], verbose=0)
     assert model._state.built.encoder.backbone
     assert np.mean(model.predict(tokens(new)).argmax(1) == truth) >= 0.85
+
+
+def test_the_manuals_example_runs():
+    (code,), names = re.findall(r"```py\n(.*?)```", (ROOT / "docs" / "networks.md").read_text("utf-8"), re.DOTALL), {}
+    exec(code, names)
+    assert names["model"].predict_proba(names["tokens"](names["sentences"])).shape == (6, 2)
 
 
 def test_lora_is_trained_saved_and_served(tmp_path):

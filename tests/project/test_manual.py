@@ -1,15 +1,15 @@
-"""The code in the README and the docs runs, their links lead somewhere, and the reference is current."""
+"""The code in the README and the docs runs, their links lead somewhere, and the reference has every public name."""
 
 import re
 
 import pytest
 
-from docs import make_api
+import tfp_banana as banana
 from tests.helpers import ROOT
 
 TEXTS = {
     path: path.read_text(encoding="utf-8")
-    for pattern in ("*.md", "docs/*.md", "colab/*.md", "saved_priors/*.md")
+    for pattern in ("*.md", "docs/*.md", "colab/*.md", "benchmarks/*.md", "saved_priors/*.md")
     for path in sorted(ROOT.glob(pattern))
 }
 PAGES = {
@@ -38,8 +38,19 @@ def test_every_link_has_its_file_and_heading():
 
 
 def test_the_readme_lists_every_page():
-    assert all(f"(docs/{path.name})" in TEXTS[ROOT / "README.md"] for path in ROOT.glob("docs/*.md"))
+    pages = {path.name for path in ROOT.glob("docs/*.md")} - {"index.md", "api.md"}
+    assert not [name for name in pages if f"(docs/{name})" not in TEXTS[ROOT / "README.md"]]
 
 
-def test_the_reference_holds_what_the_docstrings_say():
-    assert make_api.PAGE.read_text("utf-8") == make_api.page(), "run: python docs/make_api.py"
+def test_the_manual_is_short_and_has_no_example_that_is_not_run():
+    manual = {path.name: text for path, text in TEXTS.items() if path.parent.name == "docs" and path.name != "api.md"}
+    assert sum(len(text.split()) for text in manual.values()) <= 20_000
+    prose = (re.sub(r"```.*?```", "", text, flags=re.DOTALL) for text in manual.values())
+    assert not [line for text in prose for line in text.splitlines() if line.startswith("    ")]
+    assert [name for name, text in manual.items() if "```py\n" in text] == ["networks.md"]  # `make test-hub` runs it.
+
+
+def test_the_reference_has_every_public_name():
+    text = TEXTS[ROOT / "docs" / "api.md"]
+    named = {*re.findall(r"^::: tfp_banana\.(\w+)", text, re.M), *re.search(r"members: \[(.*)\]", text)[1].split(", ")}
+    assert named == set(banana.__all__)

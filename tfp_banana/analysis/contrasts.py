@@ -40,7 +40,7 @@ def contrast(
     Returns:
         The `mean`, the interval from `lower` to `upper`, and `p_positive`: the probability that it is above 0.
 
-    Example:
+    Examples:
         >>> regressor = BayesianRegressor(treatment="arm").fit(patients, recovery)
         >>> contrast(regressor, patients, "arm", "drug", "placebo", by="sex")
     """

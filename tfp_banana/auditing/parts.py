@@ -16,7 +16,7 @@ from tfp_banana.knowledge.rows import Rows
 from tfp_banana.knowledge.selection import Selection
 from tfp_banana.prediction.heads import Head
 
-_MOST_UNNAMED = 16
+_MOST_UNNAMED = 16  # More inputs of an array than this, such as pixels, are swapped together.
 _FEW_VALUES = 16
 _STEEPER = 4  # A network's squared gradient can be this many times its variance, and a share of it as much smaller.
 

@@ -32,7 +32,7 @@ from tfp_banana.support import checks, randomness
 
 _MAX_VALUES, _CHUNK_VALUES = 2**25, 2**19
 _SPREAD_ROWS, _CHANGED_ROWS = 512, 2048
-_JUDGED_OUTPUTS, _SCREENED_ROWS = 32, 1024
+_JUDGED_OUTPUTS, _SCREENED_ROWS = 32, 1024  # Of more outputs, the worst on a sample of rows are judged.
 
 
 @outside_strategy()

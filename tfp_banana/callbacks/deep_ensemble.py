@@ -18,7 +18,7 @@ class DeepEnsemble(Method):
         max_steps: The most steps of a fit without `epochs`. By default 400 passes over the rows, or 20,000 steps.
         num_examples: The rows in one pass of a data set that repeats forever or is of unknown size.
 
-    Example:
+    Examples:
         >>> model.fit(x, y, callbacks=[DeepEnsemble(members=8)])
     """
 

@@ -23,7 +23,7 @@ class Enforce(FitCallback):
             otherwise 1,024, or down to 256 for wide rows.
         weight: A fixed weight for every piece, in place of the search. Tolerances then play no part.
 
-    Example:
+    Examples:
         >>> model.fit(x, y, callbacks=[Enforce(Parity("race"), x_unlabeled)])
     """
 

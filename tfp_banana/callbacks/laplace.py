@@ -19,7 +19,7 @@ class Laplace(Method):
         layers: Which are random: "last" (one for each output), "all", or a list of layers or of their names.
         draws: Draws to predict with. A large network's are made as they are needed.
 
-    Example:
+    Examples:
         >>> model.fit(x, y, callbacks=[Laplace()])
     """
 

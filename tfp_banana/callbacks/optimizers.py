@@ -20,7 +20,7 @@ class Variational(Method):
             `compile` replaces Adam and its schedule.
         num_examples: As for `SGLD`.
 
-    Example:
+    Examples:
         >>> model.fit(x, y, callbacks=[Variational(rank=10)])
     """
 
@@ -79,7 +79,7 @@ class SWAG(Method):
             steps instead, and its learning rate then sets the spread.
         num_examples: As for `SGLD`.
 
-    Example:
+    Examples:
         >>> model.fit(x, y, callbacks=[SWAG(runs=5)])
     """
 

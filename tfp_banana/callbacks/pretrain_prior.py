@@ -36,7 +36,7 @@ class PretrainPrior(FitCallback):
         components: Learns a mixture of this many Gaussians, each by a search of its own. With `beta` it is the paper's
             MultiSWAG: each is fitted to `rank` snapshots of one point's descent, and `draws` plays no part.
 
-    Example:
+    Examples:
         >>> model.fit(x, y, callbacks=[PretrainPrior(Ignore(corners), x_unlabeled)])
     """
 

@@ -42,7 +42,7 @@ class SGLD(Method):
             prior's scales and runs until it has converged, unless that could break some knowledge.
         num_examples: The rows in one pass of a data set that repeats forever or is of unknown size.
 
-    Example:
+    Examples:
         >>> model.fit(x, y, callbacks=[SGLD(chains=8)])
     """
 

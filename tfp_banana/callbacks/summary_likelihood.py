@@ -30,7 +30,7 @@ class SummaryLikelihood(FitCallback):
             class fractions set the share of each class alone, and the labels only say how rows differ. True lets both
             have a say, as in the paper. They always do under other summaries.
 
-    Example:
+    Examples:
         >>> model.fit(x, y, callbacks=[SummaryLikelihood(summary.from_prevalence(0.18), x_population)])
     """
 

@@ -9,8 +9,8 @@ from tfp_banana.data import scaling, tables, text, times
 from tfp_banana.support import checks
 
 _MAX_CATEGORIES, _QUANTILES = 1000, 32
-_FEW_ROWS, _WITHHELD = 5, "(withheld {})"
-_FEWEST_TO_COMPARE, _OTHER_UNIT, _SAME_FACTOR = 20, 8.0, 1.5
+_FEW_ROWS, _WITHHELD = 5, "(withheld {})"  # A prior's file withholds text that fewer rows had.
+_FEWEST_TO_COMPARE, _OTHER_UNIT, _SAME_FACTOR = 20, 8.0, 1.5  # Distinct values, and factors on their level.
 
 
 class Encoding(TypedDict):

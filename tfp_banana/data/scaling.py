@@ -4,7 +4,7 @@ import numpy as np
 
 _WILD = 15.0  # Usual distances from the median. For a normal column that is ten standard deviations.
 _MOST, _BEYOND_MOST = 0.9, 3.0
-GAP = 5.0
+GAP = 5.0  # A value is wild if it lies this many times further out than the next. Features are linear as far.
 """A wild value lies this many times as far out as any value that is not."""
 _FARTHEST_USUAL = 3.0  # In units of the scale.
 _ROUNDING, _ROUNDED_FORMS = 4 * np.finfo(np.float32).eps, 4

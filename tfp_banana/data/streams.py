@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tfp_banana.support import checks, randomness
 
-HELD_BYTES, HELD_ROWS = 2**26, 2**18
+HELD_BYTES, HELD_ROWS = 2**26, 2**18  # The sample of a stream. One that fits is held whole.
 """The most of a stream that a sample holds. A chunk is half of that."""
 
 _GLANCE = 4  # Chunks read of a stream that is too long to survey.

@@ -39,7 +39,7 @@ class Tabular(keras.layers.Layer):
         pad: Adds zeros up to a round `width`. Samples of one table that differ in a rare category then fit the same
             network, which is compiled only once.
 
-    Example:
+    Examples:
         >>> tabular = Tabular(categorical=["occupation"]).adapt(unlabeled[inputs])
         >>> net = keras.Sequential([keras.Input((tabular.width,)), ...])
         >>> model = BayesianModel(net, preprocess=tabular)

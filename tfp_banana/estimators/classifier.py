@@ -44,7 +44,7 @@ class BayesianClassifier(ClassifierMixin, Estimator):
         model_: The fitted `BayesianModel`.
         classes_: The labels, in the order of the columns of `predict_proba`: sorted, as scikit-learn expects.
 
-    Example:
+    Examples:
         >>> classifier = BayesianClassifier(Monotone(increasing="debt"), pos_label="default").fit(loans, status)
         >>> classifier.predict_proba(applications)
     """

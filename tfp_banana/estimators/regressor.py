@@ -38,7 +38,7 @@ class BayesianRegressor(RegressorMixin, Estimator):
     Attributes:
         model_: The fitted `BayesianModel`.
 
-    Example:
+    Examples:
         >>> regressor = BayesianRegressor(Monotone(increasing="area"), Gamma()).fit(houses, prices)
         >>> lower, upper = regressor.predict_interval(new_houses)
     """

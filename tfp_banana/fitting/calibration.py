@@ -19,8 +19,8 @@ from tfp_banana.prediction.predictive import Predictive
 from tfp_banana.prediction.predictor import Examples
 from tfp_banana.support import randomness
 
-_FOLDS, _ENOUGH_ROWS, _MOST_ROWS = 5, 200, 4096
-_SMOOTHING = 0.5
+_FOLDS, _ENOUGH_ROWS, _MOST_ROWS = 5, 200, 4096  # Folds are run until enough rows have been left out.
+_SMOOTHING = 0.5  # The share of the variance between a regression's draws that is moved into their noise.
 _SPREAD = 0.5  # Of the normal prior on the logarithm of the temperature.
 _PROMISING, _PROMISING_BY_ROW = 10.0, 0.02  # Gains in nats.
 

@@ -18,7 +18,7 @@ from tfp_banana.prediction.corrections import ENOUGH_TO_CORRECT
 from tfp_banana.prediction.predictor import Examples, Predictor
 from tfp_banana.support import checks, randomness
 
-_NEAR_ONE = 5.0
+_NEAR_ONE = 5.0  # Fractional weights count rows if their mean is within this factor of 1.
 _WINDOW = 1024  # Rows that are augmented at a time.
 
 

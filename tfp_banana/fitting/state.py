@@ -36,7 +36,7 @@ from tfp_banana.priors import Prior, compatibility, records, units
 from tfp_banana.spec import ModelSpec
 from tfp_banana.support import checks, randomness
 
-_CALIBRATION_ROWS, _CALIBRATION_DRAWS = 512, 8
+_CALIBRATION_ROWS, _CALIBRATION_DRAWS = 512, 8  # They give a fresh BatchNormalization its statistics.
 Deferred = Posterior | Callable[[], Posterior | None] | None
 
 

@@ -15,8 +15,8 @@ from tfp_banana.likelihoods.base import Units
 from tfp_banana.prediction.predictor import Examples, Predictor
 from tfp_banana.support import checks, padding, randomness
 
-_FULL_BATCH, _BATCH = 512, 256
-_CHEAP_ROWS, _CHEAP_STEP = 2048, 2**22
+_FULL_BATCH, _BATCH = 512, 256  # Up to the first, a step always takes all the rows.
+_CHEAP_ROWS, _CHEAP_STEP = 2048, 2**22  # It also does up to these rows, and rows × weights.
 _FOR_TABLES, _FOR_EFFECTS = 2**23, 2**28  # The multiplications of one pass.
 
 Windows = Callable[[int, int, int], Iterator[Examples]]

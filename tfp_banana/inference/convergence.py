@@ -14,7 +14,7 @@ from tfp_banana.posterior import Posterior
 from tfp_banana.prediction.predictive import Predictive
 from tfp_banana.prediction.predictor import Examples
 
-MIN_DRAWS = 8
+MIN_DRAWS = 8  # Of a chain. With fewer, nothing is judged.
 MORE = 4  # Times the steps that a remedy asks for.
 STILL_FALLING = 0.02  # Nats for each row.
 _CHANCE = 8  # Over the number of draws: how far the R-hat of one value exceeds 1 by chance.

@@ -25,6 +25,7 @@ from tfp_banana.support.trees import Tree
 
 T = TypeVar("T")
 _BLOCK, _LONG_BLOCK = 256, 1024
+_CHUNK_ROWS = 1024
 _CHEAP = 2**20  # Weights × rows of a step so short that the host's work between blocks would show.
 
 
@@ -146,7 +147,8 @@ class Density(Tree):
             tf.constant(blank.key),
         )
         draw, reads = tf.zeros(self.layout.size, self.dtype), [slot for term in self.terms for slot in term.slots]
-        return OverDraws(self._one_draw, draw, *shared, mode=self.mode, reads=reads)
+        is_long = self._is_full and batch[-1].shape[0] > 4 * _CHUNK_ROWS and not (self.terms or self._sharing)
+        return OverDraws(self._in_chunks if is_long else self._one_draw, draw, *shared, mode=self.mode, reads=reads)
 
     def on_rows(self, batches: Minibatches, monitor: Monitor | None = None) -> Self:
         """The density of other labels of the same shapes, for which nothing is compiled again."""
@@ -221,6 +223,20 @@ class Density(Tree):
         measures = tf.stack([*(value[1] for value in penalties), tf.zeros((), self.dtype)])
         per_row = (1 + tf.reduce_sum(row_weights) + tf.reduce_sum(tf.abs(energies))) / row_weights.shape[0]
         return energies, measures, network.gradient(tape, energies, vector, per_row)
+
+    def _in_chunks(self, vector: tf.Tensor, batch: Any, *rest: Any) -> Any:
+        """`_one_draw` as a sum over runs of the rows, whose activations then stay in the processor's cache."""
+        rows = batch[-1].shape[0]
+        size = -(-rows // -(-rows // _CHUNK_ROWS))
+
+        def step(start: tf.Tensor, totals: Any) -> Any:
+            index = start + tf.range(size)
+            *chunk, weights = tf.nest.map_structure(lambda part: tf.gather(part, tf.minimum(index, rows - 1)), batch)
+            parts = self._one_draw(vector, (*chunk, tf.where(index < rows, weights, 0)), *rest)
+            return start + size, tuple(map(tf.add, totals, parts))
+
+        zeros = tf.zeros(1, self.dtype), tf.zeros(1, self.dtype), tf.zeros_like(vector)
+        return tf.while_loop(lambda start, _: start < rows, step, (0, zeros))[1]
 
     def to_draws(self, positions: tf.Tensor) -> tf.Tensor:
         return self._to_draws(self._centring(positions)[0] if self._centring else positions)

@@ -60,7 +60,7 @@ class Kernel:
     A state is a dict of arrays with the chains on their first axis. Its "position" is `(chains, size)`, in coordinates
     where the prior is standard normal.
 
-    Example:
+    Examples:
         >>> class Unadjusted(Kernel):
         ...     def step(self, state, energy, key):
         ...         evaluation = energy(state["position"])

@@ -27,7 +27,7 @@ from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.support import checks, randomness
 from tfp_banana.support.trees import Tree
 
-_WARM_UP, _WINDOW = 1600, 40
+_WARM_UP, _WINDOW = 1600, 40  # Steps in which enforced terms find their strengths, and between two changes.
 _FIRST_LOG_SCALE = -3.0
 _PARAMETERS = ("position", "log_scale", "factor")
 

@@ -33,8 +33,17 @@ class Knowledge:
         moves_mean: Whether pretraining may move the prior's mean, and not only narrow it. One-sided
             knowledge needs that; a ratio can be cheated with it.
         unit: The units of `measure`, for reports.
+        holds_at_any_scale: Whether it holds whatever the size of the output. Labels may then still set that size, and
+            the fit may be calibrated.
+        keeps_spread: Whether a flat function would meet it. Pretraining then holds the spread of the functions.
+        needs_units: Whether it speaks in the units of the labels.
+        counts_rows: Whether its measure is the share of the rows in which something happens.
+        population_rows: For a statistic of a population, the size of the fixed sample that it is taken on.
+        region_rows: If it must hold at every point of a region, how many rows `Enforce` spreads over that.
+        is_condition: Whether it fixes values on just the rows given, as a boundary condition does.
+        judged_by_draws: Whether it may hold in every draw and not in their average.
 
-    Example:
+    Examples:
         >>> class Positive(Knowledge):
         ...     def penalty(self, f, batch):
         ...         return tf.nn.relu(-f.mean(batch))
@@ -50,17 +59,17 @@ class Knowledge:
 
     argument_names: tuple[str, ...] = ()  # The attributes that hold the constructor's own arguments.
     runs_in_steps = False  # Whether a function among them runs in every step, and not once on the rows.
-    population_rows = 0  # For a statistic of a population, the size of the fixed sample that it is taken on.
-    region_rows = 0  # If it must hold at every point of a region: how many rows Enforce spreads over that.
+    population_rows = 0
+    region_rows = 0
     unknown_parameters: tuple[Parameter, ...] = ()  # What it leaves to be inferred with the weights.
-    is_condition = False  # It fixes values on just these rows, so they may be few, and the function flat on them.
-    judged_by_draws = False  # It may hold in every draw and not in their average, so an audit judges the draws.
+    is_condition = False
+    judged_by_draws = False
     copies_per_row = 1  # How many changed copies of each row it holds, if that grows with its arguments.
-    keeps_spread = False  # Pretraining holds the spread of the functions near the base's.
+    keeps_spread = False
     can_be_exact = True  # A network may meet it exactly, so pretraining passes its tolerance while that is cheap.
-    needs_units = False  # Speaks in the user's units, and so needs the target map.
-    holds_at_any_scale = False  # Holds whatever the size of the output, so that labels may still set that size.
-    counts_rows = False  # Its measure is the share of the rows in which something happens.
+    needs_units = False
+    holds_at_any_scale = False
+    counts_rows = False
     by_worst_column = False  # A measure of several columns is that of the worst, and not their mean.
     remedy_for_miss = "lengthen the warm-up (`burn_in` or `steps`), or loosen the tolerance."  # If Enforce misses that.
     remedy_for_collapse = "Make the penalty scale-free, or loosen the tolerance."

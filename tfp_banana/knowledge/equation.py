@@ -44,7 +44,7 @@ class Equation(Knowledge):
             weights. Equations that use one name share the constant.
         tolerance: By default 0.01 for a model, and 0.1 for a prior.
 
-    Example:
+    Examples:
         >>> def cooling(f, t, rate):
         ...     return f.derivative(t, 0) + rate * (f.mean(t) - 20.0)
         >>> Equation(cooling, {"rate": tfp.distributions.LogNormal(-2.0, 1.0)})

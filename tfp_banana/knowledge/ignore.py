@@ -16,7 +16,7 @@ from tfp_banana.knowledge.rows import ByRow, Rows, as_columns
 from tfp_banana.knowledge.selection import Selection
 from tfp_banana.support import checks
 
-_KEPT, _MOST_LEFT = 0.995, 0.85
+_KEPT, _MOST_LEFT = 0.995, 0.85  # Of the unmasked values; and of the base prior's violation. See `_unavoidable_share`.
 _FEW_ROWS = 256
 
 

@@ -75,7 +75,7 @@ class IgnoreTokens(changes.Unchanged):
             so says that their presence does not matter either. One token alone says just that.
         **kwargs: `tolerance`, `name` and `output`; see `Knowledge`.
 
-    Example:
+    Examples:
         >>> IgnoreTokens(["monday", "tuesday", None])
     """
 

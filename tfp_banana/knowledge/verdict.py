@@ -6,7 +6,7 @@ from typing import NamedTuple, TypedDict
 HOLDS, OPEN, BROKEN = VERDICTS = ("holds", "cannot tell", "does not hold")
 
 _SURE = 2.0  # Standard errors.
-_FEWEST_ROWS = 20
+_FEWEST_ROWS = 20  # Of each group and column, for a piece to be said to hold.
 _SLACK, _RULED_OUT = 1.5, 3.0  # Times the tolerance.
 _UNSEEN = 3.0  # What happens in none of n rows happens in less than this many n-ths of all, with 95% confidence.
 

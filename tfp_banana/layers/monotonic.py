@@ -33,7 +33,7 @@ class Monotonic(keras.layers.Layer):
         hidden: The number of hidden units.
         free_outputs: The places of outputs that obey none of this, such as the noise of `Heteroscedastic`.
 
-    Example:
+    Examples:
         >>> layer = Monotonic(1, increasing=tabular.places("area"), decreasing=tabular.places("age"))
         >>> model = BayesianModel(keras.Sequential([keras.Input((tabular.width,)), layer]), preprocess=tabular)
     """

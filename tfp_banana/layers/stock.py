@@ -33,7 +33,7 @@ class Dense(_Stock, keras.layers.Dense):
     Attributes:
         prior: Its part of the prior, as a `LayerPrior`.
 
-    Example:
+    Examples:
         >>> net = keras.Sequential([keras.Input((784,)), Dense(16, "relu"), Dense(10)])
         >>> net.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
         >>> net.fit(x, y, batch_size=100, epochs=1000, callbacks=[PretrainPrior(Ignore(frame), x_unlabeled), SGHMC()])

@@ -40,7 +40,7 @@ def network_of(net: keras.layers.Layer) -> Network:
 def get_prior(net: keras.layers.Layer) -> Prior:
     """A copy of the prior that the layers of `net` hold together, to save, audit or transfer.
 
-    Example:
+    Examples:
         >>> get_prior(net).save("frame.keras")
     """
     return parts.gather(network_of(net))
@@ -53,7 +53,7 @@ def set_prior(net: keras.layers.Layer, prior: Prior) -> None:
     Args:
         prior: For the weights of those layers, or for all trainable weights. Ordinary layers then ignore their part.
 
-    Example:
+    Examples:
         >>> set_prior(net, banana.load_prior("frame.keras"))
     """
     check_gaussian(prior)
@@ -89,7 +89,7 @@ def kl_divergence(net: keras.layers.Layer) -> tf.Tensor:
     That posterior is a Gaussian with independent weights, from which each call with `training=True` takes a draw.
     Divide the result by the number of training rows, and add it to the mean negative log-likelihood of a batch.
 
-    Example:
+    Examples:
         >>> with tf.GradientTape() as tape:
         ...     loss = nll(y, net(x, training=True)) + kl_divergence(net) / rows
     """

@@ -19,7 +19,7 @@ class Bayesian(Carrying):
         layer: A Keras layer or model, built or not.
         prior: As for `Dense`, and so is `rank`.
 
-    Example:
+    Examples:
         >>> Bayesian(keras.layers.LSTM(8))
     """
 

@@ -80,7 +80,7 @@ class Likelihood:
         uses_target: Whether labels reach it through the model's `target` map, by default standardised.
         outputs: How many outputs the network must have, if that is fixed.
 
-    Example:
+    Examples:
         >>> class Heavy(Likelihood):
         ...     def unknowns(self, shape):
         ...         return [Unknown("scale", (), tf.exp)]

@@ -20,7 +20,7 @@ class FromDistribution(Likelihood):
         make: Takes the raw output, `(rows, ...)`, and returns a distribution with the rows on its first axis. A file
             holds only its name, so register it with `keras.saving.register_keras_serializable`.
 
-    Example:
+    Examples:
         >>> model.compile(loss=FromDistribution(lambda output: tfp.distributions.Poisson(log_rate=output)))
     """
 

@@ -21,7 +21,7 @@ class LowRank(Prior):
         basis: A `(weights, rank)` matrix with orthonormal columns, or None for a diagonal prior.
         stretch: For each column of `basis`, how much that direction is widened (above 1) or tightened.
 
-    Example:
+    Examples:
         >>> prior = LowRank.from_covariance(mean, sigma=0.01, factor=v)  # σ²I + VVᵀ
     """
 

@@ -33,7 +33,7 @@ class Mixture(Prior):
             own. BatchNormalization statistics are those of the first that has any.
         weighted: False pools the draws evenly, as in "Bayesian Neural Networks with Domain Knowledge Priors".
 
-    Example:
+    Examples:
         >>> prior = Mixture([load_prior("hospital_a.keras"), load_prior("hospital_b.keras")])
     """
 

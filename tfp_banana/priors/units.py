@@ -12,7 +12,7 @@ from tfp_banana.support import checks
 
 _SAMPLE, _MAX_COLUMNS = 2000, 256
 _FEWEST = 10
-_WIDER, _NARROWER, _MARGIN = 4.0, 25.0, 0.1
+_WIDER, _NARROWER, _MARGIN = 4.0, 25.0, 0.1  # A range that changes by such a factor is in other units.
 
 
 def ranges(raw: dict[str, np.ndarray]) -> Ranges:

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.decomposition import PCA, FastICA
 from sklearn.exceptions import ConvergenceWarning
 
-_MOST, _COARSE, _ROWS_EACH = 40, 8, 12
+_MOST, _COARSE, _ROWS_EACH = 40, 8, 12  # Components in all, and in a coarse search; and new rows for each.
 _ROWS_TO_UNMIX = 30  # With fewer for each component, chance outliers lead the search. The rest stay principal ones.
 _OWNED, _TOUCHED = 0.5, 0.1  # The shares of an input's variance that an artefact explains, inside it and at its edge.
 _INSIDE, _SHARP = 0.6, 0.05  # The shares of a pattern that must lie inside a region, and that may lie at its edge.

@@ -24,10 +24,10 @@ from tfp_banana.shortcuts import agreement, parts
 from tfp_banana.shortcuts.agreement import Side
 from tfp_banana.shortcuts.suspect import Suspect
 
-_FEWEST_ROWS, _ENOUGH_ROWS = 50, 200
+_FEWEST_ROWS, _ENOUGH_ROWS = 50, 200  # Of each set: to search at all, and to rule a shortcut out.
 _MOST_ROWS, _MOST_VALUES = 4000, 2**25  # Of each set.
 _DRAWS, _TRIED_ROWS = 8, 256
-_LEAST_RELIANCE = 0.02
+_LEAST_RELIANCE = 0.02  # The share of the output's variance that a suspect must move.
 
 
 @outside_strategy()

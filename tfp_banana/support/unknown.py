@@ -11,7 +11,7 @@ Shape = tuple[int, ...]
 class Unknown(NamedTuple):
     """Something that a likelihood leaves to be inferred, such as the size of the noise.
 
-    Args:
+    Attributes:
         name: Its key in `given`, and in `posterior_draws`.
         shape: () for one number.
         constrain: Makes its value from a standard normal tensor of that shape, and so sets its prior. `tf.exp`

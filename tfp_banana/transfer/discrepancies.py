@@ -5,7 +5,7 @@ A biased estimate adds the sample's own variance, and so rewards a prior for col
 
 import tensorflow as tf
 
-_WIDTHS = (0.25, 1.0, 4.0)
+_WIDTHS = (0.25, 1.0, 4.0)  # Of the kernels, around the median distance between the two samples.
 
 
 def _off_diagonal(kernel: tf.Tensor) -> tf.Tensor:

@@ -61,7 +61,7 @@ class PriorTransfer(keras.Model):
         preprocess: The target's, as in `BayesianModel`. By default the prior's, unless the inputs differ.
         seed: Fixes every random choice. None takes one from Python's `random`.
 
-    Example:
+    Examples:
         >>> transfer = PriorTransfer(load_prior("corners.keras"), wider_net)
         >>> transfer.fit(x_unlabeled)
         >>> model = BayesianModel(wider_net, transfer.prior)

@@ -2,13 +2,15 @@
 
 import argparse
 import copy
+import functools
 import shutil
 
+from benchmarks import pages
 from benchmarks.experiments.evidence import cases, page
 from benchmarks.experiments.evidence.tuning import Study
 from benchmarks.runner import ROOT, RUNS, Ledger, Runner
 
-DOCS, PAGE, FIGURE = ROOT / "docs", "evidence.md", "ablations.png"
+FOLDER, PAGE, FIGURE = ROOT / "benchmarks", "evidence.md", "ablations.png"
 _PARTS, _NEED_NO_FILES = [*cases.TABLES, *cases.ABLATIONS], ("corners", "pendulum")
 
 
@@ -20,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(runner: Runner) -> None:
-    """Also writes the tables and the figure of docs/evidence.md from the results."""
+    """Also writes the tables and the figure of benchmarks/evidence.md from the results."""
     options, folder = runner.options, runner.options.folder
     if unknown := set(options.parts) - set(_PARTS):
         raise SystemExit(f"There is no part {sorted(unknown)}. See --help.")
@@ -39,8 +41,8 @@ def run(runner: Runner) -> None:
             print(f"\n{part}\n\n{page.table(stored, part)}\n", flush=True)
     if folder is not None:
         folder.mkdir(parents=True, exist_ok=True)
-        shutil.copy(DOCS / PAGE, folder)
-    page.write_tables(stored, (folder or DOCS) / PAGE)
-    page.write_figure(stored, (folder or DOCS) / FIGURE)
+        shutil.copy(FOLDER / PAGE, folder)
+    pages.write((folder or FOLDER) / PAGE, functools.partial(page.table, stored))
+    page.write_figure(stored, (folder or FOLDER) / FIGURE)
     if not options.quick:
         page.verdicts(stored)

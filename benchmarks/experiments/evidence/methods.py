@@ -79,7 +79,7 @@ def ours(
 
 
 def default_fit(run: Run) -> Fitted:
-    """With nothing set, and the knowledge in a prior. Parity is enforced, as docs/choosing.md advises."""
+    """With nothing set, and the knowledge in a prior. Parity is enforced, as docs/knowledge.md advises."""
     problem = run.setup.problem
     given, model = (problem.knowledge, problem.unlabeled), problem.model(problem.net(), run.seed)
     is_required = isinstance(problem.knowledge, Parity)

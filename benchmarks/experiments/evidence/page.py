@@ -1,6 +1,5 @@
 """Tables, figures and verdicts, from the result files alone."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -34,18 +33,6 @@ def table(study: Study, name: str) -> str:
     frame = pd.DataFrame.from_dict(rows, orient="index")
     frame = frame.loc[:, (frame != "").any()].reset_index(names="")
     return report.grid(list(frame.columns), frame.to_numpy().tolist())
-
-
-def write_tables(study: Study, page: Path) -> None:
-    """Replaces what stands between `<!-- table NAME -->` and `<!-- end -->`."""
-    text = re.sub(
-        r"(<!-- table (\S+) -->\n).*?(<!-- end -->)",
-        lambda match: f"{match[1]}\n{table(study, match[2])}\n\n{match[3]}",
-        page.read_text("utf-8"),
-        flags=re.DOTALL,
-    )
-    with files.replacing(page) as scratch:
-        scratch.write_text(text, "utf-8")
 
 
 def write_figure(study: Study, path: Path) -> None:

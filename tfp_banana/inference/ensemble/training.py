@@ -31,7 +31,7 @@ _PRETRAINED_RATE, _UNKNOWN_RATE = 0.02, 10.0  # Times that.
 _OPEN_PULL = 0.03  # The weight of a prior that leaves its scales to the labels. Stopping early does the rest.
 _RECENCY = 6  # The average weighs each step by its number to this power.
 _STATISTICS_ROWS = 256
-_INTERVAL = 8
+_INTERVAL = 8  # A term with many rows counts in one of up to this many steps, and as many times as much.
 
 
 def _term_interval(rows: int, batch_size: int) -> int:

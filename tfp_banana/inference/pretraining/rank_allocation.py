@@ -7,8 +7,8 @@ import math
 from tfp_banana.gaussian.kronecker import KroneckerBlock
 from tfp_banana.network.network import Network
 
-_LAYERS = 4
-_LAYER_WIDTH, _WHOLE_WIDTH, _WHOLE_WORK = 32, 128, 2**25
+_LAYERS = 4  # The first ones, whose units share their directions.
+_LAYER_WIDTH, _WHOLE_WIDTH, _WHOLE_WORK = 32, 128, 2**25  # Room for directions in a layer, or among all weights.
 
 
 def layers(network: Network) -> list[KroneckerBlock]:

@@ -15,7 +15,7 @@ from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.support.trees import Tree
 
 PAPER_RANK = 30
-_POOL_VALUES = _BASIS_VALUES = 2**25
+_POOL_VALUES = _BASIS_VALUES = 2**25  # The default rank is the second over the number of weights.
 _MOST_RANK = 1024
 _STEPS, _DRAWS = 1000, 8
 _COSTLY = 2**38  # The multiplications of a search of that length, past which it is a short one.

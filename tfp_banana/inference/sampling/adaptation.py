@@ -11,11 +11,11 @@ from tfp_banana.support import randomness
 
 MOMENTUM, _MOST_MOMENTUM = 0.95, 0.998
 
-_TARGET = 0.6
-_MAX_HEAT = 0.05
+_TARGET = 0.6  # Step size × the largest curvature. The limit of stability is 2.
+_MAX_HEAT = 0.05  # The share that the noise of minibatches may add to any variance.
 _NOISE_BATCHES = 24
 _CROSSING = 500  # Steps in which a chain should cross the prior.
-_LARGE, _MEAN_HEAT = 2000, 0.005
+_LARGE, _MEAN_HEAT = 2000, 0.005  # Each weight beyond the first may add the second to the sum of all heat.
 _MOST_CANCELLED = 16
 
 

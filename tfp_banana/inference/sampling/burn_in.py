@@ -20,7 +20,7 @@ from tfp_banana.posterior import components_of
 
 _WORK, _LEAST, _MOST = 2**37, 12_000, 100_000  # Chains × rows of a batch × weights × steps; and bounds on the steps.
 _TERM_COST = 3  # Of a row of a further term, in labelled rows.
-_WARM_PASSES = 1000
+_WARM_PASSES = 1000  # Over the rows, unless that is more than a third of the budget.
 _FOR_SPREADS = 2**31  # Steps × rows × weights.
 _TINY = 2**18  # Rows × weights.
 _FIRST_LENGTH = 500  # Twice that on minibatches, whose noise must be measured too.

@@ -21,7 +21,7 @@ from tfp_banana.support import checks, randomness
 
 BURN_IN, DRAWS, _STEPS_PER_DRAW = 2000, 50, 64
 _LAST_TUNING = 20  # The steps of burn-in that are left however short the time is.
-_USUAL_STEPS = 12_000
+_USUAL_STEPS = 12_000  # Of a fit that runs until it has converged, to foretell its work.
 _WARM_SHARE = 0.2  # Of a given total of steps. Burn-in takes the rest of its first half.
 
 

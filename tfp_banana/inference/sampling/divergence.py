@@ -10,7 +10,7 @@ from tfp_banana.inference.kernel import Arrays, Kernel, Steps, Window, take_step
 from tfp_banana.inference.sampling.state import ChainState
 from tfp_banana.support import checks, randomness
 
-_RETRIES = 6
+_RETRIES = 6  # Of a block, each with a third of the step.
 _RUNAWAY = 20  # Times the energy that a chain had settled at, or that its temperature explains.
 _LEAP = 0.1  # Standard deviations of the prior in a step.
 

@@ -22,7 +22,7 @@ from tfp_banana.support import checks, randomness, slots
 
 _AIM, _AIM_OF_SHARES = 0.8, 0.5
 _MAX_RISE = 1e6
-_COLLAPSED = 0.05
+_COLLAPSED = 0.05  # Of the base prior's spread of functions. Below it a posterior is nearly constant.
 _DENSER = 4
 _LEAST_BATCH = 32
 

@@ -14,11 +14,11 @@ from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.support import padding, slots
 from tfp_banana.support.trees import Tree
 
-COLLAPSED = 0.2
+COLLAPSED = 0.2  # Of the base prior's spread of functions. Below it a prior is nearly constant.
 """Functions count as near-constant below this share of the base prior's spread."""
 
 _ROWS, _WORTH_A_GRAPH = 256, 16
-_BAND = (math.log(0.5), 0.0)
+_BAND = (math.log(0.5), 0.0)  # Pretraining holds that spread between half the base's and all of it.
 
 
 class Guards(Tree):
