@@ -6,7 +6,7 @@ OLDEST := 'tensorflow==2.19.*' 'tf-keras==2.19.*' 'keras==3.10.*' 'numpy==2.0.*'
 HUB := $(VENV)/hub
 HUB_NEEDS := huggingface-hub kagglehub regex safetensors sentencepiece tokenizers
 
-.PHONY: install docs demo notebooks test test-slow test-oldest test-hub lint
+.PHONY: install install-oldest docs demo notebooks test test-slow test-oldest test-hub lint
 
 install: $(VENV)/.installed
 
@@ -31,8 +31,8 @@ test: install
 test-slow: install
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m '$(SLOW)'
 
-test-oldest:
-	$(MAKE) test PYTHON=python3.11 VENV=.venv-oldest PINS="$(OLDEST)"
+install-oldest test-oldest:
+	$(MAKE) $(@:-oldest=) PYTHON=python3.11 VENV=.venv-oldest PINS="$(OLDEST)"
 
 # keras-hub 0.32 does not import under Keras 3.16, so it and its own Keras are laid over the usual environment.
 $(HUB)/.installed: $(VENV)/.installed

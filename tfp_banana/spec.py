@@ -75,7 +75,7 @@ class ModelSpec:
         grouped = [grouping.name for grouping in self.groupings]
         for name in grouped:
             table.column(name, "`groups`")
-            if isinstance(first, Tabular) and name in first.categories():
+            if isinstance(first, Tabular) and name in first.encodings and "is_blank" not in first.encodings[name]:
                 raise ValueError(f"The column {name!r} is in `groups` and in the Tabular too. Adapt that without it.")
         if self.inputs is not None or isinstance(first, Tabular) or not grouped:
             return self.inputs

@@ -17,6 +17,7 @@ from benchmarks import report
 from benchmarks.baselines import with_blackjax
 from benchmarks.runner import Runner
 from benchmarks.tasks import targets
+from benchmarks.tasks.costs import timed
 from tfp_banana.data import tables
 from tfp_banana.inference import convergence
 
@@ -51,11 +52,6 @@ def ours(target: targets.Target, prior: Any, chains: int, seed: int) -> tuple[np
     return model._fitted().chain_predictions(tables.read(target.held))[0], end - times[1], times[1] - times[0]
 
 
-def timed(function: Any, *arguments: Any) -> tuple[Any, float]:
-    start = time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
-
-
 def best_blackjax(
     posterior: with_blackjax.Posterior, start: Any, seconds: float, reference: np.ndarray, seed: int
 ) -> dict[str, Any]:
@@ -71,10 +67,10 @@ def best_blackjax(
         for step in 3.0 ** -np.arange(30):
             if all(posterior.log_density(end, posterior.data) > 1.5 * level for end in trial(start, step, seed)[-1]):
                 break
-        pace = timed(trial, start, step, seed)[1] / 400
+        pace = timed(functools.partial(trial, start, step, seed))[1] / 400
         run = with_blackjax.sgld(posterior, len(start), batch_size, draws, max(1, round(seconds / pace / draws)))
         for size in step / 3.0 ** np.arange(3):
-            found, taken = timed(run, start, size, seed)
+            found, taken = timed(functools.partial(run, start, size, seed))
             runs.append({**judge(posterior.probabilities(found), reference, taken), "step": size, "batch": batch_size})
             if runs[-1]["counts"]:
                 break

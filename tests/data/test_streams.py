@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tfp_banana as banana
-from tests.helpers import classes, compiled, fitted, mlp, pretrain, quick
+from tests.helpers import SHORT_RUN, classes, compiled, fitted, mlp, pretrain, quick
 from tests.inference import conjugate
 from tfp_banana.callbacks import MAP, SGHMC, SWAG
 from tfp_banana.data import streams
@@ -134,6 +134,7 @@ def test_scores_and_predictions_are_those_of_arrays():
     assert len(model.predict(stream(X).repeat(), steps=7)) == 350
 
 
+@SHORT_RUN
 def test_a_result_that_cannot_fit_is_refused_after_one_chunk(monkeypatch):
     model = fitted(mlp(), X[:100], Y[:100], quick(**FIXED))
     monkeypatch.setattr(checks, "MAX_BYTES", 2**24)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
 import tfp_banana as banana
-from tests.helpers import LAST, classes, compiled, mlp, pretrain, steps
+from tests.helpers import LAST, SHORT_RUN, classes, compiled, mlp, pretrain, steps
 from tfp_banana.callbacks import MAP, Enforce, Kernel, Sampler
 from tfp_banana.data import tables
 from tfp_banana.data.inputs import Encoder
@@ -288,6 +288,7 @@ class Stopped(keras.callbacks.BackupAndRestore):
         ("rows", lambda *backup: fit(linear(Gaussian(0.1)), *backup, y=X[:, 1])),
     ],
 )
+@SHORT_RUN
 def test_the_backup_of_another_request_is_set_aside_with_a_warning(part, changed, tmp_path):
     fit(linear(Gaussian(0.1)), Stopped(tmp_path))
     with pytest.warns(UserWarning, match=f"backup is of no use.*: {part}."):

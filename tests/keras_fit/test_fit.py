@@ -197,6 +197,7 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize("message", REFUSALS)
+@pytest.mark.filterwarnings("ignore:`shuffle=True` was passed")
 def test_bad_input_names_the_remedy(message):
     with pytest.raises((ValueError, TypeError), match=message):
         REFUSALS[message]()

@@ -51,6 +51,7 @@ def test_a_layer_is_keras_own_except_in_a_training_call(name, tmp_path):
     np.testing.assert_array_equal(keras.models.load_model(tmp_path / "net.keras")(x), ours(x))
 
 
+@pytest.mark.filterwarnings("ignore:Layer .* does not support masking")  # Keras says so of a plain GRU too.
 def test_the_wrapper_passes_on_masks_arguments_statistics_and_losses():
     words, start = np.array([[1, 2, 0, 0], [1, 2, 0, 0]]), keras.Input((None,), dtype="int32")
     norm, attention = keras.layers.BatchNormalization(), keras.layers.MultiHeadAttention(1, 2)

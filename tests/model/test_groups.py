@@ -161,7 +161,7 @@ def test_what_cannot_serve_groups_is_refused(model):
         linear().fit(x, y, callbacks=[MAP()], verbose=0)
     with pytest.raises(ValueError, match="'school' of `x` held numbers when the model was fitted"):
         model.predict(x.astype({"school": str}))
-    tabular = banana.preprocessing.Tabular(["school"]).adapt(x)
+    tabular = banana.preprocessing.Tabular().adapt(x)
     with pytest.raises(ValueError, match="in `groups` and in the Tabular too"):
         compiled(mlp(tabular.width, 1), "mse", preprocess=tabular, groups="school").fit(x, y, verbose=0)
     with pytest.raises(ValueError, match="'age' is the `treatment` or has a slope"):

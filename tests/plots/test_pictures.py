@@ -7,11 +7,12 @@ import pytest
 from matplotlib.figure import Figure
 
 from tests.estimators.tables import QUICK, SIZES, loans, statuses
-from tests.helpers import classes, fitted, mlp
+from tests.helpers import SHORT_RUN, classes, fitted, mlp
 from tests.likelihoods.outcomes import simulate
 from tfp_banana import plots
 from tfp_banana.estimators import BayesianClassifier, BayesianRegressor
 
+pytestmark = SHORT_RUN
 X, RISK = loans()
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 _WILD = 15.0  # Usual distances from the median. For a normal column that is ten standard deviations.
 _MOST, _BEYOND_MOST = 0.9, 3.0
-GAP = 5.0  # A value is wild if it lies this many times further out than the next. Features are linear as far.
-"""A wild value lies this many times as far out as any value that is not."""
+GAP = 5.0
+"""A wild value lies this many times as far out as any value that is not. A feature is linear up to there."""
 _FARTHEST_USUAL = 3.0  # In units of the scale.
 _ROUNDING, _ROUNDED_FORMS = 4 * np.finfo(np.float32).eps, 4
 _CLIPPED = 4.5  # Usual distances. For a normal column that is three standard deviations.

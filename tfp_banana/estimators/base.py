@@ -154,10 +154,10 @@ class Estimator(BaseEstimator):
 
     def _inputs(self, table: Table, unlabeled: Table | None, groupings: list[Grouping]) -> Table:
         """The columns that the network may see, with all their rows."""
-        aside = [*getattr(self.likelihood, "columns", ()), *(grouping.name for grouping in groupings)]
-        names = [name for name in table.columns if name not in aside]
+        names = [name for name in table.columns if name not in getattr(self.likelihood, "columns", ())]
         if self.inputs is not None:
             names = columns.names_of(self.inputs, list(table.columns), "`inputs`")
+        names = [name for name in names if all(name != grouping.name for grouping in groupings)]
         inputs = table.renamed({name: name for name in names})
         if unlabeled is None:
             return inputs
@@ -171,8 +171,7 @@ class Estimator(BaseEstimator):
     def _pooled(self, inputs: Table, names: list[str], plan: Plan) -> list[Grouping]:
         listed = columns.names_of(self.categorical, names, "`categorical`")
         pooled = pooling.categories(inputs, listed, self._pieces(), plan, names)
-        kept = [*self._treated(names), *(grouping.name for grouping in groups.parse(self.groups, names))]
-        return [grouping for grouping in pooled if grouping.name not in kept]
+        return [grouping for grouping in pooled if grouping.name not in self._treated(names)]
 
     def _tabular(self, inputs: Table, labelled: Table, groupings: list[Grouping]) -> Tabular:
         pooled = [grouping.name for grouping in groupings if grouping.is_category]

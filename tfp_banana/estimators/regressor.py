@@ -25,7 +25,7 @@ class BayesianRegressor(RegressorMixin, Estimator):
         random_state: Fixes every random choice.
         hidden: The number of hidden units: by default 32, or 64 beyond 2,000 rows.
         inputs: The columns that the network sees, by name, by place in `X` or as a mask. By default all but those that
-            the likelihood reads.
+            the likelihood reads. It never sees a column of `groups`.
         categorical: Further columns whose values are categories, given in the same way.
         groups: A column, or a list of them, that says which group each row is in. Each group gets an effect, from a
             Gaussian whose spread is inferred. `{"subject": ["days"]}` also gives each a slope. A category with over 30
