@@ -40,9 +40,7 @@ def tuned(kind: str, x: np.ndarray, y: np.ndarray, binary: bool, signs: np.ndarr
         grid = {"max_depth": [1, 2], "max_iter": [10, 30, 100]}
     else:
         make = ensemble.RandomForestClassifier if binary else ensemble.RandomForestRegressor
-        model, grid = (
-            make(100, max_features="sqrt" if binary else 0.5, random_state=seed),
-            {"min_samples_leaf": [1, 3, 8]},
-        )
+        model = make(100, max_features="sqrt" if binary else 0.5, random_state=seed)
+        grid = {"min_samples_leaf": [1, 3, 8]}
     scoring = "neg_log_loss" if binary else "neg_mean_squared_error"
     return model_selection.GridSearchCV(model, grid, scoring=scoring, cv=5).fit(x, y)

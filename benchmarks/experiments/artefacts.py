@@ -55,11 +55,9 @@ def run(runner: Runner) -> None:
         return _fit(cifar.cnn(), images, seed, banana.callbacks.PretrainPrior(ARTEFACTS[case][1], images.x))
 
     def removed(case: str, seed: int) -> dict[str, float]:
-        (clean, _), (misled, usual), (model, accuracy, seconds) = (
-            plain(None, seed),
-            plain(case, seed),
-            informed(case, seed),
-        )
+        clean, _ = plain(None, seed)
+        misled, usual = plain(case, seed)
+        model, accuracy, seconds = informed(case, seed)
         audited = banana.audit(model, ARTEFACTS[case][1], images_of(case, seed).x_test[:256]).iloc[0]
         return {
             "clean images": clean,

@@ -47,10 +47,8 @@ def run(runner: Runner) -> None:
         def gap(values: np.ndarray) -> Any:
             return np.abs(values[..., white].mean(-1) - values[..., black].mean(-1))
 
-        p, draws = (
-            model.predict_proba(held.x)[:, 0],
-            scipy.special.expit(model.predict_draws(held.x, draws=50)[..., 0]),
-        )
+        p = model.predict_proba(held.x)[:, 0]
+        draws = scipy.special.expit(model.predict_draws(held.x, draws=50)[..., 0])
         return {
             "accuracy, %": 100 * np.mean((p > 0.5) == held.y),
             "NLL": metrics.log_loss(held.y, p),

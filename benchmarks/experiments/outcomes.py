@@ -81,10 +81,8 @@ def run(runner: Runner) -> None:
         return runner.table(name, cases, lambda case, seed: measure(runner, case, seed))
 
     cases = [f"{name}, {labels} labels" for name, sizes in _TRAINING.items() for labels in sizes]
-    tools, covered = (
-        table("outcomes", cases, beside_the_tool),
-        table("noise", ["Heteroscedastic", "Gaussian"], coverage),
-    )
+    tools = table("outcomes", cases, beside_the_tool)
+    covered = table("noise", ["Heteroscedastic", "Gaussian"], coverage)
     errors = table("wild_labels", ["motorcycle", "colleges", "houses"], wild)
     if runner.only:
         return

@@ -28,10 +28,8 @@ def load(data: Path, rows: int, seed: int, validation: bool) -> Images:
     """The first 2,000 images of the test set serve for validation, and the rest for the test."""
     with np.load(data / "cifar10" / "cifar10_subset.npz") as file:
         x, y, x_test, y_test = (file[name] for name in ("x_train", "y_train", "x_test", "y_test"))
-    chosen, scored = (
-        np.random.default_rng(seed).permutation(len(x))[:rows],
-        np.s_[:2000] if validation else np.s_[2000:],
-    )
+    chosen = np.random.default_rng(seed).permutation(len(x))[:rows]
+    scored = np.s_[:2000] if validation else np.s_[2000:]
     digits = banana.datasets.decoy_mnist(data / "mnist", seed).clean_test[:1000].reshape(-1, 28, 28, 1)
     foreign = np.pad(digits, [(0, 0), (2, 2), (2, 2), (0, 0)]).repeat(3, -1)
     x, x_test = (part.astype("float32") / 255 for part in (x[chosen], x_test[scored]))

@@ -58,7 +58,8 @@ def death_knowledge(pool: Task, reverse: bool = False) -> list[Knowledge]:
     """Directions, and the training split's death rates, give or take a third, where the paper's rule holds
     and overall."""
     inside = holds(CLINICAL_RULE, pool.x)
-    high, overall = (pool.y[~inside if reverse else inside].mean(), pool.y.mean())
+    high = pool.y[~inside if reverse else inside].mean()
+    overall = pool.y.mean()
     rules = [
         Rule(when, rate=np.round([rate * 2 / 3, rate * 4 / 3], 2), name=name)
         for when, rate, name in ((CLINICAL_RULE, high, "the rule's rate"), (None, overall, "the overall rate"))

@@ -73,7 +73,7 @@ class Probe:
             )
         if name not in self.columns:
             raise ValueError(
-                f"The model reads no column {name!r}. " + checks.suggest(str(name), map(str, self.columns))
+                f"The model reads no column {name!r}. " + checks.available(str(name), map(str, self.columns))
             )
         return name
 
@@ -101,8 +101,9 @@ class Probe:
         """One that the column could be set to, as an array of one."""
         value, levels = tables.to_array(pd.Series([given])), self._levels(name)
         if levels and value[0] not in levels:
+            guess = checks.did_you_mean(str(given), map(str, levels))
             raise ValueError(
-                f"The column {name!r} has no level {given!r}. {checks.guess(str(given), map(str, levels))}Its levels "
+                f"The column {name!r} has no level {given!r}. {guess}Its levels "
                 f"are {levels[:30]}{' ...' * (len(levels) > 30)}."
             )
         if not levels and value.dtype.kind not in "biuf" and "time" not in self._learned(name):

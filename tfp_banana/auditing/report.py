@@ -219,7 +219,7 @@ def _with_changes(part: _Part, setting: _Setting) -> _Part:
     )
 
 
-def _suspects(outputs: parts.Parts, setting: _Setting) -> parts.Parts:
+def _worst_outputs(outputs: parts.Parts, setting: _Setting) -> parts.Parts:
     """Judging is slow, so of many outputs only those with the largest violations go on to it."""
     if len(outputs) <= _JUDGED_OUTPUTS:
         return outputs
@@ -242,6 +242,6 @@ def _suspects(outputs: parts.Parts, setting: _Setting) -> parts.Parts:
 
 
 def _worst(piece: Knowledge, setting: _Setting) -> dict[str, Any]:
-    outputs = _suspects(parts.by_output(piece, setting.subject.predictor.heads), setting).items()
+    outputs = _worst_outputs(parts.by_output(piece, setting.subject.predictor.heads), setting).items()
     judged = (_with_changes(_Part(part, [words], setting), setting) for words, part in outputs)
     return {"knowledge": str(piece), **max(judged, key=lambda part: part.severity).row()}

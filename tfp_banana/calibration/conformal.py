@@ -83,12 +83,10 @@ class Conformal(HeldOut):
         self._groups = [] if groups is None else sorted(pd.unique(self._values(x)).tolist())
         self._output, classes = output, 0
         head, predictor = self._head, self._fitted().predictor
-        if isinstance(y, Mapping) or (isinstance(y, list | tuple) and 1 < len(y) == len(predictor.heads)):
-            y = (
-                y[head.name]
-                if isinstance(y, Mapping) and head.name in y
-                else predictor.per_head(y, "`y`")[predictor.heads.index(head)]
-            )
+        if isinstance(y, Mapping) and head.name in y:
+            y = y[head.name]
+        elif isinstance(y, Mapping) or (isinstance(y, list | tuple) and 1 < len(y) == len(predictor.heads)):
+            y = predictor.per_head(y, "`y`")[predictor.heads.index(head)]
         self._support = _support(head)
         if head.likelihood._censors:
             raise ValueError("Conformal needs every label, and a censored time is only a bound. Use predict_interval.")

@@ -40,10 +40,8 @@ class FitCallback(keras.callbacks.Callback):
         if isinstance(self.model, BayesianModel):
             return
         arguments = FitArguments.of(self.model)
-        if (
-            self is next(callback for callback in arguments.callbacks if isinstance(callback, FitCallback))
-            and self._adapter is None
-        ):
+        first = next(callback for callback in arguments.callbacks if isinstance(callback, FitCallback))
+        if self is first and self._adapter is None:
             self._adapter = FitAdapter(self.model, arguments)
             if not self._adapter.has_labels:
                 self._adapter.learn_prior()

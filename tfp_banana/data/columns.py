@@ -40,7 +40,8 @@ def name_of(column: Column, names: Sequence[str], owner: str) -> str:
         )
     if (name := by_label if by_place is None else by_place) is None:
         raise ValueError(
-            f"{owner} names {column!r}, which is none of the {len(names)} columns. {checks.suggest(str(column), names)}"
+            f"{owner} names {column!r}, which is none of the {len(names)} columns. "
+            + checks.available(str(column), names)
         )
     return name
 

@@ -15,8 +15,8 @@ import tensorflow as tf
 
 from tfp_banana.support import checks, randomness
 
-HELD_BYTES, HELD_ROWS = 2**26, 2**18  # The sample of a stream. One that fits is held whole.
-"""The most of a stream that a sample holds. A chunk is half of that."""
+HELD_BYTES, HELD_ROWS = 2**26, 2**18
+"""The most of a stream that a sample holds. A stream that fits is held whole. A chunk is half of that."""
 
 _GLANCE = 4  # Chunks read of a stream that is too long to survey.
 _UNLIKE = 7.0  # Standard errors, which chance does not reach even in a million comparisons.

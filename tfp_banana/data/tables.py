@@ -102,7 +102,7 @@ class Table:
             )
         if name not in self.columns:
             raise ValueError(
-                f"{needed_by} needs the column {name!r}, which the data lacks. " + checks.suggest(name, self.columns)
+                f"{needed_by} needs the column {name!r}, which the data lacks. " + checks.available(name, self.columns)
             )
         return self.columns[name]
 

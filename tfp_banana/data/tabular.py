@@ -119,7 +119,7 @@ class Tabular(keras.layers.Layer):
         if absent := [level for level in levels if level not in known]:
             raise ValueError(
                 f"The column {column!r} has no level {absent[0]!r}. Correct it, or give rows that have it. "
-                + checks.suggest(str(absent[0]), map(str, known))
+                + checks.available(str(absent[0]), map(str, known))
             )
         return [first + known.index(level) for level in levels]
 

@@ -110,7 +110,7 @@ def _header(path: Path, file: IO[str], wanted: Sequence[str]) -> tuple[str, list
                 return separator, [names.index(name) for name in folded]
             best = max(best, (separator, names), key=lambda candidate: len(set(candidate[1]) & set(folded)))
     missing = [name for name in wanted if name.casefold() not in best[1]]
-    raise ValueError(f"{path} lacks the columns {missing}. " + checks.suggest(missing[0], best[1]))
+    raise ValueError(f"{path} lacks the columns {missing}. " + checks.available(missing[0], best[1]))
 
 
 def _decimal_mark(path: Path, numbers: pd.DataFrame) -> str:

@@ -37,11 +37,9 @@ class Residuals:
     @classmethod
     def of(cls, fitted: Fitted, examples: Examples, output: int | str | None) -> Self:
         """Of several classes it takes by default the one that each row is predicted to have."""
-        predictor, predictive, draws = (
-            fitted.predictor,
-            fitted.predictive,
-            fitted.pooled(min(_DRAWS, len(fitted.posterior))),
-        )
+        predictor = fitted.predictor
+        predictive = fitted.predictive
+        draws = fitted.pooled(min(_DRAWS, len(fitted.posterior)))
         takes_top = (
             output is None and predictor.heads[0].is_softmax and predictor.output_size == predictor.heads[0].width
         )

@@ -36,7 +36,7 @@ from tfp_banana.priors import Prior, compatibility, records, units
 from tfp_banana.spec import ModelSpec
 from tfp_banana.support import checks, randomness
 
-_CALIBRATION_ROWS, _CALIBRATION_DRAWS = 512, 8  # They give a fresh BatchNormalization its statistics.
+_STATISTICS_ROWS, _STATISTICS_DRAWS = 512, 8  # They give a fresh BatchNormalization its statistics.
 Deferred = Posterior | Callable[[], Posterior | None] | None
 
 
@@ -304,10 +304,10 @@ class ModelState:
         network, encoder = self.built.network, self.built.encoder
         self._take_fixed_state(network)
         rng, table = randomness.generator(self.spec.seed, "calibration"), table.counted()
-        sample = table.take(rng.permutation(len(table))[:_CALIBRATION_ROWS])
+        sample = table.take(rng.permutation(len(table))[:_STATISTICS_ROWS])
         if network.untrained_statistics() and not self.spec.is_trained:
             features = tf.nest.map_structure(tf.constant, encoder.features(sample, cached=False))
-            network.calibrate(self.base.sample(rng, _CALIBRATION_DRAWS), features)
+            network.estimate_statistics(self.base.sample(rng, _STATISTICS_DRAWS), features)
         if self.base.record.ranges is None:
             self.base.record.ranges = units.ranges(encoder.raw(sample))
 

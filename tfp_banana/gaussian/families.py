@@ -50,7 +50,7 @@ class Family(Tree):
         """Weights from standard normal `z` `(draws, n)` and `extra` `(draws, rank)`, and KL(q ‖ base)."""
         raise NotImplementedError
 
-    def after_step(self, state: Parameters, step: tf.Tensor, rate: tf.Tensor) -> Parameters:
+    def after_step(self, state: Parameters, step: tf.Tensor) -> Parameters:
         return state
 
     def result(self, parameters: dict[str, np.ndarray]) -> list[LowRankNormal]:
@@ -122,7 +122,7 @@ class Narrowed(Family):
             white, kl = white + parameters["shift"], kl + tf.nn.l2_loss(parameters["shift"])
         return self._white.to_weights(white), kl
 
-    def after_step(self, state: Parameters, step: tf.Tensor, rate: tf.Tensor) -> Parameters:
+    def after_step(self, state: Parameters, step: tf.Tensor) -> Parameters:
         return {**state, "log_scale": tf.clip_by_value(state["log_scale"], -12, self._widest)}
 
     def result(self, parameters: dict[str, np.ndarray]) -> list[LowRankNormal]:

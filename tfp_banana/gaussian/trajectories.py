@@ -38,7 +38,7 @@ class Trajectories(Family):
         points = parameters["points"]
         return self._white.to_weights(points), tf.nn.l2_loss(points) / self._shape[0]
 
-    def after_step(self, state: Parameters, step: tf.Tensor, rate: tf.Tensor) -> Parameters:
+    def after_step(self, state: Parameters, step: tf.Tensor) -> Parameters:
         points = state["points"]
         weights, counted = self._white.to_weights(points), tf.cast(step >= self._first, points.dtype)
         count = state["count"] + counted

@@ -30,11 +30,8 @@ def whole_table(predictor: Predictor, rows: int, row_cost: int) -> int | None:
     effect, and it understates the spread of groups.
     """
     has_effects = predictor.effects or any(isinstance(block.layer, MainEffect) for block in predictor.network.blocks)
-    return (
-        rows
-        if rows * row_cost <= (_FOR_EFFECTS if has_effects else _FOR_TABLES * bool(predictor.encoder.tabular))
-        else None
-    )
+    affordable = _FOR_EFFECTS if has_effects else _FOR_TABLES if predictor.encoder.tabular else 0
+    return rows if rows * row_cost <= affordable else None
 
 
 def default_batch_size(rows: int, weights: int) -> int:

@@ -214,10 +214,8 @@ class Density(Tree):
             draw = self.layout.unpack(vector)._replace(units=units)
             with augmentation.switched_on(network.augmenting, key):
                 outputs = self.predictor.outputs(draw.weights, batch[0])
-            labels, penalties = (
-                self.of_labels(draw, outputs, batch, units),
-                [term.evaluate(draw) for term in self.terms],
-            )
+            labels = self.of_labels(draw, outputs, batch, units)
+            penalties = [term.evaluate(draw) for term in self.terms]
             energies = tf.stack([labels, *(strengths[i] * value[0] for i, value in enumerate(penalties))])
         # The spare zero keeps the vector from being empty, which not every execution path accepts.
         measures = tf.stack([*(value[1] for value in penalties), tf.zeros((), self.dtype)])

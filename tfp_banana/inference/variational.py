@@ -147,11 +147,8 @@ class MAP(Method[DescentState]):
         arrays = {**arrays, **optimizer.inner.first_slots} if optimizer else adam.init(arrays)
         warm_up = self._warm_up(density) if self.total is None else min(self._warm_up(density), self.total // 2)
         lengths: Arrays = {"warm_up": warm_up, "length": self.steps if self.total is None else self.total - warm_up}
-        rate = (
-            self.learning_rate
-            if optimizer is None or optimizer.inner.first_rate is None
-            else optimizer.inner.first_rate
-        )
+        rate = optimizer.inner.first_rate if optimizer else None
+        rate = self.learning_rate if rate is None else rate
         return DescentState(key=key, strengths=density.strengths, learning_rate=rate, arrays=arrays, **lengths)
 
     def hurried(self, state: DescentState, steps: int) -> DescentState:

@@ -176,10 +176,8 @@ class FitAdapter:
         state = self._state
         if state.checkpoint is None or state.request is None or not earlier.is_current(self._model):
             return None
-        total, has_converged = (
-            state.request.method.total or 0,
-            state.posterior and state.posterior.diagnostics.converged,
-        )
+        total = state.request.method.total or 0
+        has_converged = state.posterior and state.posterior.diagnostics.converged
         return total if (epoch if earlier.position < total else has_converged and not self._network.tuned) else None
 
     def _start(self, total: int) -> None:

@@ -35,7 +35,8 @@ class Bounds(Regional, Confined):
         self, low: float | None = None, high: float | None = None, when: ByRow | None = None, **kwargs: Any
     ) -> None:
         super().__init__(when, **kwargs)
-        self.low, self.high = (checks.optional(checks.finite, "low", low), checks.optional(checks.finite, "high", high))
+        self.low = checks.optional(checks.finite, "low", low)
+        self.high = checks.optional(checks.finite, "high", high)
         if (low is None and high is None) or self._range[0] >= self._range[1]:
             raise ValueError(f"Bounds needs `low`, `high`, or both with low < high. Received: {low=}, {high=}")
 

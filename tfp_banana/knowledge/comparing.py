@@ -45,7 +45,7 @@ def computed(operation: np.ufunc, left: Value, right: Value) -> Value:
         raise ValueError("text or a date is used in arithmetic.")
     result = np.asarray(operation(left.values, right.values))
     moved = operation(left.values + left.error, right.values), operation(left.values, right.values + right.error)
-    return Value(result, np.nan_to_num(sum(np.abs(column - result) for column in moved) + _rounding(result)))
+    return Value(result, np.nan_to_num(sum(np.abs(other - result) for other in moved) + _rounding(result)))
 
 
 def truth(test: Test, left: Value, right: Value) -> np.ndarray:
@@ -90,4 +90,4 @@ def _refuse_unknown(column: Value, constant: Value) -> None:
     if (value := constant.values.item()) not in (known := {*column.levels, *pd.unique(column.values).tolist()}):
         names = sorted(f"{level:g}" if isinstance(level, float) else str(level) for level in known)
         shown = repr(value) if isinstance(value, str) else f"{value:g}"
-        raise ValueError(f"no row has the value {shown}. {checks.suggest(str(value), names)}")
+        raise ValueError(f"no row has the value {shown}. {checks.available(str(value), names)}")

@@ -16,10 +16,8 @@ Place = tuple[str, int | None]
 
 def places(rows: Rows, predictor: Predictor, columns: Sequence[Column]) -> list[Place]:
     """Where the `columns` are among the inputs. Refuses a derivative that would be zero whatever the function."""
-    located, fields = (
-        [rows.locate(column) for column in columns],
-        {field.name: field for field in rows.encoder.schema.fields},
-    )
+    located = [rows.locate(column) for column in columns]
+    fields = {field.name: field for field in rows.encoder.schema.fields}
     for column, (name, place) in zip(columns, located, strict=True):
         if "float" not in fields[name].dtype or "levels" in rows._learned(name):
             raise ValueError(f"{rows.owner} takes a derivative by {column!r}, which holds categories and no quantity.")

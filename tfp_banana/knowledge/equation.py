@@ -190,7 +190,7 @@ class Equation(Knowledge):
         functions = [self._random_function(predictor, rows, seed) for seed in range(_GAUGED_NETWORKS)]
         self._check(functions[0], self._random_function(predictor, rows.take(slice(1)), 0))
         by_function = list(map(self._terms, functions))
-        residuals = np.array([size for size, _ in by_function], np.float64)
+        residuals = np.array([residual for residual, _ in by_function], np.float64)
         if not (finite := np.isfinite(residuals).all((1, 2))).any():
             raise ValueError(f"The residual of {self} is NaN or infinite. Look for a logarithm, a root or a division.")
         unit = np.sqrt(residuals[finite].var(0).mean(0))

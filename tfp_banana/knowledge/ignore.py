@@ -120,7 +120,7 @@ class Ignore(Staged):
             where = dict.fromkeys(raw, where)
         for name, mask in where.items():
             if name not in raw:
-                raise ValueError(f"{self} masks {name!r}, which is no input. " + checks.suggest(str(name), raw))
+                raise ValueError(f"{self} masks {name!r}, which is no input. " + checks.available(str(name), raw))
             masks[name] = self._fit(mask, rows, raw[name].shape)
         return masks
 

@@ -32,7 +32,8 @@ class Monotone(differences.Signed):
 
     def __init__(self, increasing: Any = (), decreasing: Any = (), **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.increasing, self.decreasing = (as_columns("increasing", increasing), as_columns("decreasing", decreasing))
+        self.increasing = as_columns("increasing", increasing)
+        self.decreasing = as_columns("decreasing", decreasing)
         if both := [column for column in self.increasing if column in self.decreasing]:
             raise ValueError(f"Monotone is contradictory: {both} cannot be both increasing and decreasing.")
         if not self.signs:

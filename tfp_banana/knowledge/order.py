@@ -66,7 +66,7 @@ class Order(differences.Signed):
             if level not in known and typed not in known:
                 raise ValueError(
                     f"{self} names the level {level!r}, which no row has. Correct it, leave it out, or pass "
-                    "x_unlabeled with rows that have it. " + checks.suggest(str(level), map(str, known))
+                    "x_unlabeled with rows that have it. " + checks.available(str(level), map(str, known))
                 )
 
     def _moves(self, rows: Rows) -> list[differences.Move]:

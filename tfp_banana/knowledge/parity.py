@@ -136,7 +136,7 @@ class Parity(Staged):
         levels = self.between or present
         if absent := [level for level in levels if level not in present]:
             raise ValueError(
-                f"{self} has no rows in the group {absent[0]!r}. " + checks.suggest(str(absent[0]), map(str, present))
+                f"{self} has no rows in the group {absent[0]!r}. " + checks.available(str(absent[0]), map(str, present))
             )
         if not 2 <= len(levels) <= _MAX_GROUPS:
             raise ValueError(

@@ -158,7 +158,7 @@ class Rows:
         if column not in schema.names:
             raise ValueError(
                 f"{self.owner} names the column {column!r}, which the network never sees. "
-                + checks.suggest(column, schema.names)
+                + checks.available(column, schema.names)
             )
         return column, None
 

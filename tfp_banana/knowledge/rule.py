@@ -163,10 +163,8 @@ class Rule(Regional):
         events = labels[:, 0] > 0.5
         count, total = int(events[inside].sum()), int(inside.sum())
         if self.rate is not None:
-            below, above = (
-                scipy.stats.binom.cdf(count, total, self.rate[0]),
-                scipy.stats.binom.sf(count - 1, total, self.rate[1]),
-            )
+            below = scipy.stats.binom.cdf(count, total, self.rate[0])
+            above = scipy.stats.binom.sf(count - 1, total, self.rate[1])
             return f"its rate is {count} in {total} labelled rows" if min(below, above) < _SIGNIFICANT else None
         # A rule may be a policy that the labels follow only in part. It conflicts if they point the other way.
         agrees = events == self._yes

@@ -33,7 +33,7 @@ class Selection:
             key, column = 0, output
         names = [head.name for head in heads]
         if key not in (*names, *range(len(heads))):
-            raise ValueError(f"{owner} has output={output!r}, which is none. " + checks.suggest(str(key), names))
+            raise ValueError(f"{owner} has output={output!r}, which is none. " + checks.available(str(key), names))
         index = names.index(key) if isinstance(key, str) else key
         if column is not None and not 0 <= column < heads[index].width:
             raise ValueError(f"{owner} has output={output!r}, and the network has {heads[index].width} outputs.")

@@ -38,7 +38,8 @@ class Slope(differences.Differences):
     def __init__(self, column: Column, low: float | None = None, high: float | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.column = one_column(column)
-        self.low, self.high = (checks.optional(checks.finite, "low", low), checks.optional(checks.finite, "high", high))
+        self.low = checks.optional(checks.finite, "low", low)
+        self.high = checks.optional(checks.finite, "high", high)
         if low == high == 0:
             raise ValueError(f"A slope of exactly 0 is no range. Use Ignore({column!r}).")
         if (low is None and high is None) or self._range[0] > self._range[1]:

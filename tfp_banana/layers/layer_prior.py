@@ -113,8 +113,5 @@ class LayerPrior(Attachment):
                 continue
             if hasattr(self, name):
                 delattr(self, name)
-            setattr(
-                self,
-                name,
-                compat.WatchedVariable(lambda *_, value=value, **__: value, value.shape, "float64", name=name),
-            )
+            variable = compat.WatchedVariable(lambda *_, value=value, **__: value, value.shape, "float64", name=name)
+            setattr(self, name, variable)

@@ -52,10 +52,8 @@ class Monotonic(keras.layers.Layer):
         super().__init__(**kwargs)
         self.outputs, self.hidden = checks.count("outputs", outputs), checks.count("hidden", hidden)
         self.increasing, self.decreasing = _places("increasing", increasing), _places("decreasing", decreasing)
-        self.orders, self.free_outputs = (
-            [_places("orders", order) for order in orders],
-            _places("free_outputs", free_outputs),
-        )
+        self.orders = [_places("orders", order) for order in orders]
+        self.free_outputs = _places("free_outputs", free_outputs)
         named = self._named
         if not named or len(set(named)) < len(named):
             raise ValueError(f"Monotonic needs inputs in `increasing`, `decreasing` or `orders`, each once: {named}.")

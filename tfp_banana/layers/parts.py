@@ -71,7 +71,7 @@ def joined(parts: list[Part], network: Network) -> Arrays:
     """The arrays of a `Marginal`. Weights of no part get the default prior."""
     mean, scale = (moment.astype(np.float64) for moment in FanIn().moments(network))
     stretches = stretches_of([part.layer for part in parts])
-    check_rank(sum(stretch_of_source.shape[0] for stretch_of_source in stretches.values()), network.size)
+    check_rank(sum(stretch.shape[0] for stretch in stretches.values()), network.size)
     factors = {source: np.zeros((network.size, stretch.shape[0])) for source, stretch in stretches.items()}
     for part in parts:
         inner = [array[part.inner] for array in part.layer.prior.arrays()[:3]]
@@ -81,7 +81,7 @@ def joined(parts: list[Part], network: Network) -> Arrays:
         mean,
         scale,
         np.hstack(list(factors.values())),
-        np.hstack([stretch_of_source.numpy() for stretch_of_source in stretches.values()]),
+        np.hstack([stretch.numpy() for stretch in stretches.values()]),
     ]
 
 
@@ -96,8 +96,8 @@ def gather(network: Network) -> Prior:
     parts = settle(network)
     held, (mean, scale, factor, stretch) = [part.layer.prior for part in parts], joined(parts, network)
     whole = sum(len(part.outer) for part in parts) == network.size
-    origins = [*(origin._origin for origin in held), *([] if whole else [Origin.of(None)])]
-    origin, as_written = origins[0], all(origin._holds() for origin in held)
+    origins = [*(each._origin for each in held), *([] if whole else [Origin.of(None)])]
+    origin, as_written = origins[0], all(each._holds() for each in held)
     prior = origin.blank()
     if as_written and len({origin.source for origin in origins}) == 1 and _is_all_of(prior, origin, parts, network):
         prior._assign(mean, scale, factor[:, : origin.rank], stretch[: origin.rank])

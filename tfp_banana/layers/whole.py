@@ -119,7 +119,7 @@ def _rows(layer: Carrying, stretches: dict[str, tf.Variable]) -> list[tf.Tensor]
     """For each of its random weights: the posterior's mean and log scale, and the prior's mean, scale and factor."""
     covered, held = layer._covered(), layer.prior
     mean = tf.concat([tf.reshape(variable.value, [-1]) for variable in covered], 0)
-    widths = [by_source.shape[0] for by_source in stretches.values()]
+    widths = [stretch.shape[0] for stretch in stretches.values()]
     before = sum(widths[: list(stretches).index(held._source)])
     factor = tf.pad(held.factor.value, [(0, 0), (before, sum(widths) - before - held.factor.shape[1])])
     tensors = [tf.cast(part, tf.float64) for part in (mean, layer.posterior.log_scale, held.mean, held.scale, factor)]

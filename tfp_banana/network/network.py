@@ -151,10 +151,8 @@ class Network(Weights):
         self._half = any(layer.compute_dtype == "float16" for layer in self._layers)
         self._seed_states = augmentation.seed_states(net)
         self._thin = list(filter(convolutions.is_thin, self._layers))
-        self.augmenting, places = (
-            augmentation.layers_in(net),
-            {id(b.variable): i for i, b in enumerate(self.fixed_blocks)},
-        )
+        self.augmenting = augmentation.layers_in(net)
+        places = {id(b.variable): i for i, b in enumerate(self.fixed_blocks)}
         normalising = (layer for layer in self._layers if isinstance(layer, keras.layers.BatchNormalization))
         self._normalising = [layer for layer in normalising if layer.trainable and layer.built]
         self.statistics = [places[id(v)] for n in self._normalising for v in (n.moving_mean, n.moving_variance)]
@@ -295,7 +293,7 @@ class Network(Weights):
         pairs = zip(self.statistics[::2], self.statistics[1::2], strict=True)
         return [(m, v) for m, v in pairs if not np.any(self.fixed[m]) and np.all(self.fixed[v] == 1)]
 
-    def calibrate(self, draws: np.ndarray, features: Any) -> None:
+    def estimate_statistics(self, draws: np.ndarray, features: Any) -> None:
         """Gives untrained BatchNormalization layers the moments of their inputs, pooled over `draws`.
 
         The density needs statistics that do not depend on the batch, and the initial 0 and 1 would
@@ -319,7 +317,7 @@ class Network(Weights):
         layers = {layer.name: layer for layer in self._layers if random & set(map(id, layer.weights))}
         if unknown := [name for name in names if name not in layers]:
             raise ValueError(
-                f"The network has no trainable layer {unknown[0]!r}. {checks.suggest(str(unknown[0]), layers)}"
+                f"The network has no trainable layer {unknown[0]!r}. {checks.available(str(unknown[0]), layers)}"
             )
         return [layers[name] for name in names]
 

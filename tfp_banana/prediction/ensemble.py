@@ -189,7 +189,8 @@ class Ensemble:
         if not self.head.regresses:
             self._lacks("An interval or a quantile", "its labels have no distribution over numbers")
         smoothed = self._smoothed()
-        cdf, typical = (smoothed._each(self.head.likelihood.cdf, "An interval or a quantile"), smoothed._typical())
+        cdf = smoothed._each(self.head.likelihood.cdf, "An interval or a quantile")
+        typical = smoothed._typical()
         whole = self.head.likelihood._whole if self.head.custom is None else self.head.custom.is_whole()
         ends = [quantiles.of_mixture(cdf, typical, probability, whole) for probability in probabilities]
         if self.head.likelihood._has_zeros:  # The search would only come near it.

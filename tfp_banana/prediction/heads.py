@@ -211,10 +211,8 @@ class Head:
 
     def reported(self, named: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Its unknowns, with the built-in ones in the units of the labels."""
-        values, spread = (
-            self.unprefixed(named),
-            tf.constant(np.multiply(self.noise_unit, self.output_map.scale), self.dtype),
-        )
+        values = self.unprefixed(named)
+        spread = tf.constant(np.multiply(self.noise_unit, self.output_map.scale), self.dtype)
         in_units = self.likelihood._in_units({**dict.fromkeys(self.likelihood.columns, 1.0), **values}, Units(spread))
         return {self.prefix + name: np.asarray(in_units[name]) for name in values}
 

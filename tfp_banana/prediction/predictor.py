@@ -190,10 +190,8 @@ class Predictor:
 
     def row_cost(self, features: Any) -> int:
         """The multiplications for one row of `features`."""
-        row, weights = (
-            tf.nest.map_structure(tf.constant, take(features, slice(1))),
-            tf.zeros(self.network.size, self.dtype),
-        )
+        row = tf.nest.map_structure(tf.constant, take(features, slice(1)))
+        weights = tf.zeros(self.network.size, self.dtype)
         return cost.multiplications(layers_of(self.network.net), lambda: self.network(weights, row))
 
     @property
@@ -285,7 +283,7 @@ class Predictor:
         if isinstance(value, Mapping):
             for name in value:
                 if name not in names:
-                    raise ValueError(f"{what} names the output {name!r}. " + checks.suggest(str(name), names))
+                    raise ValueError(f"{what} names the output {name!r}. " + checks.available(str(name), names))
             if missing := [name for name in names if name not in value]:
                 raise ValueError(f"{what} has nothing for the outputs {missing}. Give one entry for each.")
             return [value[name] for name in names]
@@ -297,7 +295,7 @@ class Predictor:
         """That of the name `output`; or else the only one, or the only one that `suits`."""
         by_name = {head.name: head for head in self.heads}
         if output is not None and output not in by_name:
-            raise ValueError(f"The network has no output {output!r}. " + checks.suggest(str(output), by_name))
+            raise ValueError(f"The network has no output {output!r}. " + checks.available(str(output), by_name))
         candidates = [by_name[output]] if output is not None else list(filter(suits, self.heads)) or self.heads
         if len(candidates) > 1:
             raise ValueError(

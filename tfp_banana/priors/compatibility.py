@@ -81,7 +81,7 @@ def choose_columns(prior: Prior, chosen: Sequence[str] | None, present: Collecti
     if missing := [name for name in names if name not in present]:
         raise ValueError(
             f"The prior was learned on the columns {names}, and the data lacks {missing}. Rename yours, or derive "
-            f"them with PriorTransfer(..., to_source=). {checks.suggest(missing[0], present)}"
+            f"them with PriorTransfer(..., to_source=). {checks.available(missing[0], present)}"
         )
     return names if chosen is None or set(chosen) == set(names) else chosen
 

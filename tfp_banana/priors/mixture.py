@@ -127,10 +127,8 @@ class Mixture(Prior):
         """The components take turns, so that any few draws represent them evenly."""
         size = self._require()[0].shape[1]
         checks.within_memory(f"{count:,} draws of {size:,} weights", 4 * count * size, "Ask for fewer.")
-        draws, turns = (
-            np.empty((count, size), self.dtype),
-            (rng.integers(self.num_components) + np.arange(count)) % self.num_components,
-        )
+        draws = np.empty((count, size), self.dtype)
+        turns = (rng.integers(self.num_components) + np.arange(count)) % self.num_components
         for k in np.unique(turns):
             component = (variable.value[k] for variable in self._require())
             draws[turns == k] = self._draw_from(rng, int(np.sum(turns == k)), *component)

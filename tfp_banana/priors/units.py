@@ -38,8 +38,8 @@ def _pairs(prior: Prior, encoder: Encoder, table: Table) -> list[tuple[str, np.n
     elif theirs is not None and encoder.preprocess is None:
         return []
     known = {
-        name: np.reshape([limits_of_column["low"], limits_of_column["median"], limits_of_column["high"]], (3, -1)).T
-        for name, limits_of_column in recorded.items()
+        name: np.reshape([limits["low"], limits["median"], limits["high"]], (3, -1)).T
+        for name, limits in recorded.items()
     }
     if not set(known) <= set(raw):  # One side has no names, and goes by position.
         if not raw or min(len(known), len(raw)) != 1:

@@ -144,10 +144,8 @@ def _load_network(state: ModelState, meta: dict[str, Any], fixed: dict[str, np.n
                 state.respecify(preprocess=compatibility.choose_preprocess(state.given, None, schema.names))
             state.predictor = state.spec.build(schema, features, state.network)
         state.predictor.encoder.adapted_as = None  # The weights of `preprocess` are yet to be loaded.
-        state.predictor.parameters, state.predictor.encoder.groupings = (
-            list(state.spec.parameters),
-            state.spec.groupings,
-        )
+        state.predictor.parameters = list(state.spec.parameters)
+        state.predictor.encoder.groupings = state.spec.groupings
         compiled = state.predictor.losses(state.spec.loss)
         for head, described, current in zip(state.predictor.heads, meta["heads"], compiled, strict=True):
             head.restore(described)

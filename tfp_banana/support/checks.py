@@ -85,7 +85,7 @@ def within_memory(what: str, size: float, remedy: str) -> None:
         )
 
 
-def guess(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A question that offers the known name nearest to this unknown one, if any is near."""
     by_folded = {option.strip().casefold(): option for option in known}
     close = difflib.get_close_matches(name.strip().casefold(), by_folded, n=1)
@@ -93,7 +93,7 @@ def guess(name: str, known: Iterable[str]) -> str:
     return f"Did you mean {by_folded[close[0]]!r}? " if close else ""
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
+def available(name: str, known: Iterable[str]) -> str:
     """The same, and what there is."""
     names = list(known)
-    return f"{guess(name, names)}Available: {names[:30]}{' ...' if len(names) > 30 else ''}."
+    return f"{did_you_mean(name, names)}Available: {names[:30]}{' ...' if len(names) > 30 else ''}."

@@ -39,7 +39,7 @@ def _shared(prior: Prior, kronecker: KroneckerBlock) -> tuple[np.ndarray, np.nda
 def _read_alike(sides: SourceAndTarget, table: Table) -> bool:
     source, target, few = sides.source.built, sides.target.built, table.take(slice(_ROWS))
     old, new = (tf.nest.flatten(p.encoder.features(rows)) for p, rows in ((source, sides.convert(few)), (target, few)))
-    if [block.shape for block in old] != [block.shape for block in new] or not all(map(np.allclose, old, new)):
+    if [part.shape for part in old] != [part.shape for part in new] or not all(map(np.allclose, old, new)):
         return False
     first, second = (side.network.blocks[0] for side in (source, target))
     return type(first.layer).__name__ == type(second.layer).__name__ and first.shape[:-1] == second.shape[:-1] != ()

@@ -303,7 +303,7 @@ class PriorTransfer(keras.Model):
             self.optimizer.learning_rate = self._family.learning_rate * adam.decay(step, last, "float32")
         self.optimizer.apply(list(gradients.values()), [self._state[key] for key in gradients])
         state = {key: variable.value.read_value() for key, variable in self._state.items()}
-        for key, value in self._family.after_step(state, step, self.optimizer.learning_rate).items():
+        for key, value in self._family.after_step(state, step).items():
             if value is not state[key]:
                 self._state[key].assign(value)
         for key, tracker in self._trackers.items():

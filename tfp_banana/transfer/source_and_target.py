@@ -13,7 +13,6 @@ from tfp_banana.data.inputs import declared_inputs
 from tfp_banana.data.tables import Table
 from tfp_banana.fitting.state import ModelState
 from tfp_banana.network.carrying import carriers_of
-from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.priors import FanIn, Prior, records
 from tfp_banana.spec import ModelSpec
 from tfp_banana.support import randomness
@@ -85,7 +84,7 @@ class SourceAndTarget:
             raise ValueError(f"`to_source` returns {len(converted)} rows for {len(table)}. Keep every row.")
         return converted
 
-    def meet(self, table: Table) -> tuple[Predictor, Predictor]:
+    def meet(self, table: Table) -> None:
         """Builds both sides on the rows of `table`, and gives the target's outputs the source's meaning."""
         converted = self.convert(table)
         source = self.source.build(converted)
@@ -100,7 +99,6 @@ class SourceAndTarget:
             state.settle(rows)
             state.settled = True
             self._describe_outputs(state, rows)
-        return source, target
 
     def _describe_outputs(self, state: ModelState, table: Table) -> None:
         predictor = state.built

@@ -48,11 +48,8 @@ class LeftOut:
     @classmethod
     def of(cls, density: Density, members: int, key: int) -> Self:
         """The rows of a stream cannot be told apart from one pass to the next, so none of them can be left out."""
-        if (
-            (examples := density.batches.examples) is None
-            or len(examples) < _FEWEST
-            or density.batches.may_be_memorised
-        ):
+        examples = density.batches.examples
+        if examples is None or len(examples) < _FEWEST or density.batches.may_be_memorised:
             return cls.of_validation(density, members)
         order, factors = cls._candidates(density, examples, key), np.ones((members, len(examples)))
         each, shared = (min(int(share * len(order)), most) for share, most in (_OWN, _COMMON))

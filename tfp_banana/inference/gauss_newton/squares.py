@@ -106,10 +106,8 @@ class Squares:
         for term, held in zip(density.terms, self._equations, strict=True):
             self._groups.append((held.residuals, held.binding.data) if held else self._of_term(term))
         self._read_noise()
-        labelled, regions = (
-            tf.nest.map_structure(np.asarray, features),
-            [held and held.binding.features() for held in self._equations],
-        )
+        labelled = tf.nest.map_structure(np.asarray, features)
+        regions = [held and held.binding.features() for held in self._equations]
         everywhere = [labelled, *(region for region in regions if region is not None)]
         is_plain = not (density.prior.is_informative or density.prior.is_centred)
         self._to_raw = _to_raw_weights(self._predictor, everywhere) if is_plain else tf.identity

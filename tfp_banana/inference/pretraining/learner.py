@@ -67,7 +67,7 @@ class ByGradient(Tree):
         def update(gradients: tf.Tensor, step: tf.Tensor, decay: tf.Tensor, on_mean: tf.Tensor) -> Tensors:
             rate, outer = self._rate * (decay if family.anneals else 1.0), [gradients / z.shape[0], tf.ones_like(kl)]
             by_parameter = tape.gradient([weights, kl], parameters, outer, unconnected_gradients="zero")
-            return family.after_step(adam.update(state, by_parameter, step, rate), step, rate)
+            return family.after_step(adam.update(state, by_parameter, step, rate), step)
 
         return Drawn(weights, kl, update)
 

@@ -92,7 +92,8 @@ class Narrowing(Tree):
     def _kept(self, axes: list[tuple[np.ndarray, np.ndarray]], loosest: float) -> tuple[list[int], int]:
         """How many directions of each block the rank has room for, tightest first; and the rank of tight ones left."""
         counts, room, dropped = [0] * len(axes), self._rank, 0
-        for stretch, i in sorted((length, i) for i, (_, lengths) in enumerate(axes) for length in stretch_of(lengths)):
+        by_block = [stretch_of(lengths) for _, lengths in axes]
+        for stretch, i in sorted((stretch, i) for i, stretches in enumerate(by_block) for stretch in stretches):
             units = self._blocks[i].units
             if stretch <= loosest and units <= room:
                 counts[i], room = counts[i] + 1, room - units

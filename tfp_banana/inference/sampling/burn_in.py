@@ -124,9 +124,8 @@ def share_budget(density: Density, budget: int, sampling: int) -> tuple[Lengths,
     longest = min(left - sampling, 2 * left // 3)
     first = _FIRST_LENGTH * (1 if density.batches.is_full else 2)
     # Predictions settle long before the spreads of groups that are nested, or few. Those get more steps while cheap.
-    least = min(2 * sampling, budget // 3, _FOR_SPREADS // (batch_size * density.size)) * bool(
-        density.predictor.effects
-    )
+    affordable = _FOR_SPREADS // (batch_size * density.size)
+    least = min(2 * sampling, budget // 3, affordable) if density.predictor.effects else 0
     return Lengths(warm_start, min(first, longest), sampling), Stopping(budget, longest, least_sampling=least)
 
 

@@ -268,11 +268,8 @@ class CustomSampling(Sampling):
         return None
 
     def code_hashes(self, predictor: Predictor) -> list[str | None]:
-        return (
-            [kernel_hash(self.kernel, np.ones((self.chains, predictor.layout.size), predictor.dtype))]
-            if self.kernel
-            else []
-        )
+        position = np.ones((self.chains, predictor.layout.size), predictor.dtype)
+        return [kernel_hash(self.kernel, position)] if self.kernel else []
 
     def _kernel(self, density: Density, key: int, lengths: Lengths) -> Kernel:
         assert self.kernel is not None

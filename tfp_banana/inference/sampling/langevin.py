@@ -58,12 +58,10 @@ class Langevin(Kernel, Tree):
 
     def __init__(self, density: Density, seed: int, settings: Settings, warm_start: NoisyAdam | None) -> None:
         step_size, momentum, self._temperature, self._adaptive, cycle = settings
-        self._density, self._warm_start, self._step_size, self._watches = (
-            density,
-            warm_start,
-            step_size,
-            step_size is None,
-        )
+        self._density = density
+        self._warm_start = warm_start
+        self._step_size = step_size
+        self._watches = step_size is None
         self._cycle = cycle and np.array(cycle, np.int32)
         self._momentum, self._tunes_momentum = adaptation.MOMENTUM if momentum is None else momentum, momentum is None
         self._seed = seed

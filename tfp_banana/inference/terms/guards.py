@@ -14,7 +14,7 @@ from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.support import padding, slots
 from tfp_banana.support.trees import Tree
 
-COLLAPSED = 0.2  # Of the base prior's spread of functions. Below it a prior is nearly constant.
+COLLAPSED = 0.2
 """Functions count as near-constant below this share of the base prior's spread."""
 
 _ROWS, _WORTH_A_GRAPH = 256, 16
