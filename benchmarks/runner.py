@@ -77,7 +77,7 @@ class Ledger:
         if is_path and self._data and (path := Path(arguments[0]).resolve()).parent.is_relative_to(self._data):
             self._opened.add(path.relative_to(self._data).parts[0])
 
-    def _is_stale(self, entry: Entry) -> bool:
+    def is_stale(self, entry: Entry) -> bool:
         hashes = entry.get("data", {}) if self._data else {}
         folders = {self._data / name: digest for name, digest in hashes.items()}
         return any(folder.is_dir() and folder_hash(folder) != digest for folder, digest in folders.items()) or any(
@@ -93,20 +93,26 @@ class Ledger:
         path = self.folder / f"{file}.jsonl"
         return [json.loads(line) for line in path.read_text("utf-8").splitlines()] if path.exists() else []
 
+    def _write(self, file: str, entries: Iterable[Entry]) -> None:
+        lines = (json.dumps(entry, ensure_ascii=False, default=lambda v: np.asarray(v).tolist()) for entry in entries)
+        with files.replacing(self.folder / f"{file}.jsonl") as scratch:
+            scratch.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+
+    def forget(self, file: str, case: str) -> None:
+        """Drops the results of a case, for a change that no canary and no hash of the data would show."""
+        self._write(file, [entry for entry in self.entries(file) if entry["method"] != case])
+
     def entry(self, file: str, method: str, settings: Entry, seed: int, measure: Callable[[], Entry]) -> Entry | None:
         key = {"method": method, "settings": settings, "seed": seed}
         found = next((entry for entry in self.entries(file) if key.items() <= entry.items()), None)
-        if found is not None and not self._is_stale(found):
+        if found is not None and not self.is_stale(found):
             return found
         if not self.measuring:
             self.stale |= {f"{file} {key}"} if found else set()
             return found
         found = {**key, **_measured(measure, seed), **self._record(method)}
-        others = [entry for entry in self.entries(file) if not key.items() <= entry.items()]
-        lines = [json.dumps(e, ensure_ascii=False, default=lambda v: np.asarray(v).tolist()) for e in (*others, found)]
-        with files.replacing(self.folder / f"{file}.jsonl") as scratch:
-            scratch.write_text("\n".join(lines) + "\n", "utf-8")
-        found = json.loads(lines[-1])
+        self._write(file, [*(entry for entry in self.entries(file) if not key.items() <= entry.items()), found])
+        found = self.entries(file)[-1]
         shown = {name: f"{value:.4g}" for name, value in found.items() if isinstance(value, float)}
         print(file, method, settings or "", f"seed {seed}", shown, *found["warnings"], flush=True)
         return found

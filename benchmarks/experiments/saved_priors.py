@@ -23,6 +23,7 @@ def run(runner: Runner) -> None:
         if not (runner.options.measure or runner.options.report) and runner.only in name:
             problem = problems.load(TIGHTER.get(name, name), runner.data, runner.validation, 0)
             problem.learn(problem.net(), 0).save(path)
+            runner.ledger.forget("saved_priors", f"{name}, saved")
 
     def measure(case: str, seed: int) -> dict[str, Any]:
         name, way = case.split(", ")

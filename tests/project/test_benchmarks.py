@@ -52,6 +52,13 @@ def test_a_result_is_stale_only_when_its_canary_or_its_data_has_changed(tmp_path
     canaries.value.cache_clear()
 
 
+@pytest.mark.extra
+def test_no_stored_result_is_stale():
+    ledger = Ledger(runner.RESULTS, False, list(canaries.CANARIES), DATA)
+    files = (path.stem for path in runner.RESULTS.glob("*.jsonl"))
+    assert not {(file, line["method"]) for file in files for line in ledger.entries(file) if ledger.is_stale(line)}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", canaries.CANARIES)
 def test_a_canary_is_seeded_and_its_tolerance_covers_another_seed(name):

@@ -75,8 +75,9 @@ def test_a_git_url_or_a_clone_beside_the_notebook_installs_every_module(kind, tm
 
 
 @pytest.mark.slow
-def test_the_demo_runs_from_a_wheel(tmp_path):
-    python, work = install("wheel", tmp_path)
+@pytest.mark.parametrize("kind", ["wheel", "git"])
+def test_the_demo_runs_outside_the_checkout(kind, tmp_path):
+    python, work = install(kind, tmp_path)
     printed = run(python, "-m", "tfp_banana.demo", cwd=work)
     plain, learned = map(float, re.findall(r"accuracy is ([\d.]+)%", printed))
     assert learned > plain + 5 and learned > 85

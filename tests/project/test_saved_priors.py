@@ -12,6 +12,8 @@ import tfp_banana as banana
 from tests.helpers import BINARY, LOGITS, ROOT, compiled, mlp
 from tfp_banana import datasets, knowledge
 
+RELEASED = [pytest.param(f"tests/files/priors/v{n}", marks=[pytest.mark.slow, pytest.mark.every_case]) for n in (1, 3)]
+
 
 def decoy_mnist():
     digits = sklearn.datasets.load_digits()
@@ -45,9 +47,7 @@ def pendulum():
 
 
 @pytest.mark.parametrize(("make", "times"), [(decoy_mnist, 30), (fairness, 2.5), (clinical_rule, 4), (pendulum, 4)])
-@pytest.mark.parametrize(
-    "folder", ["saved_priors", pytest.param("tests/files/priors", marks=[pytest.mark.slow, pytest.mark.every_case])]
-)
+@pytest.mark.parametrize("folder", ["saved_priors", *RELEASED])
 def test_draws_obey_better_than_plain_ones_and_still_vary(folder, make, times):
     path = ROOT / folder / f"{make.__name__}.keras"
     assert path.stat().st_size < 2e6 and (ROOT / "saved_priors" / f"{make.__name__}.md").exists()
