@@ -63,7 +63,8 @@ def run(runner: Runner) -> None:
     parts = []
     for name in _TABLES:
         is_plain = (table := _load(name, 0)).kind == "real" and len(table.groups) == 1
-        cases = [f"{name}, {method}" for method in ("tfp_banana", *_PEERS) if is_plain or method != "statsmodels"]
+        left_out = ["statsmodels"] * (not is_plain) + ["boosted mixed model"] * (name == "lectures")  # For its time.
+        cases = [f"{name}, {method}" for method in ("tfp_banana", *_PEERS) if method not in left_out]
         seeds = min(runner.options.seeds, _SEEDS.get(name, 5))
         parts.append(runner.table("groups", cases, functools.partial(_scores, runner), seeds))
     if runner.only:
