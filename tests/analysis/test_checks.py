@@ -65,6 +65,18 @@ def test_right_models_are_seldom_rejected():
     assert rejected <= 6
 
 
+def test_many_new_rows_do_not_reject_a_fit_for_the_error_that_its_draws_admit():
+    """A line is fitted to 20 rows. Its exact posterior is off by far more than 4,000 new rows can resolve."""
+    rng, rejected, u = np.random.default_rng(0), 0, np.linspace(-1.7, 1.7, 4000)
+    for _ in range(40):
+        y, draws = rng.normal(size=4000), (rng.normal(size=2) + rng.normal(size=(40, 2))) / np.sqrt(20)
+        lines = draws[:, :1] + draws[:, 1:] * u
+        scores = np.vstack([(y - lines.mean(0)) / np.sqrt(1 + lines.var(0)), y - lines])
+        aspects = misfit.aspects(Residuals(Gaussian(), False, y, scores, None, {"the prediction": u}))
+        rejected += any(aspect.is_rejected for aspect in aspects)
+    assert rejected <= 2
+
+
 @SHORT_RUN
 def test_a_classifier_is_checked_for_a_trend():
     (x, y), new = classes(), classes(400, 1)

@@ -42,6 +42,16 @@ def test_an_innocent_change_seldom_raises_an_alarm(change):
     assert sum(bool(cuts(*rows(400, rng), CHANGES[change](rng))) for rng in rngs) <= 2
 
 
+def test_a_shift_is_innocent_although_the_new_rows_have_longer_tails():
+    """Those of components that were found on the new rows do, so matching the ranges would not undo the shift."""
+    rng = np.random.default_rng(0)
+    (training, y), (new, labels) = rows(2000, rng), rows(2000, rng)
+    for x, label in ((training, y), (new, labels)):
+        x[:, 0] = rng.choice([-2, 2], 2000) * label + 0.3 * x[:, 5]
+    new[:30, 0] += 6
+    assert not cuts(training, y, new + 30 * np.eye(8)[0])
+
+
 @pytest.mark.parametrize("blank", [0.0, np.nan])
 def test_a_leak_that_is_blank_in_the_new_rows_is_found(blank):
     rng = np.random.default_rng(0)

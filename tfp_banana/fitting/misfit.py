@@ -1,7 +1,8 @@
 """The ways in which residuals can reject a likelihood, and which likelihood would do better.
 
-Each way has a z, for the average and for each draw. It rejects if all but the most lenient draws agree with the
-average, and if the departure is large enough to matter: with many rows, every likelihood is a little wrong.
+Each way has a z, for the average and for each draw. It rejects if both the average and the typical draw show it, and if
+the departure is large enough to matter: with many rows, every likelihood is a little wrong. On new rows the error of
+the fit is shared by all of them, and does not average out. So the variance between the draws adds to that of each z.
 """
 
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from tfp_banana.likelihoods.noise import Noise
 from tfp_banana.support import checks
 
 FEWEST_ROWS = 20
-_SURE, _LENIENT = 3.0, 0.1  # Seven aspects then reject a right model in one check of fifty at most.
+_SURE = 3.0  # Seven aspects then reject a right model in one check of fifty at most.
 _INSIDE, _FAR = scipy.special.ndtri(0.95), 3.0
 _BINS = 5
 _SLIGHT_NOISE = 0.15  # Of the labels' spread. Below it, residuals are mostly what the network has not resolved.
@@ -42,9 +43,8 @@ class Aspect(NamedTuple):
 
 
 def _agreed(z: np.ndarray) -> float:
-    """The least that the average, which comes first, and nearly all draws show."""
-    ends = np.array([z[0], *np.quantile(z[1:], [_LENIENT, 1 - _LENIENT])])
-    return float(np.clip(0, ends.min(), ends.max()))
+    """The least that the average, which comes first, and the draws show."""
+    return float(np.clip(0, *sorted([z[0], z[1:].mean() / np.sqrt(1 + z[1:].var())])))
 
 
 def _of_count(count: np.ndarray, rows: int, chance: np.ndarray | float) -> float:
@@ -101,33 +101,36 @@ def bins_of(values: np.ndarray) -> np.ndarray:
     return np.unique(np.floor(shares * _BINS), return_inverse=True)[1]
 
 
-def _along_columns(values: np.ndarray, columns: dict[str, np.ndarray]) -> tuple[str, np.ndarray, float]:
+def _along_columns(
+    values: np.ndarray, columns: dict[str, np.ndarray], allows_for_error: bool
+) -> tuple[str, np.ndarray, float]:
     """The column along which `values` of unit variance differ most surely, their mean in each bin, and that z."""
     found = []
     for name, column in columns.items():
         members = np.eye((bins := bins_of(column)).max() + 1)[bins]
         means = values @ members / (sizes := members.sum(0))
-        squares = (means - values.mean(1, keepdims=True)) ** 2 @ sizes
+        of_average, *of_draws = (means - values.mean(1, keepdims=True)) * np.sqrt(sizes)
+        typical = np.mean(of_draws, 0)
+        errors = (of_draws - typical) * allows_for_error
+        covariance = np.eye(len(sizes)) + errors.T @ errors / len(errors)
+        squares = min(of_average @ of_average, typical @ np.linalg.solve(covariance, typical))
         chance = scipy.stats.chi2.sf(squares, max(1, len(sizes) - 1)) * len(columns)
-        found.append(
-            (
-                name,
-                means[0, sizes >= min(5, sizes.max())],
-                _agreed(-scipy.special.ndtri(np.clip(chance / 2, 1e-300, 0.5))),
-            )
-        )
+        z = -scipy.special.ndtri(np.clip(chance / 2, 1e-300, 0.5))
+        found.append((name, means[0, sizes >= min(5, sizes.max())], float(z)))
     return max(found, key=lambda each: each[2])
 
 
 def _trend(residuals: Residuals) -> Aspect:
     scores = residuals.scores / np.maximum(residuals.scores.std(1, keepdims=True), 1)
-    name, means, z = _along_columns(scores, residuals.columns)
+    name, means, z = _along_columns(scores, residuals.columns, allows_for_error=True)
     return Aspect("trend", np.ptp(means), 0, z, np.ptp(means) > 0.5, f"the residuals rise or fall along {name}")
 
 
 def _spread(residuals: Residuals) -> Aspect:
+    """The error of a fit does not double the size of its residuals, so no allowance is made for it."""
     sizes = np.abs(residuals.scores)
-    name, means, z = _along_columns(sizes / (sizes.std(1, keepdims=True) + 1e-30), residuals.columns)
+    sizes /= sizes.std(1, keepdims=True) + 1e-30
+    name, means, z = _along_columns(sizes, residuals.columns, allows_for_error=False)
     ratio = means.max() / max(means.min(), 1e-30)
     return Aspect("spread", ratio, 1, z, ratio > 2, f"the size of the noise changes {ratio:.1f}-fold along {name}")
 

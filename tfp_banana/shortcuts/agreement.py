@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy.linalg
 import scipy.special
 
@@ -103,6 +104,11 @@ def _places(values: np.ndarray, among: np.ndarray) -> np.ndarray:
     return np.clip((values - low) / ((high - low) or np.ptp(np.r_[known, low]) or 1), 0, 1)
 
 
+def _shifted(values: np.ndarray, to: np.ndarray) -> np.ndarray:
+    """With the mean of `to`."""
+    return values + np.nan_to_num(pd.Series(to).mean() - pd.Series(values).mean())
+
+
 def _vote_of_category(seen: np.ndarray, predictions: np.ndarray, asked: np.ndarray) -> np.ndarray:
     count = max(seen.max(), asked.max()) + 1
     sums = np.array([np.bincount(seen, column, count) for column in predictions.T])
@@ -125,23 +131,24 @@ def _vote_of_number(seen: np.ndarray, predictions: np.ndarray, asked: np.ndarray
 
 
 def _votes(values: Values, predictions: np.ndarray) -> list[np.ndarray]:
-    """Those of the training rows; and of the new ones, placed among those and then among themselves.
+    """Those of the training rows; and of the new ones as they are, shifted back, and stretched to their range.
 
     Every row gets the votes that the training rows outside its fold give, so that both sets are treated alike.
     """
     rows, new_rows, waves = len(values.training), len(values.new), _WAVES if values.bends else 1
-    folds = np.concatenate([np.arange(count) % _FOLDS for count in (rows, new_rows, new_rows)])
+    folds = np.concatenate([np.arange(count) % _FOLDS for count in (rows, *[new_rows] * 3)])
     votes = np.zeros((len(folds), len(values.is_category), predictions.shape[1]), np.float32)
     for part, (old, new) in enumerate(zip(values.training.T, values.new.T, strict=True)):
         if is_category := values.is_category[part]:
-            asked = np.concatenate([old, new, new]).astype(int)
+            asked = np.concatenate([old, new, new, new]).astype(int)
         else:
-            asked = _waves(np.concatenate([_places(old, old), _places(new, old), _places(new, new)]), waves)
+            places = _places(np.concatenate([old, new, _shifted(new, old)]), old), _places(new, new)
+            asked = _waves(np.concatenate(places), waves)
         vote = _vote_of_category if is_category else _vote_of_number
         for fold in range(_FOLDS):
             inside, seen = folds == fold, np.flatnonzero(folds[:rows] != fold)
             votes[inside, part] = vote(asked[seen], predictions[seen] - predictions[seen].mean(0), asked[inside])
-    return np.split(votes, [rows, rows + new_rows])
+    return np.split(votes, rows + new_rows * np.arange(3))
 
 
 def _rebalancing(training: np.ndarray, new: np.ndarray, predictions: np.ndarray) -> np.ndarray:
@@ -216,14 +223,11 @@ def _ordered(lost: np.ndarray, own: np.ndarray, opposite: np.ndarray) -> tuple[i
 
 
 def cuts(values: Values, predictions: np.ndarray) -> list[tuple[Side, Side]]:
-    """There are none if either a shift of the parts or another balance of the classes leaves none."""
-    training, new, shifted = _votes(values, predictions)
-    weights = _rebalancing(training, new, predictions)
-    accounts = [
-        Comparison(Votes.centred(training), Votes.centred(shifted)),
-        Comparison(Votes.centred(training, weights), Votes.centred(new)),
-    ]
+    """There are none if a shift of the parts, other scales or another balance of the classes leaves none."""
+    training, new, *restored = _votes(values, predictions)
+    accounts = [Comparison(Votes.centred(training), Votes.centred(votes)) for votes in restored]
+    accounts.append(Comparison(Votes.centred(training, _rebalancing(training, new, predictions)), Votes.centred(new)))
     # A bent vote is spread over all the outputs, and a straight one lies along one of them.
     least = _LEAST_LOSS / np.sqrt(predictions.shape[1] if values.bends else 1)
-    best, other = sorted(accounts, key=Comparison.strongest)
-    return list(best.cuts(least)) if next(other.cuts(least), None) else []
+    best, *others = sorted(accounts, key=Comparison.strongest)
+    return list(best.cuts(least)) if all(next(other.cuts(least), None) for other in others) else []
