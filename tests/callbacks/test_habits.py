@@ -6,16 +6,15 @@ import pytest
 import tensorflow as tf
 
 import tfp_banana as banana
-from tests.helpers import SHORT_RUN, affine, classes, compiled, fitted
+from tests.helpers import affine, classes, compiled, fitted
 from tfp_banana.callbacks import MAP, SGHMC, SWAG
 from tfp_banana.likelihoods import FromLoss
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "default::tfp_banana.exceptions.SamplingWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::tfp_banana.exceptions.SamplingWarning")
 X, Y = classes()
 EPOCHS = {"epochs": 4, "steps_per_epoch": 5, "verbose": 0}
 
 
-@SHORT_RUN
 def test_early_stopping_knows_which_way_each_metric_improves():
     best = {"val_accuracy": max, "val_sparse_categorical_crossentropy": min, "likelihood": min}
     callbacks = [keras.callbacks.EarlyStopping(name, patience=9) for name in best]

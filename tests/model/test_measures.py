@@ -42,7 +42,7 @@ def test_scores_match_scikit_learn():
         (y == 1, p[:, 1], measures.ece(y == 1, p[:, 1:2])),
         (p.argmax(1) == y, p.max(1), measures.ece(y, p)),
     ):
-        observed, predicted = sklearn.calibration.calibration_curve(events, scores, n_bins=10)
+        observed, predicted = sklearn.calibration.calibration_curve(events, scores, n_bins=10, strategy="uniform")
         counts = np.histogram(scores, 10, (0, 1))[0]
         assert found == pytest.approx(np.average(np.abs(observed - predicted), weights=counts[counts > 0]))
     assert measures.coverage([1, 2, 3], [[0], [0], [0]], [2, 2, 2]) == pytest.approx(2 / 3)

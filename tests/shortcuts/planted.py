@@ -23,8 +23,8 @@ def images(count, seed, telling=False, pattern=MARK, classes=4):
 
 
 def linear(x, y):
-    head = LogisticRegression(C=0.01, max_iter=500).fit(x, y)
-    kernel, bias = head.coef_.T, head.intercept_
+    head = LogisticRegression(max_iter=500).fit(x / 10, y)  # On smaller inputs its penalty is stronger.
+    kernel, bias = head.coef_.T / 10, head.intercept_
     net = affine(kernel * [0, 1], bias * [0, 1]) if len(bias) == 1 else affine(kernel, bias)
     net.compile(loss=LOGITS)
     return net
