@@ -147,15 +147,18 @@ def _search(subject: _Subject, training: Table, new: Table) -> list[Suspect]:
     for found in parts.ways(subject.predictor, both, features, len(training), after - after.mean(0)):
         if len(found.values.is_category) < 2:
             raise ValueError("A shortcut is found by comparing the parts of a row, and these rows have fewer than two.")
-        if suspects := _suspects(subject, found, predictions, rows):
-            return suspects
+        # If the model ignores what one way has found, the next would only find that again, mixed with content.
+        if cuts := agreement.cuts(found.values, predictions):
+            return _suspects(subject, found, cuts, predictions.shape[1], rows)
     return []
 
 
-def _suspects(subject: _Subject, found: parts.Parts, predictions: np.ndarray, training: _Rows) -> list[Suspect]:
+def _suspects(
+    subject: _Subject, found: parts.Parts, cuts: list[tuple[Side, Side]], outputs: int, training: _Rows
+) -> list[Suspect]:
     suspects: list[Suspect] = []
-    for simple, other in agreement.cuts(found.values, predictions):
-        sides = [simple, other] if _is_ambiguous(simple, other, found, predictions.shape[1]) else [simple]
+    for simple, other in cuts:
+        sides = [simple, other] if _is_ambiguous(simple, other, found, outputs) else [simple]
         each = [_suspect(subject, side, found.finding(side), training) for side in sides]
         ranks = [(len(side.parts), -suspect.reliance) for side, suspect in zip(sides, each, strict=True)]
         first, last = each[ranks.index(min(ranks))], each[ranks.index(min(ranks)) - 1]
