@@ -62,11 +62,10 @@ class Footprint(Stored):
         rest = np.square(centred - along @ axes.T).sum(1).mean() / (varied - count)
         spreads = np.sqrt(np.append(along.var(0), rest) + _RIDGE, dtype=np.float32)
         points = along / spreads[:-1]
-        centres = scipy.cluster.vq.kmeans(points, points[: max(2, min(_MOST_CENTRES, len(rows) // (2 * _ROWS_EACH)))])[
-            0
-        ]
+        first = points[: max(2, min(_MOST_CENTRES, len(rows) // (2 * _ROWS_EACH)))]
+        centres = scipy.cluster.vq.kmeans(points, first)[0]
         sizes = np.bincount(scipy.cluster.vq.vq(points, centres)[0], minlength=len(centres))
-        return cls(rows.mean(0), scale, axes, spreads, centres[sizes >= min(_ROWS_EACH, sizes.max())])
+        return cls(rows.mean(0), scale, axes, spreads, centres[sizes >= min(_ROWS_EACH, int(sizes.max()))])
 
     def __call__(self, features: Any) -> tf.Tensor:
         """Each row's distance, in reaches."""
