@@ -14,6 +14,7 @@ import pandas as pd
 
 from benchmarks import report
 from benchmarks.runner import NOT_SCORES, RESULTS, ROOT, Ledger
+from benchmarks.tasks import grouped
 from tfp_banana.support import files
 
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md", ROOT / "benchmarks" / "README.md")
@@ -56,7 +57,8 @@ def _with_ratios(losses: pd.DataFrame) -> str:
 
 def _trials() -> str:
     trials = scores("effects_trials")
-    is_covered, is_found = (trials.lower < 0.35) & (trials.upper > 0.35), trials.lower > 0
+    is_covered = (trials.lower < grouped.EFFECT) & (trials.upper > grouped.EFFECT)
+    is_found = trials.lower > 0
     return report.markdown(pd.DataFrame({"mean": trials["mean"], "covered": is_covered * 1, "found": is_found * 1}))
 
 

@@ -91,7 +91,7 @@ class _Subject:
 
     def __init__(self, fitted: Fitted) -> None:
         self.predictor, self._predictive = fitted.predictor, fitted.predictive
-        self._draws = fitted.pooled(min(_DRAWS, len(fitted.pooled())))
+        self._draws = fitted.pooled(min(_DRAWS, len(fitted.posterior)))
         self._outputs, self._selection = fitted.average(self._draws), Selection.of(self.predictor.heads, None, "")
 
     def sample(self, table: Table, name: str) -> Table:
