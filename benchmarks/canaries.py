@@ -24,6 +24,7 @@ X, NOISE = _RNG.standard_normal((3000, 4)).astype("float32"), _RNG.standard_norm
 CURVED = np.abs(X[:, 0]) + X[:, 1] + 0.3 * NOISE[:, 0]
 CLASSES, SICK = (2 * X[:, :3] + NOISE).argmax(1), X[:, 0] + X[:, 3] + NOISE[:, 0] > 1
 LEAKY = np.c_[X[:, :3], np.where(np.arange(3000) < 1000, CLASSES - 1, X[:, 3])].astype("float32")
+SIGNAL = np.c_[X, _RNG.standard_normal((3000, 60))].astype("float32")  # Too many inputs for a table.
 IGNORE = knowledge.Ignore(np.arange(4) == 3)
 
 
@@ -119,6 +120,7 @@ def _mixture(seed: int) -> float:
 CANARIES: dict[str, tuple[Callable[[int], float], float]] = {
     "regression": (lambda seed: _loss(1, "mse", X, CURVED, 150, seed), 0.016),
     "batches": (_batches, 0.01),
+    "signal": (lambda seed: _loss(3, LOGITS, SIGNAL, CLASSES, 200, seed, net=mlp(64, 8, 3)), 0.01),
     "counts": (lambda seed: _loss(1, "poisson", X, np.round(np.exp(CURVED / 2)), 150, seed), 0.012),
     "estimator": (lambda seed: _estimator(seed, False), 0.01),
     "guarantee": (lambda seed: _estimator(seed, True), 0.012),
@@ -138,6 +140,7 @@ CANARIES: dict[str, tuple[Callable[[int], float], float]] = {
 _EXPERIMENTS = {
     "regression": "ablation cut_short microcanonical nuts outcomes pendulum uci",
     "batches": "ablation calibration devices efficiency microcanonical scale serving speed uci",
+    "signal": "calibration decoy_mnist directions efficiency evidence layers mixtures repair transfer_downstream",
     "counts": "ablation outcomes",
     "estimator": "auto_mpg intensive_care pendulum shapes small_tables waiting",
     "guarantee": "guarantee small_tables",
