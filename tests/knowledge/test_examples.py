@@ -10,7 +10,7 @@ from tests.helpers import LOGITS, SHORT_RUN, affine, compiled, fitted, mlp, quic
 from tests.shortcuts.planted import CORNER, MARK, MIXING, images, linear
 from tfp_banana.callbacks import PretrainPrior
 from tfp_banana.knowledge import Ignore
-from tfp_banana.knowledge.examples import Examples
+from tfp_banana.knowledge.examples import patterns
 
 X, Y = images(300, 0, telling=True)
 NEW, NEW_Y = images(1000, 1)
@@ -20,7 +20,7 @@ PAIRS = Ignore.from_examples(CLEAN[:3] + MARK, CLEAN[:3], paired=True)
 
 def missed(with_it, without_it, rows, paired=False, pattern=MARK):
     """The share of the pattern that lies outside what is found, and how many patterns that is."""
-    found = Examples.read(with_it, without_it, paired).patterns(lambda table, _: table.columns["inputs"], rows)
+    found = patterns(with_it, without_it, rows, paired)
     return 1 - np.sum((pattern @ np.linalg.qr(found.T)[0]) ** 2) / (pattern @ pattern), len(found)
 
 
@@ -103,3 +103,12 @@ def test_a_table_with_text_has_its_pattern_in_its_features():
     piece = Ignore.from_examples(frame[:2].assign(site="north"), frame[:2].assign(site="south"), paired=True)
     nets = (affine(np.isin(np.arange(tabular.width), tabular.places(name)[:1]) * 1.0) for name in frame)
     assert [banana.audit(net, piece, frame, preprocess=tabular).holds[0] for net in nets] == [True, False]
+
+
+def test_a_penalty_of_ones_own_can_call_it():
+    own, nets = (
+        lambda f, x: PAIRS.measure(f, x),
+        [affine(MARK), affine(CORNER - MARK * (CORNER @ MARK) / (MARK @ MARK))],
+    )
+    uses, ignores = (banana.audit(net, own, NEW).violation[0] for net in nets)
+    assert uses == pytest.approx(1, abs=0.15) and ignores < 1e-6

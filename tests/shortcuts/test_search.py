@@ -82,6 +82,8 @@ def test_in_a_backbones_features_it_is_found_and_removed():
     assert after > 0.7 > 0.55 > before
     with pytest.raises(ValueError, match="another backbone"):
         banana.audit(behind_backbone(1)[0], suspect.knowledge, NEW, loss=LOGITS)
+    with pytest.raises(ValueError, match="another backbone"):
+        banana.audit(behind_backbone(1)[0], lambda f, x: suspect.knowledge.measure(f, x), NEW, loss=LOGITS)
 
 
 def loans(count, seed, leaks):

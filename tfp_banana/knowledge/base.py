@@ -127,6 +127,10 @@ class Knowledge:
         """The rows whose answer it sets. Pretraining holds the level of the others."""
         return None
 
+    def for_network(self, predictor: Predictor, rows: Rows) -> "Knowledge":
+        """The piece that says the same of this network, and whose rows are then prepared."""
+        return self
+
     def prepare_rows(self, rows: Rows) -> dict[str, Any]:
         """What evaluation needs, as arrays with one entry per row.
 
@@ -170,6 +174,9 @@ class Staged(Knowledge):
 
     can_be_exact = False
 
+    def for_network(self, predictor: Predictor, rows: Rows) -> "Staged":
+        return self
+
     def penalty(self, f: Function, batch: Any) -> tf.Tensor:
         piece, f = self._prepared(f, batch)
         return piece.penalty_from(piece.observations(f))
@@ -194,6 +201,7 @@ class Staged(Knowledge):
                 rows = dataclasses.replace(f.rows, selection=selection, owner=str(self), rng=np.random.default_rng(0))
                 strata = piece.stratify(rows)
                 counted = np.ones(len(rows)) if strata is None else (strata >= 0).astype(float)
+                piece = piece.for_network(f.predictor, rows)
                 f._others[key] = (
                     piece,
                     rows,

@@ -91,7 +91,7 @@ class Binding:
         seed: int,
         order: np.ndarray | None = None,
     ) -> None:
-        self.knowledge = knowledge = copy.copy(knowledge)  # It notes what it learns of these rows.
+        knowledge = copy.copy(knowledge)  # It notes what it learns of these rows.
         self.predictor = predictor
         self.source = all_rows(knowledge, predictor, table, seed, order)
         self.selection = self.source.selection
@@ -102,6 +102,7 @@ class Binding:
             index = _spread_out(self.source, limit)
         self.rows, self.strata = len(index), strata[index]
         self._sampled = self.source.take(index)
+        self.knowledge = knowledge = knowledge.for_network(predictor, self._sampled)
         weight *= self._sampled.weights
         prepared = {
             "weight": weight / weight.mean(),

@@ -9,6 +9,7 @@ from tfp_banana.knowledge.bounds import Bounds
 from tfp_banana.knowledge.curvature import Concave, Convex
 from tfp_banana.knowledge.directions import Directions
 from tfp_banana.knowledge.equation import Equation
+from tfp_banana.knowledge.examples import FromExamples
 from tfp_banana.knowledge.ignore import Ignore
 from tfp_banana.knowledge.invariant import Invariant
 from tfp_banana.knowledge.laws import Conserved, NonIncreasing
@@ -21,8 +22,9 @@ from tfp_banana.knowledge.slope import Slope
 from tfp_banana.knowledge.tokens import IgnoreTokens
 
 _SHAPES = (Concave, Convex, Monotone, Order, Slope)
-_OTHERS = (Bounds, Conserved, Directions, Equation, Ignore, IgnoreTokens, Invariant, Near, NonIncreasing, Parity, Rule)
-BUILT_IN: dict[str, type[Knowledge]] = {kind.__name__: kind for kind in (*_SHAPES, *_OTHERS)}
+_SHORTCUTS = (Directions, FromExamples, Ignore, IgnoreTokens, Invariant)
+_OTHERS = (Bounds, Conserved, Equation, Near, NonIncreasing, Parity, Rule)
+BUILT_IN: dict[str, type[Knowledge]] = {kind.__name__: kind for kind in (*_SHAPES, *_SHORTCUTS, *_OTHERS)}
 
 
 def is_built_in(piece: Knowledge) -> bool:

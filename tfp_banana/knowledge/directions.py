@@ -1,17 +1,14 @@
 """Knowledge that adding some patterns to a row changes nothing."""
 
-import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 
 from tfp_banana.data.categories import adaptation
 from tfp_banana.data.inputs import Encoder
-from tfp_banana.data.tables import Table
 from tfp_banana.knowledge import changes
-from tfp_banana.knowledge.examples import Examples
 from tfp_banana.knowledge.rows import Rows
 from tfp_banana.prediction.predictor import Predictor
 from tfp_banana.support import randomness
@@ -39,13 +36,6 @@ def as_matrix(parts: Any) -> np.ndarray:
     return np.nan_to_num(np.hstack(floats))
 
 
-def _read(encoder: Encoder, table: Table, name: str) -> np.ndarray:
-    """The rows, in the space in which patterns are sought."""
-    return as_matrix(
-        encoder.features(table, name) if reads_features(encoder) else list(encoder.raw(table, name).values())
-    )
-
-
 def _plus(parts: Any, change: np.ndarray) -> Any:
     """The nest whose `as_matrix` is larger by `change`."""
     moved, start = [], 0
@@ -58,45 +48,40 @@ def _plus(parts: Any, change: np.ndarray) -> Any:
 
 
 class Directions(changes.Unchanged):
-    """What `Ignore.from_examples` and a suspect give. Rows exchange the amounts that they have of the `patterns`.
+    """Rows exchange the amounts that they have of the `patterns`, and the output stays the same.
 
     Args:
-        patterns: One flat row for each, in its typical size; or examples, until it meets a network.
+        patterns: One flat row for each, in its typical size.
         features: The `features_hash` of the features that the patterns lie in. None means the inputs.
     """
 
     argument_names = ("patterns", "features")
-    _awaits_hash = False
 
     def __init__(
-        self, patterns: Examples | np.ndarray | Sequence[Sequence[float]], features: str | None = None, **kwargs: Any
+        self, patterns: np.ndarray | Sequence[Sequence[float]], features: str | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.patterns = patterns if isinstance(patterns, Examples) else np.array(patterns, np.float32, ndmin=2)
-        self.features = features
+        self.patterns, self.features = np.array(patterns, np.float32, ndmin=2), features
 
     def default_name(self) -> str:
         return "Ignore(pattern)"
 
     def get_settings(self) -> dict[str, Any]:
-        given = self.patterns.describe() if isinstance(self.patterns, Examples) else self.patterns.tolist()
-        return {**super().get_settings(), "patterns": given}
+        return {**super().get_settings(), "patterns": self.patterns.tolist()}
 
     def is_plain_data(self) -> bool:
-        return not isinstance(self.patterns, Examples)
+        return True
 
-    def check_network(self, predictor: Predictor, rows: Rows) -> None:
-        if self._awaits_hash:
-            self.features, self._awaits_hash = features_hash(predictor), False
-        elif self.features is not None and self.features != features_hash(predictor):
+    def for_network(self, predictor: Predictor, rows: Rows) -> Self:
+        if self.features is not None and self.features != features_hash(predictor):
             raise ValueError(
                 f"{self} lies in the features of another backbone or `preprocess`. Use that one, or find the pattern "
                 "again with this network."
             )
+        return self
 
     def exchanged(self, parts: Any, rng: np.random.Generator) -> Any:
         """A nest of arrays by row, after the rows have exchanged their amounts of the patterns."""
-        assert isinstance(self.patterns, np.ndarray)
         if (values := as_matrix(parts)).shape[1] != self.patterns.shape[1]:
             raise ValueError(f"{self} has {self.patterns.shape[1]} values, and these rows have {values.shape[1]}.")
         sizes, axes = np.linalg.svd(self.patterns, full_matrices=False)[1:]
@@ -106,12 +91,8 @@ class Directions(changes.Unchanged):
         return _plus(parts, (rng.permutation(amounts) - amounts + lacking) @ axes)
 
     def prepare_rows(self, rows: Rows) -> dict[str, Any]:
-        encoder, features = rows.encoder, rows.features()
-        self._awaits_hash = isinstance(self.patterns, Examples) and reads_features(encoder)
-        in_features = self._awaits_hash or self.features is not None
-        parts = features if in_features else list(rows.raw().values())
-        if isinstance(self.patterns, Examples):  # From here on it holds no rows, and can be saved.
-            self.patterns = self.patterns.patterns(functools.partial(_read, encoder), as_matrix(parts))
-        moved = self.exchanged(parts, rows.rng)
-        changed = moved if in_features else rows.features(dict(zip(encoder.schema.names, moved, strict=True)))
-        return changes.prepare(rows, features, changed)
+        features = rows.features()
+        if self.features is not None:
+            return changes.prepare(rows, features, self.exchanged(features, rows.rng))
+        moved = self.exchanged(list(rows.raw().values()), rows.rng)
+        return changes.prepare(rows, features, rows.features(dict(zip(rows.encoder.schema.names, moved, strict=True))))

@@ -1,7 +1,5 @@
 """The patterns that set examples with an artefact apart from examples without it."""
 
-import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +7,9 @@ import scipy.linalg
 
 from tfp_banana.data import tables
 from tfp_banana.data.tables import Table
+from tfp_banana.knowledge import changes, directions
+from tfp_banana.knowledge.rows import Rows
+from tfp_banana.prediction.predictor import Predictor
 
 _NAMES = ("with_it", "without_it")
 _FEWEST_UNPAIRED, _MOST_ROWS = 5, 1000
@@ -18,14 +19,11 @@ _MOST_MOVED = 0.1  # Of its square. Rows that lack the artefact would move a pat
 _LEAST_SIZE, _MOST_PATTERNS = 0.1, 16  # The first is a share of the size of the first pattern.
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Examples:
-    with_it: Table
-    without_it: Table
-    paired: bool
+class FromExamples(changes.Unchanged):
+    """What `Ignore.from_examples` gives. On a network it becomes `Directions`, which holds no rows and can be saved."""
 
-    @classmethod
-    def read(cls, with_it: Any, without_it: Any, paired: bool) -> "Examples":
+    def __init__(self, with_it: Any, without_it: Any, paired: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
         first, second = map(tables.read, (with_it, without_it), _NAMES)
         shapes = [{name: values.shape[1:] for name, values in table.columns.items()} for table in (first, second)]
         counts = f"`with_it` has {len(first)} rows and `without_it` {len(second)}"
@@ -39,21 +37,40 @@ class Examples:
             raise ValueError(f"{counts}, and the limit is {_MOST_ROWS}. Pass a sample.")
         if all(np.array_equal(values, second.columns[name]) for name, values in first.columns.items()):
             raise ValueError("`with_it` and `without_it` do not differ. Give rows with the artefact, and rows without.")
-        return cls(first, second, bool(paired))
+        self.sets, self.paired = (first, second), bool(paired)
 
-    def describe(self) -> dict[str, object]:
-        return {"with_it": self.with_it.columns, "without_it": self.without_it.columns, "paired": self.paired}
+    def default_name(self) -> str:
+        return "Ignore(pattern)"
 
-    def patterns(self, as_matrix: Callable[[Table, str], np.ndarray], rows: np.ndarray) -> np.ndarray:
-        """`rows` are further ones, in the space of `as_matrix`."""
-        first, second = map(as_matrix, (self.with_it, self.without_it), _NAMES)
-        found = _of_pairs(first - second) if self.paired else _of_sets(first, second, rows)
-        if not len(found):
-            raise ValueError(
-                "To the network, `with_it` and `without_it` do not differ by more than chance. Give more examples or "
-                "plainer ones, or the same rows with and without the artefact and paired=True."
-            )
-        return found.astype(np.float32)
+    def get_settings(self) -> dict[str, Any]:
+        return {**super().get_settings(), "sets": [table.columns for table in self.sets], "paired": self.paired}
+
+    def for_network(self, predictor: Predictor, rows: Rows) -> directions.Directions:
+        encoder = predictor.encoder
+        in_features = directions.reads_features(encoder)
+
+        def read(table: Table, name: str) -> np.ndarray:
+            parts = encoder.features(table, name) if in_features else list(encoder.raw(table, name).values())
+            return directions.as_matrix(parts)
+
+        first, second = map(read, self.sets, _NAMES)
+        further = directions.as_matrix(rows.features() if in_features else list(rows.raw().values()))
+        found = patterns(first, second, further, self.paired)
+        features = directions.features_hash(predictor) if in_features else None
+        piece = directions.Directions(found, features, tolerance=self.tolerance, name=self.name, output=self.output)
+        piece.moves_mean = self.moves_mean
+        return piece
+
+
+def patterns(with_it: np.ndarray, without_it: np.ndarray, further: np.ndarray, paired: bool) -> np.ndarray:
+    """One row for each. The `further` rows may or may not have the artefact."""
+    found = _of_pairs(with_it - without_it) if paired else _of_sets(with_it, without_it, further)
+    if not len(found):
+        raise ValueError(
+            "To the network, `with_it` and `without_it` do not differ by more than chance. Give more examples or "
+            "plainer ones, or the same rows with and without the artefact and paired=True."
+        )
+    return found
 
 
 def _of_pairs(differences: np.ndarray) -> np.ndarray:

@@ -9,8 +9,7 @@ import tensorflow as tf
 from tfp_banana.data import tables
 from tfp_banana.knowledge import changes
 from tfp_banana.knowledge.base import Knowledge, Staged, average, share
-from tfp_banana.knowledge.directions import Directions
-from tfp_banana.knowledge.examples import Examples
+from tfp_banana.knowledge.examples import FromExamples
 from tfp_banana.knowledge.function import Function
 from tfp_banana.knowledge.rows import ByRow, Rows, as_columns
 from tfp_banana.knowledge.selection import Selection
@@ -75,7 +74,7 @@ class Ignore(Staged):
             paired: Whether these are the same rows with and without it, in the same order. A few pairs are enough.
             **kwargs: `tolerance`, `name` and `output`; see `Knowledge`.
         """
-        return Directions(Examples.read(with_it, without_it, paired), **kwargs)
+        return FromExamples(with_it, without_it, paired, **kwargs)
 
     @property
     def holds_at_any_scale(self) -> bool:  # type: ignore[override]
