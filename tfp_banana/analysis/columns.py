@@ -12,7 +12,8 @@ from tfp_banana.data.columns import Column
 from tfp_banana.model import Subject
 from tfp_banana.support import checks
 
-_AVERAGED_ROWS, _SHUFFLED_ROWS, _POINTS, _CHUNK_ROWS, _DRAWS = 1024, 512, 41, 8192, 200
+_AVERAGED_ROWS, _SHUFFLED_ROWS, _POINTS, _CHUNK_ROWS = 1024, 512, 41, 8192
+DRAWS = 200  # Those that share out a prediction among the columns.
 
 
 def _grid(values: np.ndarray) -> pd.Series:
@@ -80,7 +81,7 @@ def importance(model: Subject, x: Any, level: float = 0.9, *, output: int | str 
         The `mean`, and its interval from `lower` to `upper`. A column is `important` if `lower` is above 0, which takes
         an average effect that is larger than the draws' doubt about it.
     """
-    return importance_in(Probe(model, x, output, _DRAWS), checks.fraction("level", level))
+    return importance_in(Probe(model, x, output, DRAWS), checks.fraction("level", level))
 
 
 def importance_in(probe: Probe, level: float) -> pd.DataFrame:

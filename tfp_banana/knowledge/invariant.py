@@ -45,7 +45,7 @@ class Invariant(changes.Unchanged):
         table = rows.table.replace(moved.columns)
         for name in (grouping.name for grouping in rows.encoder.groupings if grouping.name in moved.columns):
             if not pd.Series(moved.columns[name]).equals(pd.Series(rows.column(name))):
-                rows.locate(name)
+                rows.refuse_group(name)
         rows.returned.extend(rows.encoder.raw(table, what).values())
         features, changed = rows.features(), rows.encoder.features(table, what)
         pairs = zip(tf.nest.flatten(features), tf.nest.flatten(changed), strict=True)

@@ -150,17 +150,20 @@ class Rows:
             raise ValueError(f"{self.owner} numbers its columns, which needs inputs of shape (rows, columns).")
         else:
             column = columns.name_of(column, schema.places, self.owner)
-        if column not in schema.names and any(column == grouping.name for grouping in self.encoder.groupings):
-            raise ValueError(
-                f"{self.owner} names the column {column!r}, whose levels are groups and pass the network by. "
-                "`group_effects` shows what they add."
-            )
+        self.refuse_group(column)
         if column not in schema.names:
             raise ValueError(
                 f"{self.owner} names the column {column!r}, which the network never sees. "
                 + checks.available(column, schema.names)
             )
         return column, None
+
+    def refuse_group(self, name: str) -> None:
+        if name not in self.encoder.schema.names and any(name == grouping.name for grouping in self.encoder.groupings):
+            raise ValueError(
+                f"{self.owner} is about the column {name!r}, whose levels are groups and pass the network by. "
+                "`group_effects` shows what they add."
+            )
 
 
 def one_column(column: Any) -> Column:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_banana.analysis.columns import importance_in
+from tfp_banana.analysis.columns import DRAWS, importance_in
 from tfp_banana.analysis.probe import Probe, shown, summarised
 from tfp_banana.model import Subject
 from tfp_banana.plots.canvas import axes, plain
 from tfp_banana.support import checks
 
-_ROWS, _DRAWS, _MOST_COLUMNS = 512, 200, 200
+_ROWS, _MOST_COLUMNS = 512, 200
 
 
 def _bars(ax: Any, names: Sequence[object], table: pd.DataFrame) -> None:
@@ -33,7 +33,7 @@ def importance(
     If the line of a bar reaches 0, the model is not sure that the column has an effect. `output` chooses a class or one
     of several outputs.
     """
-    probe, most = Probe(model, x, output, _DRAWS), checks.count("most", most)
+    probe, most = Probe(model, x, output, DRAWS), checks.count("most", most)
     table = importance_in(probe, checks.fraction("level", level))[:most]
     _bars(ax := axes(ax), list(table.index), table)
     ax.set(xlabel=plain(f"typical change of the {probe.unit}, with its {level:.0%} interval"))
@@ -72,7 +72,7 @@ def explanation(
         row: The place of a row in `x`; or any row, as a table of one row or a Series.
         output: A class, or one of several outputs.
     """
-    if len((probe := Probe(model, x, output, _DRAWS)).columns) > _MOST_COLUMNS:
+    if len((probe := Probe(model, x, output, DRAWS)).columns) > _MOST_COLUMNS:
         raise ValueError(f"This picture takes {_MOST_COLUMNS} columns at most. For {len(probe.columns)}, use saliency.")
     if isinstance(row, int | np.integer):
         if not -len(probe) <= row < len(probe):

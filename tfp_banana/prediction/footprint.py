@@ -16,7 +16,7 @@ _RIDGE = 0.05  # Of a feature's mean variance. It keeps an axis on which no row 
 _INSIDE, _LEAST_REACH = 0.99, 0.5
 
 
-def as_matrix(features: Any) -> tf.Tensor | None:
+def _side_by_side(features: Any) -> tf.Tensor | None:
     """The features side by side, if all are flat floats. A distance between pixels or tokens would mean little."""
     parts = [tf.convert_to_tensor(part) for part in tf.nest.flatten(features)]
     if not all(part.dtype.is_floating and part.shape.rank <= 2 and None not in part.shape[1:] for part in parts):
@@ -46,7 +46,7 @@ class Footprint(Stored):
     @classmethod
     def of(cls, features: Any, in_own_units: bool) -> Self | None:
         """From rows in a random order. Features `in_own_units` are standardised each, and others together."""
-        if (matrix := as_matrix(features)) is None or len(rows := matrix.numpy()) < FEWEST_ROWS:
+        if (matrix := _side_by_side(features)) is None or len(rows := matrix.numpy()) < FEWEST_ROWS:
             return None
         spreads = rows.std(0) if in_own_units else np.full_like(rows[0], np.sqrt(rows.var(0).mean()))
         scale, halves = np.where(spreads > 1e-6 * np.abs(rows).max(0), spreads, 1), np.array_split(rows, 2)
@@ -69,7 +69,7 @@ class Footprint(Stored):
 
     def __call__(self, features: Any) -> tf.Tensor:
         """Each row's distance, in reaches."""
-        centred = (as_matrix(features) - self.mean) / self.scale
+        centred = (_side_by_side(features) - self.mean) / self.scale
         along = centred @ self.axes
         rest = tf.reduce_sum(tf.square(centred - along @ self.axes.T), 1) / self.spreads[-1] ** 2
         nearest = tf.reduce_min(tf.reduce_sum(tf.square((along / self.spreads[:-1])[:, None] - self.centres), 2), 1)
