@@ -1,4 +1,4 @@
-"""Runs one experiment. It measures what has no current result, and prints its tables and whether each target is met."""
+"""Runs one experiment. It measures what has no current result, and prints its tables and its checks of them."""
 
 import argparse
 import importlib
