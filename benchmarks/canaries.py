@@ -139,12 +139,12 @@ CANARIES: dict[str, tuple[Callable[[int], float], float]] = {
 
 _EXPERIMENTS = {
     "regression": "ablation cut_short microcanonical nuts outcomes pendulum uci",
-    "batches": "ablation calibration devices efficiency microcanonical scale serving speed uci",
-    "signal": "calibration decoy_mnist directions efficiency evidence layers mixtures repair transfer_downstream",
+    "batches": "ablation decoy_mnist devices efficiency microcanonical scale serving speed uci",
+    "signal": "decoy_mnist directions efficiency evidence layers mixtures repair transfer_downstream",
     "counts": "ablation outcomes",
     "estimator": "auto_mpg intensive_care pendulum shapes small_tables waiting",
     "guarantee": "guarantee small_tables",
-    "shortcut": "backgrounds calibration decoy_mnist directions efficiency evidence layers mixtures saved_priors",
+    "shortcut": "backgrounds decoy_mnist directions efficiency evidence layers mixtures saved_priors",
     "parity": "evidence fairness odds",
     "groups": "effects groups suggestions",
     "repair": "repair shortcuts",

@@ -77,15 +77,18 @@ class Line(NamedTuple):
     ours: str | tuple[str, str]
     theirs: str | tuple[str, str]
     baseline: str
+    baseline_file: str | None = None
+
+    def _cell(self, file: str, side: str | tuple[str, str]) -> str:
+        case, column = (side, self.score) if isinstance(side, str) else side
+        return report.cell(scores(file).loc[case][column])
 
     def cells(self) -> list[str]:
-        table = scores(self.file)
-        pairs = ((side, self.score) if isinstance(side, str) else side for side in (self.ours, self.theirs))
-        ours, theirs = (report.cell(table.loc[case][column]) for case, column in pairs)
+        ours, theirs = self._cell(self.file, self.ours), self._cell(self.baseline_file or self.file, self.theirs)
         return [f"{self.task}: {self.score}", ours, f"{theirs}, {self.baseline}", f"`{self.experiment}`"]
 
 
-_CNN, _WATERMARK, _ACCURACY = "CIFAR-10, 1,000 images", "digits: watermark, 100%", "accuracy, %"
+_CNN, _ACCURACY = "CIFAR-10, 1,000 images", "accuracy, %"
 _LINES = (
     Line(
         "A CNN on 1,000 CIFAR-10 images",
@@ -101,9 +104,10 @@ _LINES = (
         "shortcuts",
         "shortcuts_digits",
         _ACCURACY,
-        (_WATERMARK, "after"),
-        (_WATERMARK, "before"),
-        "a plain fit",
+        ("digits: watermark, 100%", "after"),
+        "watermark, fixed scales",
+        "a plain fit with fixed scales",
+        baseline_file="directions",
     ),
     Line(
         "A trained network with a shortcut, repaired",
