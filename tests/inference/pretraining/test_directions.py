@@ -11,7 +11,9 @@ from tests.helpers import BINARY, compiled, fitted, mlp, pretrain, quick
 from tfp_banana.callbacks import PretrainPrior
 from tfp_banana.exceptions import KnowledgeWarning
 from tfp_banana.gaussian.kronecker import KroneckerBlock, Root
+from tfp_banana.inference.pretraining import rank_allocation
 from tfp_banana.knowledge import Ignore, Invariant, Knowledge
+from tfp_banana.network.network import Network
 
 WIDTH = 24
 PATTERNS = np.linalg.qr(np.random.default_rng(0).standard_normal((WIDTH, 2)))[0].T.astype("float32")
@@ -101,6 +103,23 @@ def test_a_bare_phi_finds_the_brightness_in_a_convolution():
     prior = learned(net, lambda f, x: tf.square(f(x + 1) - f(x)), images, batch_size=64)
     weights = first_layer(prior, 4, 3)
     assert weights.sum(1).std() / 2 < 0.12 and (weights @ [1, -1, 1, -1]).std() / 2 > 0.8
+
+
+@pytest.mark.parametrize("last, places", [(keras.layers.Flatten, 15), (keras.layers.GlobalMaxPooling2D, 1)])
+def test_a_matrix_pays_once_for_all_the_places_of_a_map(last, places):
+    layers = [keras.layers.Conv2D(3, 2), keras.layers.BatchNormalization(), last(), keras.layers.Dense(6)]
+    network = Network(keras.Sequential([keras.Input((6, 4, 1)), *layers, keras.layers.Dense(1)]))
+    expected = np.repeat([1, places, 1], [15 + 6, 3 * places * 6, 6 + 7])
+    np.testing.assert_array_equal(rank_allocation.discounts(network), expected)
+
+
+@pytest.mark.slow
+def test_a_flat_patch_is_ignored_where_it_lies_and_the_filters_keep_their_sums():
+    images, corner = np.random.default_rng(0).normal(size=(600, 12, 12, 1)), np.pad(np.ones((2, 2), bool), (0, 10))
+    images[:, corner] = 3 * images[:, :1, 0]
+    layers = [keras.layers.Conv2D(3, 2, 2, activation="relu"), keras.layers.Flatten(), keras.layers.Dense(4)]
+    prior = learned(keras.Sequential([keras.Input((12, 12, 1)), *layers]), Ignore(corner), images, batch_size=64)
+    assert prior.report["knowledge"][0]["met"] and first_layer(prior, 4, 3).sum(1).std() / 2 > 0.5
 
 
 @pytest.mark.extra

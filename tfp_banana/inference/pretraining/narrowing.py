@@ -50,11 +50,12 @@ class Narrowing(Tree):
         tied: Tied,
         blocks: list[KroneckerBlock],
         rank: int,
+        discounts: np.ndarray,
         mover: Mover | None,
         rate: float | None,
     ) -> None:
         self._base, self._tied, self._blocks, self._rank, self._mover = base, tied, blocks, rank, mover
-        self._white = Whitening.of(base)
+        self._white, self._discounts = Whitening.of(base), tf.constant(discounts, base.dtype)
         self._size, self._rate = base.loc.shape[0], rate or RATE
         self._names = [f"factor_{i}" for i in range(len(blocks))]
         self.extra = sum(block.rank for block in blocks)
@@ -71,7 +72,7 @@ class Narrowing(Tree):
 
         def update(gradients: tf.Tensor, step: tf.Tensor, decay: tf.Tensor, on_mean: tf.Tensor) -> Tensors:
             gradients, rate = self._white.gradient_to_white(gradients), self._rate * decay
-            residual = root.scale * (gradients + root.scale * unscaled) - root.score(noise)
+            residual = root.scale * (self._discounts * gradients + root.scale * unscaled) - root.score(noise)
             if self._mover and count > 1:  # What the draws have in common is the mean's affair, and only noise here.
                 residual = (residual - tf.reduce_mean(residual, 0)) * (count / (count - 1))
             of_scales = self._tied.total(tf.reduce_mean(unscaled * root.solve(residual), 0))

@@ -4,6 +4,8 @@ import dataclasses
 import itertools
 import math
 
+import numpy as np
+
 from tfp_banana.gaussian.kronecker import KroneckerBlock
 from tfp_banana.network.network import Network
 
@@ -21,6 +23,21 @@ def layers(network: Network) -> list[KroneckerBlock]:
             by_layer.append(KroneckerBlock(start, size // units[0], units[0], 0))
         start += size
     return by_layer
+
+
+def discounts(network: Network) -> np.ndarray:
+    """For each weight, how many times cheaper it is to narrow than its distance from the base says.
+
+    A matrix that reads a flattened map has weights for each place, where a filter serves all the places with one set.
+    Narrowing the filter would be the nearer prior, and would take a feature away everywhere. So the matrix pays once
+    for all its places, as the filter does.
+    """
+    by_block, filters = [], None
+    for block in network.blocks:
+        places, rest = divmod(block.shape[0], filters) if filters and len(block.shape) == 2 else (1, 0)
+        by_block.append(1 if rest else places)
+        filters = getattr(block.layer, "filters", None) if len(block.shape) > 1 else filters
+    return np.repeat(by_block, [block.size for block in network.blocks])
 
 
 def allocate(network: Network, tied: bool, rank: int, asked: bool) -> list[KroneckerBlock]:

@@ -25,7 +25,7 @@ from tfp_banana.inference.pretraining.multipliers import Multipliers
 from tfp_banana.inference.pretraining.narrowing import Narrowing
 from tfp_banana.inference.pretraining.settings import Settings
 from tfp_banana.inference.terms.guards import Guards
-from tfp_banana.knowledge import consistency
+from tfp_banana.knowledge import catalogue, consistency
 from tfp_banana.knowledge.binding import Binding
 from tfp_banana.likelihoods.base import Units
 from tfp_banana.network.compiler import Mode, OverDraws
@@ -147,7 +147,10 @@ class Pretraining(Tree):
         alike = all(piece.output is None for piece in pieces)
         tied = Tied.of([block.shape for block in network.blocks], alike)
         blocks = rank_allocation.allocate(network, alike, rank, settings.rank is not None)
-        return Narrowing(base, tied, blocks, rank, mover, settings.learning_rate)
+        # A discounted layer would shrink to meet a penalty that sees the scale. `beta` asks for the distance as it is.
+        discounted = alike and settings.beta is None and not self._guides and all(map(catalogue.is_scale_free, pieces))
+        discounts = rank_allocation.discounts(network) if discounted else np.ones(network.size)
+        return Narrowing(base, tied, blocks, rank, discounts, mover, settings.learning_rate)
 
     def _keys(self, run: int) -> np.ndarray:
         """The seeds of a run's noise, and of its rows for each piece."""
