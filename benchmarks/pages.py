@@ -4,18 +4,17 @@ A page marks the place of each with `<!-- table NAME -->` and `<!-- end -->`. NA
 followed by a pattern that the cases must match. The few tables that are more than means have a function here.
 """
 
-import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from benchmarks import report
+from benchmarks.experiments.evidence.cases import TABLES
+from benchmarks.experiments.evidence.tuning import Case, Study
 from benchmarks.runner import NOT_SCORES, RESULTS, ROOT, Ledger
 from benchmarks.tasks import grouped
-from tfp_banana.support import files
 
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md", ROOT / "benchmarks" / "README.md")
 
@@ -68,18 +67,23 @@ def _ranks() -> str:
 
 
 class Line(NamedTuple):
-    """One of the digest. `ours` and `theirs` are a case of `file`, or a case and a column if that is not `score`."""
+    """One of the digest. `ours` and `theirs` are a case of `file`, or a case and a column if that is not `score`.
+
+    A `Case` is a row of the paper's tables.
+    """
 
     task: str
     experiment: str
     file: str
     score: str
     ours: str | tuple[str, str]
-    theirs: str | tuple[str, str]
+    theirs: str | tuple[str, str] | Case
     baseline: str
     baseline_file: str | None = None
 
-    def _cell(self, file: str, side: str | tuple[str, str]) -> str:
+    def _cell(self, file: str, side: str | tuple[str, str] | Case) -> str:
+        if isinstance(side, Case):
+            return report.cell(Study(Ledger(RESULTS, False), None, 5).results(side).metric)
         case, column = (side, self.score) if isinstance(side, str) else side
         return report.cell(scores(file).loc[case][column])
 
@@ -133,8 +137,8 @@ _LINES = (
         "decoy_mnist",
         _ACCURACY,
         "learned prior",
-        "plain prior, fixed scales",
-        "a plain fit with fixed scales",
+        TABLES["corners"]["Lagrangian ensemble"],
+        "a tuned ensemble with the penalty",
     ),
     Line(
         "Cats on telling backgrounds, with masks",
@@ -230,17 +234,6 @@ def table(request: str) -> str:
     ).strip()
 
 
-def filled(text: str, make: Callable[[str], str] = table) -> str:
-    pattern = re.compile(r"(<!-- table (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
-    return pattern.sub(lambda match: f"{match[1]}\n{make(match[2])}\n\n{match[3]}", text)
-
-
-def write(page: Path, make: Callable[[str], str] = table) -> None:
-    text = filled(page.read_text("utf-8"), make)
-    with files.replacing(page) as scratch:
-        scratch.write_text(text, "utf-8")
-
-
 if __name__ == "__main__":
     for path in PAGES:
-        write(path)
+        report.write(path, table)

@@ -1,8 +1,14 @@
 """Scores, and tables and verdicts as text."""
 
+import re
+from collections.abc import Callable
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from sklearn import metrics
+
+from tfp_banana.support import files
 
 
 def binary_scores(y: np.ndarray, probability: np.ndarray) -> dict[str, float]:
@@ -35,3 +41,15 @@ def markdown(table: pd.DataFrame) -> str:
 
 def verdict(claim: str, value: float, holds: bool) -> None:
     print(f"{'met   ' if holds else 'MISSED'} {claim}: {value:.4g}")
+
+
+def filled(text: str, make: Callable[[str], str]) -> str:
+    """With `make(NAME)` between each `<!-- table NAME -->` and its `<!-- end -->`."""
+    pattern = re.compile(r"(<!-- table (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+    return pattern.sub(lambda match: f"{match[1]}\n{make(match[2])}\n\n{match[3]}", text)
+
+
+def write(page: Path, make: Callable[[str], str]) -> None:
+    text = filled(page.read_text("utf-8"), make)
+    with files.replacing(page) as scratch:
+        scratch.write_text(text, "utf-8")

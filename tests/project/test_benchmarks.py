@@ -6,7 +6,7 @@ import pkgutil
 
 import pytest
 
-from benchmarks import canaries, experiments, pages, runner
+from benchmarks import canaries, experiments, pages, report, runner
 from benchmarks.__main__ import main
 from benchmarks.experiments import evidence
 from benchmarks.experiments.evidence import cases, methods, page, setups
@@ -20,10 +20,10 @@ LINEAR = Case("pendulum", "linear model")
 
 def test_the_pages_hold_what_the_result_files_say():
     text, study = (evidence.FOLDER / evidence.PAGE).read_text("utf-8"), Study(Ledger(runner.RESULTS, False), None, 5)
-    assert pages.filled(text, lambda name: page.table(study, name)) == text
+    assert report.filled(text, lambda name: page.table(study, name)) == text
     assert all(f"<!-- table {name} -->" in text for name in cases.TABLES)
     for text in (path.read_text("utf-8") for path in pages.PAGES):
-        assert "<!-- table " in text and pages.filled(text) == text, "run: python -m benchmarks.pages"
+        assert "<!-- table " in text and report.filled(text, pages.table) == text, "run: python -m benchmarks.pages"
 
 
 def test_a_result_is_stale_only_when_its_canary_or_its_data_has_changed(tmp_path, monkeypatch):

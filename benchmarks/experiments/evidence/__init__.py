@@ -5,7 +5,7 @@ import copy
 import functools
 import shutil
 
-from benchmarks import pages
+from benchmarks import report
 from benchmarks.experiments.evidence import cases, page
 from benchmarks.experiments.evidence.tuning import Study
 from benchmarks.runner import ROOT, RUNS, Ledger, Runner
@@ -42,7 +42,7 @@ def run(runner: Runner) -> None:
     if folder is not None:
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(FOLDER / PAGE, folder)
-    pages.write((folder or FOLDER) / PAGE, functools.partial(page.table, stored))
+    report.write((folder or FOLDER) / PAGE, functools.partial(page.table, stored))
     page.write_figure(stored, (folder or FOLDER) / FIGURE)
     if not options.quick:
         page.verdicts(stored)

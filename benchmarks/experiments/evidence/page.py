@@ -1,5 +1,6 @@
 """Tables, figures and verdicts, from the result files alone."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,39 @@ from benchmarks.experiments.evidence.tuning import Case, Study
 from tfp_banana.support import files
 
 _METRICS = {"hypotension": "AUROC", "pendulum": "L1"}
+_COMPARED = {
+    "blank": ("The paper's mask", "accuracy, in points"),
+    "corners": ("The corners", "accuracy, in points"),
+    "employment": ("Employment", "accuracy less gap, in points"),
+    "hypotension": ("Hypotension", "AUROC"),
+    "pendulum": ("Pendulum", "L1"),
+}
+
+
+def _column(study: Study, name: str, method: str, key: str = "metric") -> pd.Series:
+    """By seed, or NaN unless it has them all."""
+    values = study.results(cases.TABLES[name][method]).get(key, pd.Series())
+    return values if len(values) == study.seeds else pd.Series([np.nan])
+
+
+def _lead(study: Study, name: str, key: str) -> pd.Series:
+    """That of the default fit over the Lagrangian ensemble, seed by seed."""
+    ours, theirs = (_column(study, name, method, key) for method in ("default fit", "Lagrangian ensemble"))
+    return theirs - ours if key == "NLL" else ours - theirs
+
+
+def _leads(study: Study) -> str:
+    rows = [
+        [*titles, *(report.cell(_lead(study, name, key), 2) for key in ("goal", "NLL"))]
+        for name, titles in _COMPARED.items()
+    ]
+    return report.grid(["task", "metric", "lead in the metric", "lead in NLL"], rows)
 
 
 def table(study: Study, name: str) -> str:
     """In Markdown. A row with seeds that are missing or diverged says how many it has."""
+    if name == "leads":
+        return _leads(study)
     paper, differs = cases.PAPER.get(name, {}), cases.DIFFERS.get(name)
     phi = f"φ {name.partition('-')[0]}" if name.startswith(("corners", "blank")) else "φ"
     columns = {_METRICS.get(name, "accuracy, %"): "metric", "score gap": "gap", "φ": phi, "NLL": "NLL", "ECE": "ECE"}
@@ -75,10 +105,7 @@ def write_figure(study: Study, path: Path) -> None:
 
 def verdicts(study: Study) -> None:
     """The claims whose cases have all their seeds."""
-
-    def column(name: str, method: str, key: str = "metric") -> pd.Series:
-        values = study.results(cases.TABLES[name][method]).get(key, pd.Series())
-        return values if len(values) == study.seeds else pd.Series([np.nan])
+    column = functools.partial(_column, study)
 
     def say(claim: str, value: float, holds: bool) -> None:
         if not np.isnan(value):
@@ -96,8 +123,8 @@ def verdicts(study: Study) -> None:
     learned, clean = (column("corners-30000", method).mean() for method in ("learned prior", "plain prior, no decoy"))
     say("corners-30000: above 96%", learned, learned > 96)
     say("corners-30000: within one point of no decoy", clean - learned, clean - learned <= 1)
-    for name in (name for name, rows in cases.TABLES.items() if "Lagrangian ensemble" in rows):
-        for key, sign in (("goal", 1), ("NLL", -1)):
-            lead = sign * (column(name, "default fit", key) - column(name, "Lagrangian ensemble", key))
+    for name in _COMPARED:
+        for key in ("goal", "NLL"):
+            lead = _lead(study, name, key)
             claim = f"{name}: the lead over the Lagrangian ensemble in {key}, with a paired error of {lead.sem():.2g}"
             say(claim, lead.mean(), lead.mean() >= -2 * lead.sem())
