@@ -15,8 +15,9 @@ $(VENV)/.installed: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable ".[dev]" $(PINS)
 	touch $@
 
+# TensorFlow's own log would open with a warning, and with an error where there is no GPU.
 demo: install
-	$(BIN)/python -m tfp_banana.demo
+	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python -m tfp_banana.demo
 
 docs: install
 	$(BIN)/mkdocs build
