@@ -15,7 +15,6 @@ pytestmark = pytest.mark.slow
 X, Y = classes(400)
 
 
-@pytest.mark.extra
 def test_labels_that_override_the_prior_are_reported_and_enforce_is_a_remedy():
     knowledge, rng = Ignore(LAST, tolerance=0.02), np.random.default_rng(0)
     y = (X[:, :3] + rng.normal(size=(len(X), 3))).argmax(1)

@@ -81,7 +81,7 @@ def test_it_answers_as_the_model_does_and_flags_new_categories_but_not_gaps(inco
     np.testing.assert_allclose([found[name] for name in ("prediction", "lower", "upper", "std")], expected, 1e-4)
 
 
-@pytest.mark.extra
+@pytest.mark.slow
 def test_a_row_gets_one_answer_alone_and_in_a_batch_where_the_package_cannot_be_imported(incomes):
     code = """
 import sys
@@ -100,7 +100,7 @@ print(float(alone["std"][0, 0]))
     assert float(run_python(code, cwd=incomes[1].parent)) > 1000
 
 
-@pytest.mark.extra
+@pytest.mark.slow
 def test_saved_model_cli_shows_and_runs_it(incomes, tmp_path):
     def cli(*arguments):
         where = ["--dir", incomes[1], "--tag_set", "serve", "--signature_def", "serving_default"]

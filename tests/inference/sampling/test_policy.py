@@ -33,6 +33,10 @@ def test_burn_in_doubles_while_that_promises_something_and_the_budget_lasts(seen
     assert burn_in.decide(seen, 2000, longest, warm_trend) == expected
 
 
+def test_burn_in_goes_on_for_a_while_if_it_ends_with_the_knowledge_broken():
+    assert [burn_in.decide(SETTLED, length, 9000, 0, True)[0] for length in (1000, 2000, 4000)] == [2000, 4000, 4000]
+
+
 @pytest.mark.parametrize(
     ("excess", "components", "expected"),
     [

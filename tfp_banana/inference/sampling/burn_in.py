@@ -16,6 +16,7 @@ from tfp_banana.inference.kernel import Arrays, Kernel, Window
 from tfp_banana.inference.sampling import divergence
 from tfp_banana.inference.sampling.state import ChainState, Lengths, Stopping
 from tfp_banana.inference.sampling.warm_start import tied_noises
+from tfp_banana.knowledge.verdict import is_missed
 from tfp_banana.posterior import components_of
 
 _WORK, _LEAST, _MOST = 2**37, 12_000, 100_000  # Chains × rows of a batch × weights × steps; and bounds on the steps.
@@ -59,6 +60,8 @@ def next_window(density: Density, kernel: Kernel, state: ChainState) -> tuple[Ch
         sources = rescue(window.terms, state.healthy, density.components, density.size, density.batches.total_weight)
         state, window = _copied(kernel, state, window, sources)
     strengths = _strengths(density, window)
+    if state.stopping and state.stopping.least_strengths:
+        strengths = np.maximum(strengths, state.stopping.least_strengths, dtype=strengths.dtype)
     energy = state.energy + window.terms[:, 2:] @ (strengths / state.strengths - 1)
     state = state.replace(strengths=strengths, energy=energy.astype(density.dtype))
     return _tuned(kernel, state, dataclasses.replace(window, strengths=strengths)), window, draws[-1]
@@ -138,10 +141,14 @@ def _aim(length: int) -> convergence.Limits:
     return dataclasses.replace(convergence.AIM, trend=math.sqrt(length) / 1000, gap=gap)
 
 
-def decide(seen: ChainDiagnostics | None, length: int, longest: int, warm_trend: float) -> tuple[int, float | None]:
+def decide(
+    seen: ChainDiagnostics | None, length: int, longest: int, warm_trend: float, breaks_knowledge: bool = False
+) -> tuple[int, float | None]:
     """At the end of a burn-in: its new length, and `Stopping.unfinished`. Its first stretch has `seen` nothing."""
     aim = _aim(length)
-    if (seen is None or not seen.within(aim)) and (longer := min(2 * length, longest)) >= 1.5 * length:
+    # Knowledge that a longer one still breaks is probably out of reach.
+    goes_on = seen is None or not seen.within(aim) or (breaks_knowledge and length <= _BRIEF)
+    if goes_on and (longer := min(2 * length, longest)) >= 1.5 * length:
         return longer, None
     if seen is None or abs(seen.trend) > 2 * aim.trend:
         return length, seen.trend if seen else 0.0
@@ -160,7 +167,13 @@ def judged(density: Density, state: ChainState, window: Window, draw: np.ndarray
         rise = convergence.trend(np.array(stopping.earlier)[:, healthy], np.array(levels)[:, healthy], _DOUBT)
         components = components_of(healthy, density.components)
         seen = density.monitor.diagnostics(np.array(draws)[:, healthy], components, rise)
-    length, unfinished = decide(seen, state.step, stopping.longest, _warm_trend(density, state, stopping.budget))
+    pairs = zip(density.terms, window.measures[healthy].mean(0), strict=False)
+    missed = np.array([term.adapts and is_missed(float(measure), 0, term.tolerance) for term, measure in pairs], bool)
+    if missed.any():  # Chains can take long to find a way round a weak term, so it would be lowered again meanwhile.
+        least = np.where(missed, 2 * state.strengths, stopping.least_strengths or 0)
+        stopping = stopping.replace(least_strengths=least.tolist())
+    warm_trend = _warm_trend(density, state, stopping.budget)
+    length, unfinished = decide(seen, state.step, stopping.longest, warm_trend, bool(missed.any()))
     stopping = stopping.replace(begun=state.step, levels=(), draws=(), earlier=levels, unfinished=unfinished)
     return state.replace(lengths=state.lengths.replace(burn_in=length), stopping=stopping)
 

@@ -49,6 +49,7 @@ class Stopping(Stored):
         earlier: The `levels` of the stretch before.
         unfinished: If burn-in ended too soon, the trend that remained, or 0 if it was too short to show one.
         least_sampling: The steps of sampling, however short burn-in is.
+        least_strengths: For each further term, twice that under which a stretch last ended with it broken, or 0.
     """
 
     budget: int
@@ -59,6 +60,7 @@ class Stopping(Stored):
     earlier: Sequence[np.ndarray] = ()
     unfinished: float | None = None
     least_sampling: int = 0
+    least_strengths: Sequence[float] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
