@@ -133,7 +133,7 @@ def test_mixed_precision(policy):
         keras.mixed_precision.set_global_policy("float32")
 
 
-@pytest.mark.extra
+@pytest.mark.slow
 def test_two_replicas(tmp_path):
     code = """
 import keras, numpy as np, tensorflow as tf
@@ -150,7 +150,7 @@ with strategy.scope():
 fit(net, pretrain(steps=200), steps_per_epoch=100)
 net.save("net.keras")
 model = banana.BayesianModel.from_fitted(keras.models.load_model("net.keras"))
-assert np.array_equal(*net.layers[0].kernel.value.values)
+assert np.array_equal(*net.layers[0].kernel.value.values) and "compute_loss" not in vars(net)
 print(np.mean(model.predict(x).argmax(1) == y))
 """
     assert float(run_python(code, cwd=tmp_path).split()[-1]) > 0.85

@@ -3,7 +3,6 @@
 Each step takes one draw in turn, so that the ordinary weights come to suit them all: stochastic EM.
 """
 
-import functools
 from typing import Any
 
 import keras
@@ -41,8 +40,6 @@ def with_enforcement(plan: Plan, state: ModelState, table: Table) -> Plan:
 
 
 class DeterministicTrainer:
-    """`function` takes Keras' iterator, as the model's `train_function` does."""
-
     def __init__(self, model: keras.Model, density: Density) -> None:
         self._model, self._density, self._step = model, density, model.train_step
         self._compute_loss, self._network = model.compute_loss, density.predictor.network
@@ -52,25 +49,32 @@ class DeterministicTrainer:
         usual = model.train_function
         with compat.patched(model, "train_step", self._train_step):
             model.make_train_function(force=True)
-        self.function, model.train_function = model.train_function, usual
+        self._function, model.train_function = model.train_function, usual
+
+    def function(self, iterator: Any) -> dict[str, tf.Tensor]:
+        """As the model's `train_function`. The loss is replaced out here, since replicas take turns within a step."""
+        with compat.patched(
+            self._model, "compute_loss", self._with_terms if self._density.terms else self._compute_loss
+        ):
+            return self._function(iterator)
 
     def show(self, draws: np.ndarray, strengths: np.ndarray, turn: int) -> None:
         self._draws.assign(draws[(turn + np.arange(_DRAWS)) % len(draws), : self._density.layout.size])
         self._strengths.assign(strengths)
 
+    def _draw(self) -> Draw:
+        return self._density.layout.unpack(tf.gather(self._draws, self._model.optimizer.iterations % _DRAWS))
+
     def _train_step(self, data: Any) -> dict[str, tf.Tensor]:
-        draw = self._density.layout.unpack(tf.gather(self._draws, self._model.optimizer.iterations % _DRAWS))
-        loss = functools.partial(self._with_terms, draw) if self._density.terms else self._compute_loss
-        weights = Folding.of(self._density.predictor)(draw.weights)
-        values = {id(variable): value for variable, value in self._network.by_variable(weights)}
-        with carrying.taking(values), compat.patched(self._model, "compute_loss", loss):
+        weights = Folding.of(self._density.predictor)(self._draw().weights)
+        with carrying.taking({id(variable): value for variable, value in self._network.by_variable(weights)}):
             return self._step(data)
 
     def _with_terms(
-        self, draw: Draw, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, **options: bool
+        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, **options: bool
     ) -> tf.Tensor:
         """The model's loss, and the further terms in its units. Without them, ordinary layers would undo their work."""
-        density, outputs = self._density, tf.nest.flatten(y_pred)
+        density, draw, outputs = self._density, self._draw(), tf.nest.flatten(y_pred)
         with tf.GradientTape(persistent=True) as tape:
             tape.watch(outputs)
             loss = self._compute_loss(x=x, y=y, y_pred=y_pred, sample_weight=sample_weight, **options)

@@ -74,7 +74,7 @@ def test_each_class_holds_on_new_rows_and_the_labels_are_still_fitted(knowledge,
         return fitted(net, FEW, y, *callbacks, sampler, loss=loss, inputs=["a", "b", "c"])
 
     model = fit(Enforce(knowledge, UNLABELED))
-    held, plain = (banana.audit(m, knowledge, HELD, draws=16).iloc[0] for m in (model, fit()))
+    held, plain = (banana.audit(m, knowledge, rows(8000, 2), draws=16).iloc[0] for m in (model, fit()))
     assert held.holds and held.draws_mean < plain.draws_mean / 2
     assert np.corrcoef(model.predict(FEW).ravel(), np.ravel(y))[0, 1] > 0.5
 
