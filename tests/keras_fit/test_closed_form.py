@@ -14,11 +14,12 @@ def check(net, method, weights=1.0):
     draws = banana.BayesianModel.from_fitted(net).posterior_draws(weights=True)["weights"].swapaxes(0, 1)
     (mean, covariance), flat = exact(weights), draws.reshape(-1, 4)
     spread, count = np.sqrt(np.diag(covariance)), effective_sample_size(draws).min()
+    of_squares = effective_sample_size((draws - flat.mean(0)) ** 2).min()  # Momentum helps a mean, and not a spread.
     if method is Variational:  # Its draws are 100 antithetic pairs of a Gaussian with independent weights.
-        spread, count = np.diag(np.linalg.inv(covariance)) ** -0.5, 100
+        spread, count, of_squares = np.diag(np.linalg.inv(covariance)) ** -0.5, 100, 100
     assert count > 30
     assert np.abs((flat.mean(0) - mean) / spread).max() < 4 / np.sqrt(count)
-    assert np.abs(np.log(flat.std(0) / spread)).max() < 4 / np.sqrt(2 * count)
+    assert np.abs(np.log(flat.std(0) / spread)).max() < 4 / np.sqrt(2 * of_squares)
 
 
 @pytest.mark.parametrize("method", [SGHMC, Variational, pytest.param(SGLD, marks=pytest.mark.extra)])
