@@ -93,7 +93,7 @@ def check_audit_file_and_export(name, model, outcome, tmp_path):
 )
 def test_other_methods_fit_it_as_well_as_the_sampler(name, method):
     outcome, new = simulate(name, 200), simulate(name, 500, seed=1)
-    models = (fit(outcome, own, net=linear(outcome.likelihood.outputs or 1)) for own in (method(), quick()))
+    models = (fit(outcome, own, net=linear(outcome.likelihood.outputs or 1)) for own in (method(), quick(draws=50)))
     ours, samplers = (model.evaluate(new.x, new.y, verbose=0) for model in models)
     assert ours == pytest.approx(samplers, abs=0.05)
 
