@@ -147,8 +147,11 @@ class Pretraining(Tree):
         alike = all(piece.output is None for piece in pieces)
         tied = Tied.of([block.shape for block in network.blocks], alike)
         blocks = rank_allocation.allocate(network, alike, rank, settings.rank is not None)
-        # A discounted layer would shrink to meet a penalty that sees the scale. `beta` asks for the distance as it is.
-        discounted = alike and settings.beta is None and not self._guides and all(map(catalogue.is_scale_free, pieces))
+        # A direction across layers has no one discount, and a discounted layer would shrink to meet a penalty that sees
+        # the scale. `beta` asks for the distance as it is.
+        by_layer = all(block.rows < network.size for block in blocks)
+        scale_free = not self._guides and all(map(catalogue.is_scale_free, pieces))
+        discounted = by_layer and scale_free and settings.beta is None
         discounts = rank_allocation.discounts(network) if discounted else np.ones(network.size)
         return Narrowing(base, tied, blocks, rank, discounts, mover, settings.learning_rate)
 
